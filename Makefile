@@ -80,7 +80,7 @@ conformance:
 	SDK_BIN="$$(scripts/python-tools azure-sdk azure-batch==15.1.0 azure-identity==1.27.1)" \
 	ARM_BIN="$$(scripts/python-tools arm jsonschema==4.25.1 azure-mgmt-keyvault==10.3.1)" \
 	DATA="$(abspath $(DATA))" $(CARGO) test --locked --no-fail-fast $(AS_ROOT) --test 'conformance_*'
-	DATA="$(abspath $(DATA))" $(CARGO) test --locked $(AS_ROOT) --lib --features conformance conformance
+	DATA="$(abspath $(DATA))" $(CARGO) test --locked $(AS_ROOT) --package azbatch-azure --features conformance conformance
 
 bench:
 	scripts/install-packages
@@ -94,4 +94,4 @@ demo:
 SEEDS ?= 100000
 
 simulate:
-	SIM_SEEDS=$(SEEDS) $(CARGO) test --locked --release --lib simulation::random -- --nocapture
+	SIM_SEEDS=$(SEEDS) $(CARGO) test --locked --release --package simulation random -- --nocapture

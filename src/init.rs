@@ -1,11 +1,11 @@
 //! Writes a first, commented config for the pools that an account has.
 
-use crate::azure::PoolDetails;
-use crate::config::{Writer, suggest};
-use crate::genconf::{Hardware, MOST_COUPLED_VMS};
-use crate::model::{BadInput, OWNER_KEY};
-use crate::shapes::is_gpu_series;
-use crate::survey::hardware_of;
+use azbatch_azure::PoolDetails;
+use azbatch_azure::hardware::hardware_of;
+use azbatch_core::config::{Writer, suggest};
+use azbatch_core::genconf::{Hardware, MOST_COUPLED_VMS};
+use azbatch_core::model::{BadInput, OWNER_KEY};
+use azbatch_core::shapes::is_gpu_series;
 
 pub(crate) struct Choices {
     pub cluster: String,

@@ -7,10 +7,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::{Findings, Status, Test};
-use crate::config::Config;
-use crate::survey::machine;
-use crate::sys::user::{self, User};
-use crate::sys::{self, process};
+use azbatch_core::config::Config;
+use azbatch_slurm::installation;
+use azbatch_sys::process;
+use azbatch_sys::user::{self, User};
 
 const READ: u32 = 4;
 const WRITE: u32 = 2;
@@ -36,7 +36,7 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
     {
         test.problem("every user can change it", format!("chmod o-w {}", config.path.display()));
     }
-    if let Some(problem) = machine::config_problem(config, &machine::slurm_folder(config)) {
+    if let Some(problem) = installation::config_problem(config, &installation::slurm_folder(config)) {
         test.relay(Status::Problem, &problem);
     }
     test.otherwise("the hooks find and can read it");
@@ -58,7 +58,7 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
             [&account.key_file, &account.client_secret_file, &account.token_file].into_iter().flatten()
         {
             let mut test = findings.test("files", path.display());
-            if slurm.usable(path, READ, &mut test).is_some() && sys::fs::is_world_readable(path) {
+            if slurm.usable(path, READ, &mut test).is_some() && azbatch_sys::fs::is_world_readable(path) {
                 let fix =
                     format!("chown {name} {0} && chmod 600 {0}, and replace the secret", path.display());
                 test.problem("it holds a secret, and is open to every user", fix);

@@ -8,9 +8,9 @@ mod running;
 
 use serde::Serialize;
 
-use crate::config::{Config, Mistake};
-use crate::genconf::{self, Generated, Hardware};
-use crate::survey::machine;
+use azbatch_core::config::{Config, Mistake};
+use azbatch_core::genconf::{self, Generated, Hardware};
+use azbatch_slurm::installation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -88,7 +88,7 @@ pub(crate) fn run(config: &Config) -> Vec<Finding> {
     files::check(config, &mut findings);
 
     let mut warnings = Vec::new();
-    let mut hardware = vec![Hardware::default(); config.pools.len()];
+    let mut hardware = vec![Hardware::default(); config.node_sets.len()];
     for account in config.accounts.values() {
         pools::check_account(config, account, &mut hardware, &mut warnings, &mut findings);
     }
@@ -106,13 +106,13 @@ fn check_config(
     mut warnings: Vec<Mistake>,
     mut test: Test,
 ) -> Option<Generated> {
-    let mut pools = config.pools.iter().zip(hardware);
+    let mut pools = config.node_sets.iter().zip(hardware);
     if let Some((pool, _)) = pools.find(|(pool, hardware)| pool.max_nodes > 0 && hardware.vm_size.is_none()) {
         test.skip(format!("the size of pool {} is not known", pool.name), "mend the pool, or set `vm_size`");
         return None;
     }
-    let folder = machine::slurm_folder(config);
-    let target = machine::target(config, &folder, machine::uses_fragment(&folder), &mut Vec::new());
+    let folder = installation::slurm_folder(config);
+    let target = installation::target(config, &folder, installation::uses_fragment(&folder), &mut Vec::new());
     let target = target.inspect_err(|error| test.relay(Status::Problem, &format!("{error:#}"))).ok()?;
     let generated = genconf::generate(config, hardware, &target);
     match &generated {

@@ -3,14 +3,14 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Findings, Status, Test, quota};
-use crate::agent::attach::{self, Attachment, Consent};
-use crate::azure::{Batch, PoolDetails, SupportedImage};
-use crate::config::{AgentConfig, Config, Delivery, Mistake, Pool};
-use crate::genconf::Hardware;
-use crate::model::{Account, Auth, Counts};
-use crate::plan::ownership;
-use crate::shapes::{Shape, VmSize};
-use crate::survey::{self, Source};
+use azbatch_azure::hardware::{self, Source};
+use azbatch_azure::{Batch, PoolDetails, SupportedImage};
+use azbatch_core::config::{AgentConfig, Config, Delivery, Mistake, NodeSet};
+use azbatch_core::genconf::Hardware;
+use azbatch_core::model::{Account, Auth, Counts};
+use azbatch_core::plan::ownership;
+use azbatch_core::shapes::{Shape, VmSize};
+use azbatch_node::agent::attach::{self, Attachment, Consent};
 
 /// How long before an image's end of life it is warned of.
 const NOTICE: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -23,28 +23,28 @@ pub(super) fn check_account(
     warnings: &mut Vec<Mistake>,
     findings: &mut Findings,
 ) {
-    let pools = config.pools.iter().enumerate();
+    let pools = config.node_sets.iter().enumerate();
     let pools: Vec<_> =
-        pools.filter(|(_, pool)| pool.account.name == account.name && pool.max_nodes > 0).collect();
+        pools.filter(|(_, pool)| pool.source.account.name == account.name && pool.max_nodes > 0).collect();
     let signed_in = sign_in(account, findings);
     let details: Vec<Option<PoolDetails>> = (pools.iter())
         .map(|(_, pool)| signed_in.as_ref().and_then(|(batch, _)| find_pool(batch, pool, findings)))
         .collect();
 
-    let size_of = |(&(_, pool), details): (&(usize, &Pool), &Option<PoolDetails>)| {
-        details.as_ref().map(|details| details.state.vm_size.clone()).or_else(|| pool.vm_size.clone())
+    let size_of = |(&(_, pool), details): (&(usize, &NodeSet), &Option<PoolDetails>)| {
+        details.as_ref().map(|details| details.state.vm_size.clone()).or_else(|| pool.source.vm_size.clone())
     };
     let wanted: Vec<String> = pools.iter().zip(&details).filter_map(size_of).collect();
     let source = if signed_in.is_some() { Source::Azure } else { Source::Offline };
-    let sizes = survey::size_list(&config.state_dir, account, &wanted, source, warnings);
+    let sizes = hardware::size_list(&config.state_dir, account, &wanted, source, warnings);
 
     for (&(index, pool), details) in pools.iter().zip(&details) {
-        let configured = pool.vm_size.as_ref().map(|size| Hardware::of_size(size, &sizes));
+        let configured = pool.source.vm_size.as_ref().map(|size| Hardware::of_size(size, &sizes));
         let (Some(details), Some((_, images))) = (details, &signed_in) else {
             hardware[index] = configured.unwrap_or_default();
             continue;
         };
-        hardware[index] = survey::hardware_of(details, &sizes);
+        hardware[index] = hardware::hardware_of(details, &sizes);
         check_size(pool, configured.as_ref(), &hardware[index], findings.test("size", &pool.name));
         let drivable = check_ownership(config, pool, details, findings);
         check_subnet(pool, details, findings.test("subnet", &pool.name));
@@ -52,7 +52,7 @@ pub(super) fn check_account(
         check_image(details, images, Timestamp::now(), findings.test("image", &pool.name));
     }
     if signed_in.is_some() {
-        let sized: Vec<(&Pool, &Hardware)> =
+        let sized: Vec<(&NodeSet, &Hardware)> =
             pools.iter().map(|&(index, pool)| (pool, &hardware[index])).collect();
         quota::check(account, &sized, findings.test("quota", &account.name));
     }
@@ -79,8 +79,8 @@ fn sign_in(account: &Account, findings: &mut Findings) -> Option<(Batch, Vec<Sup
     reply.ok()
 }
 
-fn find_pool(batch: &Batch, pool: &Pool, findings: &mut Findings) -> Option<PoolDetails> {
-    let (id, mut test) = (&pool.pool_id, findings.test("pool", &pool.name));
+fn find_pool(batch: &Batch, pool: &NodeSet, findings: &mut Findings) -> Option<PoolDetails> {
+    let (id, mut test) = (&pool.source.pool_id, findings.test("pool", &pool.name));
     let reply = batch.pool_with_hardware_profile(id);
     match &reply {
         Err(error) if error.status() == Some(404) => {
@@ -99,7 +99,7 @@ fn find_pool(batch: &Batch, pool: &Pool, findings: &mut Findings) -> Option<Pool
 }
 
 /// With `vm_size` set, gen-conf never asks Batch, so the config can be wrong without its noticing.
-fn check_size(pool: &Pool, configured: Option<&Hardware>, real: &Hardware, mut test: Test) {
+fn check_size(pool: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mut test: Test) {
     let name = real.vm_size.as_deref().unwrap_or_default();
     let shape = |size: Option<&VmSize>| Shape::new(name, size, &pool.shape).ok();
     if let Some(Hardware { vm_size: Some(given), listed, .. }) = configured {
@@ -124,7 +124,7 @@ fn check_size(pool: &Pool, configured: Option<&Hardware>, real: &Hardware, mut t
 }
 
 /// Whether the reconciler would drive the pool.
-fn check_ownership(config: &Config, pool: &Pool, details: &PoolDetails, findings: &mut Findings) -> bool {
+fn check_ownership(config: &Config, pool: &NodeSet, details: &PoolDetails, findings: &mut Findings) -> bool {
     let (state, mark) = (&details.state, config.owner_mark());
     let attach = |flag| format!("slurm-azbatch pool attach {} {flag}", pool.name);
     let mut test = findings.test("ownership", &pool.name);
@@ -150,13 +150,13 @@ fn check_ownership(config: &Config, pool: &Pool, details: &PoolDetails, findings
     ownership::refusal(state, false, &mark).is_none()
 }
 
-fn check_subnet(pool: &Pool, details: &PoolDetails, mut test: Test) {
+fn check_subnet(pool: &NodeSet, details: &PoolDetails, mut test: Test) {
     let Some(subnet) = &details.subnet_id else {
         let fix = "create the pool again, in a subnet of the controller's virtual network";
         return test
             .problem("the pool is in no subnet of yours, so its VMs cannot reach the controller", fix);
     };
-    if pool.account.auth == Auth::SharedKey {
+    if pool.source.account.auth == Auth::SharedKey {
         test.warning(
             "Azure may refuse a shared key for a pool in a virtual network",
             "use another `auth` if it does",
@@ -165,7 +165,7 @@ fn check_subnet(pool: &Pool, details: &PoolDetails, mut test: Test) {
     test.otherwise(subnet.split("/virtualNetworks/").last().unwrap_or(subnet));
 }
 
-fn check_start_task(config: &Config, pool: &Pool, details: &PoolDetails, drivable: bool, mut test: Test) {
+fn check_start_task(config: &Config, pool: &NodeSet, details: &PoolDetails, drivable: bool, mut test: Test) {
     let attach = format!("slurm-azbatch pool attach {}", pool.name);
     let task = &details.json["startTask"];
     if task.is_null() {
@@ -218,7 +218,7 @@ fn check_identities(agent: &AgentConfig, details: &PoolDetails, test: &mut Test)
     }
 }
 
-fn is_outdated(config: &Config, pool: &Pool) -> anyhow::Result<bool> {
+fn is_outdated(config: &Config, pool: &NodeSet) -> anyhow::Result<bool> {
     let config = attach::with_checksum(config)?;
     let plan = Attachment::plan(&config, pool, Some(&attach::local_site(&config)?), Consent::default())?;
     Ok(plan.changes.iter().any(|change| change.contains("start task")))

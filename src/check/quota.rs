@@ -1,16 +1,16 @@
 //! Whether an account's quota has room for its pools at `max_nodes`.
 
 use super::Test;
-use crate::azure::{Arm, BatchAccount};
-use crate::config::Pool;
-use crate::genconf::Hardware;
-use crate::model::{Account, Priority};
-use crate::shapes::VmSize;
+use azbatch_azure::{Arm, BatchAccount};
+use azbatch_core::config::NodeSet;
+use azbatch_core::genconf::Hardware;
+use azbatch_core::model::{Account, Priority};
+use azbatch_core::shapes::VmSize;
 
 /// Batch's cap on a pool with inter-node communication, where the subscription's own quota applies.
 const MOST_COUPLED_IN_OWN_SUBSCRIPTION: u32 = 80;
 
-pub(super) fn check(account: &Account, pools: &[(&Pool, &Hardware)], mut test: Test) {
+pub(super) fn check(account: &Account, pools: &[(&NodeSet, &Hardware)], mut test: Test) {
     let Some(resource_id) = &account.resource_id else {
         return test.skip("only Azure Resource Manager knows it", "set the account's `resource_id`");
     };
@@ -21,7 +21,7 @@ pub(super) fn check(account: &Account, pools: &[(&Pool, &Hardware)], mut test: T
     }
 }
 
-fn compare(quota: &BatchAccount, pools: &[(&Pool, &Hardware)], mut test: Test) {
+fn compare(quota: &BatchAccount, pools: &[(&NodeSet, &Hardware)], mut test: Test) {
     if quota.dedicated_cores.is_none() {
         test.skip("the subscription's own compute quota applies", "look it up with `az vm list-usage`");
         let most = MOST_COUPLED_IN_OWN_SUBSCRIPTION;
@@ -41,7 +41,7 @@ fn compare(quota: &BatchAccount, pools: &[(&Pool, &Hardware)], mut test: Test) {
         let drawing: Vec<_> = sized
             .iter()
             .copied()
-            .filter(|(pool, size)| pool.priority == priority && in_family(size))
+            .filter(|(pool, size)| pool.source.priority == priority && in_family(size))
             .collect();
         limit.inspect(|&limit| compare_one(what, limit, &drawing, &mut test));
     };
@@ -54,8 +54,8 @@ fn compare(quota: &BatchAccount, pools: &[(&Pool, &Hardware)], mut test: Test) {
 }
 
 /// A pool that can never fill is a problem. Pools that cannot all fill at once may be meant so.
-fn compare_one(what: &str, limit: u32, pools: &[(&Pool, &VmSize)], test: &mut Test) {
-    let cores = |(pool, size): &(&Pool, &VmSize)| u64::from(pool.max_nodes) * u64::from(size.quota_cores);
+fn compare_one(what: &str, limit: u32, pools: &[(&NodeSet, &VmSize)], test: &mut Test) {
+    let cores = |(pool, size): &(&NodeSet, &VmSize)| u64::from(pool.max_nodes) * u64::from(size.quota_cores);
     let too_large: Vec<_> = pools.iter().filter(|pool| cores(pool) > u64::from(limit)).collect();
     for &entry @ (pool, size) in &too_large {
         test.problem(

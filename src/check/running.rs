@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Findings, Status, Test};
-use crate::config::Config;
-use crate::genconf::{self, Generated, Hardware, NodeSet};
-use crate::hostlist;
-use crate::ledger::{Liveness, ReconcilerLock};
-use crate::model::{Clock, Node, Slurm, SystemClock};
-use crate::slurm::Client;
-use crate::survey::machine;
+use azbatch_core::config::Config;
+use azbatch_core::genconf::{self, Generated, Hardware, ShapedSet};
+use azbatch_core::hostlist;
+use azbatch_core::model::{Clock, Node, Slurm};
+use azbatch_slurm::Client;
+use azbatch_slurm::installation;
+use azbatch_state::ledger::{Liveness, ReconcilerLock};
+use azbatch_sys::clock::SystemClock;
 
 const REGENERATE: &str = "run gen-conf --write on Slurm's folder, and restart slurmctld";
 
@@ -46,7 +47,7 @@ pub(super) fn check_slurm(
     check_programs(&settings, &mut test);
     generated.inspect(|generated| check_companions(config, generated, &mut test));
     // A config that gives no shapes has been reported already.
-    let sets = genconf::node_sets(config, hardware, &mut Vec::new()).unwrap_or_default();
+    let sets = genconf::shaped_sets(config, hardware, &mut Vec::new()).unwrap_or_default();
     for (index, set) in sets.iter().enumerate().filter_map(|(index, set)| Some((index, set.as_ref()?))) {
         if set.declared {
             check_nodes(config, index, set, &nodes, &mut test);
@@ -89,7 +90,7 @@ fn check_settings(
 
 /// Nodes fetch these from the controller, and one whose GPUs gres.conf lacks is drained.
 fn check_companions(config: &Config, generated: &Generated, test: &mut Test) {
-    match machine::stale_companions(generated, &machine::slurm_folder(config)) {
+    match installation::stale_companions(generated, &installation::slurm_folder(config)) {
         Ok(stale) => stale.iter().for_each(|path| {
             test.problem(format!("{} is not what the config calls for", path.display()), REGENERATE);
         }),
@@ -100,7 +101,7 @@ fn check_companions(config: &Config, generated: &Generated, test: &mut Test) {
 fn check_programs(running: &BTreeMap<String, String>, test: &mut Test) {
     for key in ["ResumeProgram", "SuspendProgram", "ResumeFailProgram"] {
         let path = running.get(key).filter(|path| path.starts_with('/'));
-        if let Some(problem) = path.and_then(|path| machine::program_problem(Path::new(path))) {
+        if let Some(problem) = path.and_then(|path| installation::program_problem(Path::new(path))) {
             test.relay(Status::Problem, &problem);
         }
     }
@@ -109,12 +110,13 @@ fn check_programs(running: &BTreeMap<String, String>, test: &mut Test) {
 fn check_nodes(
     config: &Config,
     index: usize,
-    set: &NodeSet,
+    set: &ShapedSet,
     nodes: &BTreeMap<String, Node>,
     test: &mut Test,
 ) {
     let features = set.features();
-    let partitions = config.partitions.iter().filter(|it| !it.dynamic && it.pools.contains(&index));
+    let partitions =
+        config.partitions.iter().filter(|it| !it.dynamic && it.node_sets.iter().any(|id| id.0 == index));
     let partitions: Vec<&str> = partitions.map(|partition| partition.name.as_str()).collect();
     let lacks = |list: &str, item: &str| !list.split(',').any(|present| present == item);
     let difference = |name: &str| {
@@ -141,8 +143,8 @@ fn check_nodes(
     let is_leftover = |name: &&String| {
         name.rsplit_once('-')
             .is_some_and(|(prefix, number)| prefix == set.pool.prefix && number.parse::<u32>().is_ok())
-            && config.pool_of(name).is_none()
-            && !lacks(&nodes[*name].features, &set.pool.priority.to_string())
+            && config.node_set_of(name).is_none()
+            && !lacks(&nodes[*name].features, &set.pool.source.priority.to_string())
     };
     for name in nodes.keys().filter(is_leftover) {
         by_difference.entry("in Slurm but not in the config".to_owned()).or_default().push(name.clone());

@@ -8,11 +8,10 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde::Serialize;
 
 use super::Outcome;
-use crate::accounts::apply::{self, Failure};
-use crate::accounts::database::Database;
-use crate::accounts::{Action, Change, Error, Loss, Plan, Rules, Skip, State};
-use crate::model::BadInput;
-use crate::{config, slurm, sys};
+use azbatch_accounts::apply::{self, Failure};
+use azbatch_accounts::database::Database;
+use azbatch_accounts::{Action, Change, Error, Loss, Plan, Rules, Skip, State};
+use azbatch_core::model::BadInput;
 
 /// Room for about a million associations.
 const FILE_LIMIT: u64 = 128 << 20;
@@ -226,7 +225,11 @@ impl Sync {
             plan.changes().iter().try_for_each(|change| writeln!(io::stderr(), "{change}"))?;
         }
         let question = format!("Go ahead? Deletions: {deletions}.");
-        Ok(if is_piped { sys::confirm::ask_on_tty(&question) } else { sys::confirm::ask(&question, false) }?)
+        Ok(if is_piped {
+            azbatch_sys::confirm::ask_on_tty(&question)
+        } else {
+            azbatch_sys::confirm::ask(&question, false)
+        }?)
     }
 
     fn show(&self, plan: &Plan, with_commands: bool, outcome: Option<&apply::Outcome>) -> Result<()> {
@@ -268,10 +271,10 @@ impl RuleOptions {
 impl Place {
     /// A config is not needed. One that is there says where Slurm is.
     fn database(&self, named: Option<&Path>) -> Result<Database> {
-        let client = match config::load(named) {
-            Ok(config) => slurm::Client::new(&config),
+        let client = match azbatch_sys::config_file::load(named) {
+            Ok(config) => azbatch_slurm::Client::new(&config),
             Err(error) if named.is_some() => return Err(error),
-            Err(_) => slurm::Client::default(),
+            Err(_) => azbatch_slurm::Client::default(),
         };
         Ok(Database(match &self.bin_dir {
             Some(folder) => client.with_bin_dir(std::path::absolute(folder)?),
@@ -302,9 +305,9 @@ impl Dump {
 
 fn read(path: &Path) -> Result<State, BadInput> {
     let text = if path == Path::new("-") {
-        sys::fs::read_stdin(FILE_LIMIT)
+        azbatch_sys::fs::read_stdin(FILE_LIMIT)
     } else {
-        sys::fs::read_text(path, FILE_LIMIT)
+        azbatch_sys::fs::read_text(path, FILE_LIMIT)
     };
     let text = text.map_err(|error| BadInput(format!("{error:#}")))?;
     let state = State::parse(&text).map_err(|error| BadInput(format!("{}: {error}", label(path))))?;
@@ -314,10 +317,10 @@ fn read(path: &Path) -> Result<State, BadInput> {
 
 /// Later commands would lack the rights that the plan takes away. Even SlurmUser cannot dump without a record.
 fn refuse_a_lock_out(plan: &Plan) -> Result<()> {
-    if sys::user::is_root() {
+    if azbatch_sys::user::is_root() {
         return Ok(());
     }
-    match sys::user::by_name(&sys::user::own_uid().to_string())? {
+    match azbatch_sys::user::by_name(&azbatch_sys::user::own_uid().to_string())? {
         Some(caller) if plan.demotes(&caller.name) => bail!(BadInput(format!(
             "the plan would remove your last association or lower your AdminLevel, and then stop halfway; \
              keep yourself in the file, pass --ignore-user {}, or run it as root",

@@ -49,8 +49,8 @@ enum Verb {
 }
 
 pub fn main() -> ExitCode {
-    crate::sys::start();
-    crate::sys::log::init("slurm-azbatch");
+    azbatch_sys::start();
+    azbatch_sys::log::init("slurm-azbatch");
     let Arguments { config, verb } = Arguments::parse();
     let config = config.as_deref();
     let result = match verb {

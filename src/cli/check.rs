@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::{Outcome, print, print_json};
 use crate::check::{self, Finding, Status};
-use crate::config;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -16,7 +15,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcome> {
-    let findings = check::run(&config::load(config)?);
+    let findings = check::run(&azbatch_sys::config_file::load(config)?);
     let count = |status| findings.iter().filter(|finding| finding.status == status).count();
     let problems = count(Status::Problem);
     if arguments.json {

@@ -7,9 +7,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use super::Outcome;
-use crate::cluster::{self, Blueprint, Destruction, Part, Scope, Status, Template};
-use crate::config::{self, Config};
-use crate::sys::confirm;
+use azbatch_core::config::Config;
+use azbatch_deploy::resources::{self, Blueprint, Destruction, Part, Scope, Status, Template};
+use azbatch_sys::confirm;
 
 #[derive(Subcommand)]
 pub(super) enum Verb {
@@ -87,10 +87,10 @@ pub(super) struct Destroy {
 }
 
 pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
-    let config = config::load(config)?;
+    let config = azbatch_sys::config_file::load(config)?;
     let blueprint = Blueprint::new(&config)?;
     if matches!(verb, Verb::Plan { .. } | Verb::Create { .. }) {
-        cluster::pools::check_nodes(&config)?;
+        resources::pools::check_nodes(&config)?;
     }
     match verb {
         Verb::Plan { only, json } => {
@@ -99,16 +99,16 @@ pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
         Verb::Create { only, no_set_up } => {
             let scope = only.scope(&config)?.with_prerequisites();
             if no_set_up {
-                cluster::create(&blueprint, &scope, &progress)?;
+                resources::create(&blueprint, &scope, &progress)?;
             } else {
-                cluster::create_and_set_up(&blueprint, &scope, &progress)?;
+                resources::create_and_set_up(&blueprint, &scope, &progress)?;
             }
-            super::print(&describe(&cluster::status(&blueprint)?))?;
+            super::print(&describe(&resources::status(&blueprint)?))?;
         }
-        Verb::Status { json: true } => super::print_json(&cluster::status(&blueprint)?)?,
-        Verb::Status { json: false } => super::print(&describe(&cluster::status(&blueprint)?))?,
-        Verb::Stop { only, force } => cluster::stop(&blueprint, &only.scope(&config)?, force, &progress)?,
-        Verb::Start { only } => cluster::start(&blueprint, &only.scope(&config)?, &progress)?,
+        Verb::Status { json: true } => super::print_json(&resources::status(&blueprint)?)?,
+        Verb::Status { json: false } => super::print(&describe(&resources::status(&blueprint)?))?,
+        Verb::Stop { only, force } => resources::stop(&blueprint, &only.scope(&config)?, force, &progress)?,
+        Verb::Start { only } => resources::start(&blueprint, &only.scope(&config)?, &progress)?,
         Verb::Destroy(arguments) => destroy(&config, &blueprint, arguments)?,
     }
     Ok(Outcome::Done)

@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use clap::Parser;
 
 use super::{Outcome, print};
-use crate::config::{self, Config};
-use crate::genconf::{self, File, FileKind, Generated, Target};
-use crate::model::BadInput;
-use crate::survey::{self, Source, machine};
-use crate::sys;
+use azbatch_azure::hardware::{self, Source};
+use azbatch_core::config::Config;
+use azbatch_core::genconf::{self, File, FileKind, Generated, Target};
+use azbatch_core::model::BadInput;
+use azbatch_slurm::installation;
 
 /// Write Slurm's configuration for the pools of azbatch.toml
 ///
@@ -50,19 +50,20 @@ pub(crate) struct Arguments {
 }
 
 pub fn main() -> ExitCode {
-    sys::start();
+    azbatch_sys::start();
     super::finish("gen-conf", run(&Arguments::parse()))
 }
 
 fn run(arguments: &Arguments) -> Result<Outcome> {
-    let config = config::load(arguments.config.as_deref())?;
+    let config = azbatch_sys::config_file::load(arguments.config.as_deref())?;
     let folder = arguments.folder(&config)?;
     let mut warnings = Vec::new();
-    let survey = survey::survey(&config, if arguments.offline { Source::Offline } else { Source::Azure })?;
+    let survey = hardware::survey(&config, if arguments.offline { Source::Offline } else { Source::Azure })?;
     config.describe(&survey.warnings).iter().for_each(|warning| warn(warning));
     // One forgotten flag must not replace a site's own slurm.conf.
-    let fragment = arguments.include || (!arguments.prints_slurm_conf() && machine::uses_fragment(&folder));
-    let target = machine::target(&config, &folder, fragment, &mut warnings)?;
+    let fragment =
+        arguments.include || (!arguments.prints_slurm_conf() && installation::uses_fragment(&folder));
+    let target = installation::target(&config, &folder, fragment, &mut warnings)?;
     let generated = genconf::generate(&config, &survey.hardware, &target).map_err(|it| config.reject(it))?;
 
     warnings.extend(config.describe(&generated.warnings));
@@ -91,7 +92,7 @@ impl Arguments {
                 let redirected = redirected.filter(|file| file.ends_with(self.printed_kind().name()));
                 Ok(redirected
                     .and_then(|file| file.parent().map(Path::to_owned))
-                    .unwrap_or_else(|| machine::slurm_folder(config)))
+                    .unwrap_or_else(|| installation::slurm_folder(config)))
             }
         }
     }
@@ -117,22 +118,22 @@ fn warn(warning: &str) {
 
 fn machine_warnings(config: &Config, target: &Target, folder: &Path) -> Vec<String> {
     let programs =
-        machine::HOOKS.iter().filter_map(|hook| machine::program_problem(&target.hooks.join(hook)));
+        installation::HOOKS.iter().filter_map(|hook| installation::program_problem(&target.hooks.join(hook)));
     let state_dir = (!config.state_dir.is_dir()).then(|| {
         let path = config.state_dir.display();
         format!("state_dir does not exist; make it with: install -d -o {} {path}", config.slurm.user())
     });
-    let cgroup_conf = machine::installed(folder, FileKind::Cgroup).ok().flatten();
+    let cgroup_conf = installation::installed(folder, FileKind::Cgroup).ok().flatten();
     let cgroup = (!config.slurm.cgroup.0.is_empty()
         && cgroup_conf.is_some_and(|text| File::is_the_sites(&text)))
     .then(|| "[slurm] `cgroup` has no effect on the site's own cgroup.conf; remove one of them".to_owned());
-    programs.chain(machine::config_problem(config, folder)).chain(state_dir).chain(cgroup).collect()
+    programs.chain(installation::config_problem(config, folder)).chain(state_dir).chain(cgroup).collect()
 }
 
 fn moved_state(generated: &Generated, folder: &Path) -> Option<String> {
     const KEY: &str = "StateSaveLocation";
     let new = generated.file(FileKind::Slurm)?.setting(KEY)?;
-    let installed = machine::installed(folder, FileKind::Slurm).ok()??;
+    let installed = installation::installed(folder, FileKind::Slurm).ok()??;
     let old = genconf::setting(&installed, KEY).filter(|old| Path::new(old) != Path::new(new))?;
     Some(format!(
         "{KEY} moves from {old} to {new}; stop slurmctld and copy the files there with `cp -a`, or it forgets \
@@ -142,7 +143,7 @@ fn moved_state(generated: &Generated, folder: &Path) -> Option<String> {
 
 fn print_one(generated: &Generated, kind: FileKind, folder: &Path) -> Result<Outcome> {
     if matches!(kind, FileKind::Slurm | FileKind::Fragment) {
-        for path in machine::stale_companions(generated, folder)? {
+        for path in installation::stale_companions(generated, folder)? {
             let flag = path.file_stem().unwrap_or_default().display();
             warn(&format!("{} must change too; use --write, or print it with --{flag}", path.display()));
         }
@@ -162,7 +163,7 @@ fn changes(generated: &Generated, folder: &Path, fragment: bool) -> Result<Vec<C
     let mut changes = Vec::new();
     // cgroup.conf governs every node, so a site that keeps its own slurm.conf keeps that too.
     for file in generated.files.iter().filter(|file| !(fragment && file.kind == FileKind::Cgroup)) {
-        let old = machine::installed(folder, file.kind)?;
+        let old = installation::installed(folder, file.kind)?;
         if let Some(new) = file.over(old.as_deref()) {
             changes.push(Change { path: folder.join(file.kind.name()), old, new });
         }
@@ -190,16 +191,16 @@ fn install(changes: &[Change]) -> Result<Outcome> {
     for Change { path, old, .. } in changes {
         let Some(old) = old else { continue };
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        sys::fs::write_atomic(&path.with_extension("conf.bak"), &bytes, mode(path))?;
+        azbatch_sys::fs::write_atomic(&path.with_extension("conf.bak"), &bytes, mode(path))?;
         // The next run replaces the backup, and a file that a person wrote cannot be generated again.
         let original = path.with_extension("conf.orig");
         if path.ends_with(FileKind::Slurm.name()) && File::is_the_sites(old) && !original.exists() {
-            sys::fs::write_atomic(&original, &bytes, mode(path))?;
+            azbatch_sys::fs::write_atomic(&original, &bytes, mode(path))?;
             warn(&format!("a slurm.conf that gen-conf did not write is kept as {}", original.display()));
         }
     }
     for Change { path, new, .. } in changes {
-        sys::fs::write_atomic(path, new, mode(path))?;
+        azbatch_sys::fs::write_atomic(path, new, mode(path))?;
         let _ = writeln!(io::stderr(), "wrote {}", path.display());
     }
     Ok(Outcome::Done)

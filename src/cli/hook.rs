@@ -9,14 +9,13 @@ use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 
 use super::Outcome;
-use crate::config::{self, Config};
-use crate::hooks::wait::Waiter;
-use crate::hooks::{self, JobsByNode, by_hand};
-use crate::hostlist;
-use crate::model::BadInput;
-use crate::model::ledger::Hook;
-use crate::report::narrate::program;
-use crate::{slurm, sys};
+use azbatch_controller::hooks::wait::Waiter;
+use azbatch_controller::hooks::{self, JobsByNode, by_hand};
+use azbatch_core::config::Config;
+use azbatch_core::hostlist;
+use azbatch_core::model::BadInput;
+use azbatch_core::model::ledger::Hook;
+use azbatch_report::narrate::program;
 
 pub fn resume() -> ExitCode {
     main(Hook::Resume)
@@ -66,19 +65,19 @@ struct Invocation {
 }
 
 fn main(hook: Hook) -> ExitCode {
-    sys::start();
-    sys::log::init(program(hook));
+    azbatch_sys::start();
+    azbatch_sys::log::init(program(hook));
     let invocation = Invocation::new(hook, &command(hook).get_matches());
-    let config = config::load(invocation.config.as_deref());
+    let config = azbatch_sys::config_file::load(invocation.config.as_deref());
     if invocation.from_slurm.is_none() {
         return super::finish(program(hook), config.and_then(|config| invocation.run(&config)));
     }
     // Slurm discards what its hooks print, so an error goes to the log and the nodes' Reason.
     let state_dir = match &config {
         Ok(config) => config.state_dir.clone(),
-        Err(_) => config::state_dir_of(invocation.config.as_deref()),
+        Err(_) => azbatch_sys::config_file::state_dir_of(invocation.config.as_deref()),
     };
-    sys::log::keep(Some(&state_dir));
+    azbatch_sys::log::keep(Some(&state_dir));
     let (result, config) = match config {
         Ok(config) => (invocation.run(&config), Some(config)),
         Err(error) => (Err(error), None),
@@ -137,7 +136,7 @@ impl Invocation {
         // Only Slurm knows which nodes were made with `scontrol create`.
         let any_name = config.partitions.iter().any(|partition| partition.dynamic);
         let (ours, others): (Vec<_>, Vec<_>) =
-            names.into_iter().partition(|name| any_name || config.pool_of(name).is_some());
+            names.into_iter().partition(|name| any_name || config.node_set_of(name).is_some());
         if !others.is_empty() {
             log::warn!("skipping {}, which no pool has", hostlist::compress(others));
         }
@@ -147,7 +146,7 @@ impl Invocation {
     fn run_by_hand(&self, config: &Config, names: &[String]) -> Result<Outcome> {
         let none_ours = || BadInput(format!("{} has none of these nodes", config.path.display()));
         ensure!(!names.is_empty(), none_ours());
-        let slurm = slurm::Client::new(config);
+        let slurm = azbatch_slurm::Client::new(config);
         let nodes = by_hand::look_up(config, &slurm, names)?;
         ensure!(!nodes.is_empty(), none_ours());
         let waiter = self.wait.then(|| Waiter::new(config, self.hook, &nodes)).transpose()?;

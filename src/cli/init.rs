@@ -5,11 +5,10 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{Outcome, print};
-use crate::azure::Batch;
-use crate::config::Config;
 use crate::init::{self, Choices};
-use crate::model::BadInput;
-use crate::sys;
+use azbatch_azure::Batch;
+use azbatch_core::config::Config;
+use azbatch_core::model::BadInput;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -78,7 +77,7 @@ pub(super) fn run(arguments: Arguments) -> Result<Outcome> {
     let text = init::config(&choices, &pools.collect::<Result<Vec<_>, _>>()?, &head.owner_mark());
     parse(&text)?;
     match arguments.output {
-        Some(file) => sys::fs::write_atomic(&file, text, 0o644)?,
+        Some(file) => azbatch_sys::fs::write_atomic(&file, text, 0o644)?,
         None => print(&text)?,
     }
     Ok(Outcome::Done)

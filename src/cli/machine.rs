@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use clap::Subcommand;
 
 use super::Outcome;
-use crate::prepare::metadata;
-use crate::provision::machine;
+use azbatch_deploy::servers::machine;
+use azbatch_node::host::metadata;
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {

@@ -20,8 +20,8 @@ mod ssh;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::model::BadInput;
-use crate::sys::confirm::NotConfirmed;
+use azbatch_core::model::BadInput;
+use azbatch_sys::confirm::NotConfirmed;
 
 /// How a command that met no error ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

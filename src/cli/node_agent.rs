@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use super::Outcome;
-use crate::agent::{self, Options};
+use azbatch_node::agent::{self, Options};
 
 /// Turn an Azure Batch VM into a Slurm node
 ///
@@ -29,9 +29,9 @@ enum Verb {
 }
 
 pub fn main() -> ExitCode {
-    crate::sys::start();
+    azbatch_sys::start();
     let Arguments { verb } = Arguments::parse();
-    crate::sys::log::init("node-agent");
+    azbatch_sys::log::init("node-agent");
     let result = match verb {
         Verb::Start(options) => agent::start(&options),
         Verb::Run => agent::serve(),

@@ -8,9 +8,8 @@ use clap::{Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
 
 use super::{Outcome, admin, gen_conf, hook, node_agent};
-use crate::config;
-use crate::ledger::Store;
-use crate::model::ledger::Hook;
+use azbatch_core::model::ledger::Hook;
+use azbatch_state::ledger::Store;
 
 const CLOSING_SECTIONS: &str = "\
 .SH EXIT STATUS
@@ -126,12 +125,12 @@ fn write(path: &Path, content: &[u8]) -> Result<()> {
 /// A running service keeps its last good config, and a restart would throw that away.
 fn check_config(config: Option<&Path>) -> Result<()> {
     let advice = "slurm-azbatch.service is not restarted; correct the config, then restart it";
-    config::load(config).map(drop).context(advice)
+    azbatch_sys::config_file::load(config).map(drop).context(advice)
 }
 
 /// Needs neither a valid config nor the network: whoever removes the package may have neither left.
 fn warn_of_vms(config: Option<&Path>) -> Result<()> {
-    let state_dir = config::state_dir_of(config);
+    let state_dir = azbatch_sys::config_file::state_dir_of(config);
     let ledger =
         Store::new(&state_dir).read().context("cannot tell whether VMs still exist; look in Azure")?;
     let busy = ledger

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 
 use super::Outcome;
-use crate::agent::attach::{self, Attachment, Consent};
-use crate::agent::start_task;
-use crate::config::{self, Config, Delivery, Pool};
-use crate::model::BadInput;
+use azbatch_core::config::{Config, Delivery, NodeSet};
+use azbatch_core::model::BadInput;
+use azbatch_node::agent::attach::{self, Attachment, Consent};
+use azbatch_node::agent::start_task;
 
 #[derive(Subcommand)]
 pub(super) enum Verb {
@@ -42,7 +42,7 @@ pub(super) struct Attach {
 }
 
 pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
-    let config = config::load(config)?;
+    let config = azbatch_sys::config_file::load(config)?;
     match verb {
         Verb::Attach(arguments) => attach(&config, &arguments)?,
         Verb::Create(arguments) => super::pool_lifecycle::create(&config, arguments)?,
@@ -66,16 +66,17 @@ fn attach(config: &Config, arguments: &Attach) -> Result<()> {
     } else {
         (attach::with_checksum(config)?, Some(attach::local_site(config)?))
     };
-    let plan = |pool: &&Pool| {
-        Attachment::plan(&config, pool, site.as_ref(), arguments.consent)
-            .with_context(|| format!("nothing was changed, because pool {} cannot be attached", pool.pool_id))
+    let plan = |pool: &&NodeSet| {
+        Attachment::plan(&config, pool, site.as_ref(), arguments.consent).with_context(|| {
+            format!("nothing was changed, because pool {} cannot be attached", pool.source.pool_id)
+        })
     };
     let attachments = pools.iter().map(plan).collect::<Result<Vec<_>>>()?;
 
     // Printed last, so that a reader who leaves cannot stop the work halfway.
     let mut report = String::new();
     let outcome = pools.iter().zip(&attachments).try_for_each(|(pool, attachment)| {
-        let id = &pool.pool_id;
+        let id = &pool.source.pool_id;
         if !arguments.dry_run {
             attachment
                 .apply()
@@ -98,18 +99,18 @@ fn attach(config: &Config, arguments: &Attach) -> Result<()> {
 }
 
 /// The named tables, or all. Of two that share a Batch pool, the first stands for both.
-pub(super) fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a Pool>> {
-    if let Some(unknown) = names.iter().find(|name| config.pools.iter().all(|pool| pool.name != **name)) {
-        let known: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
+pub(super) fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a NodeSet>> {
+    if let Some(unknown) = names.iter().find(|name| config.node_sets.iter().all(|pool| pool.name != **name)) {
+        let known: Vec<_> = config.node_sets.iter().map(|pool| pool.name.as_str()).collect();
         bail!(BadInput(format!(
             "{} has no [pools.{unknown}]; it has {}",
             config.path.display(),
             known.join(", ")
         )));
     }
-    let mut selected: Vec<&Pool> = Vec::new();
-    for pool in config.pools.iter().filter(|pool| names.is_empty() || names.contains(&pool.name)) {
-        if selected.iter().all(|earlier| earlier.key != pool.key) {
+    let mut selected: Vec<&NodeSet> = Vec::new();
+    for pool in config.node_sets.iter().filter(|pool| names.is_empty() || names.contains(&pool.name)) {
+        if selected.iter().all(|earlier| earlier.source.key != pool.source.key) {
             selected.push(pool);
         }
     }

@@ -5,13 +5,13 @@ use clap::Args;
 
 use super::cluster::progress;
 use super::pool::select;
-use crate::agent::{attach, start_task};
-use crate::cluster::pools::{self, Deletion, Placement};
-use crate::cluster::{self, Blueprint, Part, Scope};
-use crate::config::Config;
-use crate::config::deploy::Image;
-use crate::model::BadInput;
-use crate::sys::confirm;
+use azbatch_core::config::Config;
+use azbatch_core::config::deploy::Image;
+use azbatch_core::model::BadInput;
+use azbatch_deploy::resources::pools::{self, Deletion, Placement};
+use azbatch_deploy::resources::{self, Blueprint, Part, Scope};
+use azbatch_node::agent::{attach, start_task};
+use azbatch_sys::confirm;
 
 #[derive(Args)]
 pub(super) struct Create {
@@ -52,7 +52,7 @@ pub(super) fn create(config: &Config, arguments: Create) -> Result<()> {
             bail!(BadInput("name the VMs' subnet with --subnet, or add [deploy] to the config".into()))
         }
         (None, Some(_)) => {
-            cluster::create_and_set_up(
+            resources::create_and_set_up(
                 &Blueprint::new(config)?,
                 &Scope { only: vec![Part::Pools], pools },
                 &progress,
@@ -73,7 +73,7 @@ pub(super) fn create(config: &Config, arguments: Create) -> Result<()> {
         );
     }
     for pool in pools {
-        let id = &pool.pool_id;
+        let id = &pool.source.pool_id;
         let made = pools::create(&config, pool, &placement, &task)
             .with_context(|| format!("cannot make pool {id}"))?;
         progress(&format!("{id}: {}", if made { "made" } else { "exists already" }));
@@ -86,7 +86,7 @@ pub(super) fn delete(config: &Config, arguments: &Delete) -> Result<()> {
     for pool in select(config, &arguments.pools)? {
         match Deletion::plan(config, pool, arguments.force)? {
             Some(deletion) => deletions.push(deletion),
-            None => progress(&format!("{}: gone already", pool.pool_id)),
+            None => progress(&format!("{}: gone already", pool.source.pool_id)),
         }
     }
     if !deletions.is_empty() {

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::{Outcome, print, print_json};
-use crate::config::{self, Config};
-use crate::reconcile::narrate::{Step, steps};
-use crate::{reconcile, sys};
+use azbatch_controller::reconcile;
+use azbatch_controller::reconcile::narrate::{Step, steps};
+use azbatch_core::config::Config;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -27,18 +27,18 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcome> {
-    let config = config::load(config)?;
+    let (file, config) = azbatch_sys::config_file::ConfigFile::open(config)?;
     if arguments.dry_run {
         return dry_run(&config, arguments.json);
     }
-    sys::log::keep(Some(&config.state_dir));
+    azbatch_sys::log::keep(Some(&config.state_dir));
     if arguments.follow {
-        reconcile::follow(config)?;
+        reconcile::follow((file, config))?;
     } else if arguments.detached {
         // Nobody reads our standard error.
-        reconcile::run_detached(config).inspect_err(|error| log::error!("{error:#}"))?;
+        reconcile::run_detached((file, config)).inspect_err(|error| log::error!("{error:#}"))?;
     } else {
-        reconcile::settle(config)?;
+        reconcile::settle((file, config))?;
     }
     Ok(Outcome::Done)
 }

@@ -10,19 +10,19 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
 use super::{Outcome, print, print_json, print_with};
-use crate::config::values::parse_time;
-use crate::config::{self, Config};
-use crate::history::History;
-use crate::ledger::{Liveness, Store};
-use crate::model::ledger::Ledger;
-use crate::model::{BadInput, Clock, Job, JobId, Slurm, SystemClock, Time};
-use crate::report::cost::{self, By, Costing, Question};
-use crate::report::meter::Meter;
-use crate::report::prices::PriceBook;
-use crate::report::status::{Facts, Status};
-use crate::report::why::{Present, Subject, recorded_job};
-use crate::report::{jobs, metrics, start_of_month};
-use crate::{slurm, sys};
+use azbatch_core::config::Config;
+use azbatch_core::config::values::parse_time;
+use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::{BadInput, Clock, Job, JobId, Slurm, Time};
+use azbatch_report::cost::{self, By, Costing, Question};
+use azbatch_report::status::{Facts, Status};
+use azbatch_report::why::{Present, Subject, recorded_job};
+use azbatch_report::{jobs, metrics};
+use azbatch_state::history::History;
+use azbatch_state::ledger::{Liveness, Store};
+use azbatch_state::meter::Meter;
+use azbatch_state::prices::PriceBook;
+use azbatch_sys::clock::SystemClock;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -90,7 +90,7 @@ pub(super) struct CostOptions {
 }
 
 pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
-    let config = &config::load(config)?;
+    let config = &azbatch_sys::config_file::load(config)?;
     match verb {
         Verb::Status { watch: true, json } => watch(config, json),
         Verb::Status { json: true, .. } => print_json(&status(config, &mut Meter::new())?),
@@ -102,7 +102,7 @@ pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
         Verb::Cost(options) => show_cost(config, &options),
         Verb::Metrics { output } => {
             let text = metrics::render(&status(config, &mut Meter::new())?);
-            output.map_or_else(|| print(&text), |path| sys::fs::write_atomic(&path, &text, 0o644))
+            output.map_or_else(|| print(&text), |path| azbatch_sys::fs::write_atomic(&path, &text, 0o644))
         }
     }?;
     Ok(Outcome::Done)
@@ -113,7 +113,7 @@ fn read_ledger(config: &Config) -> Result<Ledger> {
 }
 
 fn status(config: &Config, meter: &mut Meter) -> Result<Status> {
-    let nodes = slurm::Client::new(config).nodes().map_err(|error| format!("{error:#}"));
+    let nodes = azbatch_slurm::Client::new(config).nodes().map_err(|error| format!("{error:#}"));
     let (ledger, book, now) =
         (&read_ledger(config)?, &PriceBook::read(&config.state_dir)?, SystemClock.now());
     meter.advance(config, ledger, now)?;
@@ -139,7 +139,7 @@ fn watch(config: &Config, json: bool) -> Result<()> {
 }
 
 fn why(config: &Config, subject: &str, all: bool, json: bool) -> Result<()> {
-    let slurm = slurm::Client::new(config);
+    let slurm = azbatch_slurm::Client::new(config);
     let name = subject.trim();
     let subject = if let Ok(job) = name.parse() {
         Subject::JobId(job)
@@ -157,7 +157,7 @@ fn why(config: &Config, subject: &str, all: bool, json: bool) -> Result<()> {
 }
 
 /// The job's own number for a task of an array, or for a part of a heterogeneous job.
-fn number_of(config: &Config, slurm: &slurm::Client, part: &str) -> Result<JobId> {
+fn number_of(config: &Config, slurm: &azbatch_slurm::Client, part: &str) -> Result<JobId> {
     let listed = slurm.jobs();
     let holds_it = |job: &&Job| job.display_id.as_ref().is_some_and(|id| jobs::includes(id, part));
     if let Some(job) = listed.iter().flatten().find(holds_it) {
@@ -170,7 +170,7 @@ fn number_of(config: &Config, slurm: &slurm::Client, part: &str) -> Result<JobId
 }
 
 fn list_jobs(config: &Config, all: bool, json: bool) -> Result<()> {
-    let details = slurm::Client::new(config).job_details()?;
+    let details = azbatch_slurm::Client::new(config).job_details()?;
     let rows = jobs::rows(config, &read_ledger(config)?, details, all);
     if json { print_json(&rows) } else { print_with(|out| jobs::write_table(out, &rows)) }
 }
@@ -178,14 +178,14 @@ fn list_jobs(config: &Config, all: bool, json: bool) -> Result<()> {
 fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
     let (ledger, now) = (read_ledger(config)?, SystemClock.now());
     let to = options.to.unwrap_or(now);
-    let from = options.from.unwrap_or_else(|| start_of_month(to - Duration::from_millis(1)));
+    let from = options.from.unwrap_or_else(|| (to - Duration::from_millis(1)).start_of_month());
     ensure!(
         from < to,
         BadInput(format!("--from ({from}) must be before --to ({to}), which is not included"))
     );
     let mut costing = Costing::new(config, &ledger, Question { from, to, by: options.by }, now)?;
     if let Some((first, last)) = costing.span() {
-        let slurm = slurm::Client::new(config);
+        let slurm = azbatch_slurm::Client::new(config);
         let present =
             slurm.jobs().inspect_err(|error| log::warn!("running jobs may count as idle time: {error:#}"));
         if let Err(error) = slurm.accounted_runs(first, last, now, |run| costing.add_accounted(run)) {
@@ -195,7 +195,7 @@ fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
         present
             .iter()
             .flatten()
-            .filter_map(|job| cost::run_of(job, now))
+            .filter_map(|job| azbatch_core::model::event::JobRun::of(job, now))
             .for_each(|run| costing.add_observed(&run));
     }
     let report = costing.finish();

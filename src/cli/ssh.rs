@@ -6,8 +6,8 @@ use std::path::Path;
 use clap::Args;
 
 use super::Outcome;
-use crate::provision::destination::{self, Kind};
-use crate::{cluster, config};
+use azbatch_deploy::resources;
+use azbatch_deploy::servers::destination::{self, Kind};
 
 #[derive(Args)]
 pub(crate) struct Arguments {
@@ -25,11 +25,11 @@ pub(crate) struct Arguments {
 
 /// Becomes ssh, so the exit status is that of the remote command.
 pub(crate) fn run(config: Option<&Path>, arguments: Arguments) -> anyhow::Result<Outcome> {
-    let config = config::load(config)?;
+    let config = azbatch_sys::config_file::load(config)?;
     let options: &[&str] = if arguments.tty { &["-t"] } else { &[] };
     let which = arguments.which.as_deref().unwrap_or("0");
     let mut ssh =
-        destination::command(&config, &cluster::machines(&config)?, arguments.kind, which, options)?;
+        destination::command(&config, &resources::machines(&config)?, arguments.kind, which, options)?;
     let error = ssh.args(destination::remote_command(&arguments.command)).exec();
     Err(anyhow::Error::new(error).context("cannot run ssh"))
 }

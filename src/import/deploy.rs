@@ -6,10 +6,10 @@ use toml::{Table, Value};
 use super::pools::Pool;
 use super::yaml::At;
 use super::{Folder, STAND_IN};
-use crate::config::Writer;
-use crate::config::deploy::{Image, export_option_problem, public_key_problem};
-use crate::config::values::made_of;
-use crate::model::BadInput;
+use azbatch_core::config::Writer;
+use azbatch_core::config::deploy::{Image, export_option_problem, public_key_problem};
+use azbatch_core::config::values::made_of;
+use azbatch_core::model::BadInput;
 
 const CURRENT_IMAGE: &str = "canonical:ubuntu-24_04-lts:server";
 /// With drivers for GPUs and InfiniBand.

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::yaml::{At, Document};
-use crate::model::BadInput;
-use crate::sys;
+use azbatch_core::model::BadInput;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -37,7 +36,7 @@ impl Folder {
         files.sort();
 
         let read = |file: &Path| {
-            sys::fs::read_text(file, LARGEST_FILE).map_err(|error| BadInput(format!("{error:#}")))
+            azbatch_sys::fs::read_text(file, LARGEST_FILE).map_err(|error| BadInput(format!("{error:#}")))
         };
         let stem = |file: &Path| file.file_stem().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let named = |name: &str| match files.iter().find(|file| stem(file) == name) {

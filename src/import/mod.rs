@@ -11,9 +11,9 @@ use std::path::Path;
 use anyhow::Result;
 use folder::Folder;
 
-use crate::config::values::made_of;
-use crate::config::{Config, Writer};
-use crate::model::BadInput;
+use azbatch_core::config::values::made_of;
+use azbatch_core::config::{Config, Writer};
+use azbatch_core::model::BadInput;
 
 /// Stands where Shipyard's files have a placeholder and our config needs a value. Azure knows no such name.
 const STAND_IN: &str = "fillmein";

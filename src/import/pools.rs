@@ -2,10 +2,10 @@
 
 use super::yaml::At;
 use super::{Folder, STAND_IN};
-use crate::config::Writer;
-use crate::config::values::{keyword, made_of, parse_url};
-use crate::model::{BadInput, Priority};
-use crate::shapes::VmSize;
+use azbatch_core::config::Writer;
+use azbatch_core::config::values::{keyword, made_of, parse_url};
+use azbatch_core::model::{BadInput, Priority};
+use azbatch_core::shapes::VmSize;
 
 pub(super) struct Pool<'a> {
     /// Of our table.

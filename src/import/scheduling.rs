@@ -5,9 +5,9 @@ use toml::Table;
 use super::Folder;
 use super::pools::Pool;
 use super::yaml::At;
-use crate::config::Writer;
-use crate::config::values::{made_of, parse_time};
-use crate::model::BadInput;
+use azbatch_core::config::Writer;
+use azbatch_core::config::values::{made_of, parse_time};
+use azbatch_core::model::BadInput;
 
 pub(super) fn write_slurm(folder: &Folder, controllers: &[String], out: &mut Writer) -> Result<(), BadInput> {
     let options = folder.slurm().get("slurm_options");

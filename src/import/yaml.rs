@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::de::{self, Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
-use crate::config::lookalike;
-use crate::config::values::is_placeholder;
-use crate::model::BadInput;
+use azbatch_core::config::lookalike;
+use azbatch_core::config::values::is_placeholder;
+use azbatch_core::model::BadInput;
 
 pub(super) struct Document {
     path: PathBuf,

@@ -1,0 +1,70 @@
+//! Template deployments, and the resource groups that they go to.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::Arm;
+use super::resources::{Pace, reason};
+use crate::error::{Error, Result};
+
+/// For deployments, resource groups and their contents.
+pub const RESOURCES_API_VERSION: &str = "2021-04-01";
+
+impl Arm {
+    /// Starts a deployment. It is incremental: what the template leaves out stays as it is.
+    pub fn deploy(&self, id: &str, template: &Value, parameters: &Value) -> Result<()> {
+        let properties = json!({ "mode": "Incremental", "template": template, "parameters": parameters });
+        self.put(id, RESOURCES_API_VERSION, &json!({ "properties": properties }))
+    }
+
+    pub fn is_deploying(&self, id: &str) -> Result<bool> {
+        Ok(self
+            .get(id, RESOURCES_API_VERSION)?
+            .is_some_and(|deployment| !has_ended(&deployment["properties"])))
+    }
+
+    /// Tells `progress` each resource's name and state as it changes. A failure names every failed resource.
+    pub fn follow_deployment(&self, id: &str, progress: &dyn Fn(&str)) -> Result<()> {
+        let mut shown = HashMap::new();
+        let mut pace = Pace::default();
+        loop {
+            // Read first, so that the operations are no older than a deployment that has ended.
+            let deployment = self.read::<Value>(id, RESOURCES_API_VERSION)?["properties"].take();
+            let mut failures = Vec::new();
+            for operation in self.list(&format!("{id}/operations"), RESOURCES_API_VERSION)? {
+                let operation = &operation["properties"];
+                let Some(target) = target(operation) else { continue };
+                let state = state(operation).to_ascii_lowercase();
+                if state == "failed" {
+                    failures.push(format!("{target}: {}", reason(&operation["statusMessage"], "Failed")));
+                }
+                if shown.insert(target.clone(), state.clone()).as_ref() != Some(&state) {
+                    progress(&format!("{target}: {state}"));
+                }
+            }
+            match state(&deployment) {
+                "Succeeded" => return Ok(()),
+                _ if !has_ended(&deployment) => pace.pause(None)?,
+                end if failures.is_empty() => return Err(Error::Failed(reason(&deployment, end))),
+                _ => return Err(Error::Failed(failures.join("\n"))),
+            }
+        }
+    }
+}
+
+fn state(properties: &Value) -> &str {
+    properties["provisioningState"].as_str().unwrap_or_default()
+}
+
+fn has_ended(properties: &Value) -> bool {
+    matches!(state(properties), "Succeeded" | "Failed" | "Canceled")
+}
+
+/// `name (type)`, for an operation that makes a resource. Others only read one, or evaluate outputs.
+fn target(operation: &Value) -> Option<String> {
+    let is_read = operation["provisioningOperation"] == "Read" && state(operation) != "Failed";
+    let target = operation.get("targetResource").filter(|_| !is_read)?;
+    let kind = target["resourceType"].as_str()?.rsplit('/').next()?;
+    Some(format!("{} ({kind})", target["resourceName"].as_str()?))
+}

@@ -1,0 +1,29 @@
+//! Azure's services over plain, blocking HTTP.
+//!
+//! [`http`] makes one exchange, [`service`] adds credentials, retries and paging, and each remaining
+//! module speaks to one service.
+
+mod arm;
+mod auth;
+mod batch;
+mod clouds;
+mod error;
+pub mod hardware;
+mod http;
+mod metadata;
+mod prices;
+mod retry;
+mod service;
+mod size_list;
+#[cfg(test)]
+mod tests;
+mod url;
+mod vault;
+
+pub use arm::{Arm, BatchAccount, RESOURCES_API_VERSION};
+pub use batch::{Batch, Image, PoolDetails, SupportedImage};
+pub use clouds::DEFAULT_METADATA_URL;
+pub use error::Error;
+pub use metadata::InstanceMetadata;
+pub use prices::Prices;
+pub use vault::Vault;

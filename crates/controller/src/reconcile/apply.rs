@@ -1,0 +1,60 @@
+//! Reads Slurm for a round, and carries out the round's updates.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use azbatch_core::model::{NodeUpdate, Slurm, Time};
+use azbatch_core::plan::{SlurmAction, SlurmView};
+
+const NAME_CHECKED_EVERY: Duration = Duration::from_secs(30);
+/// After so many node updates have failed in a row slurmctld is taken to be gone, and the plan stale.
+const FAILURES_IN_A_ROW: usize = 3;
+
+#[derive(Default)]
+pub struct SlurmReader {
+    name_checked: Option<Time>,
+}
+
+impl SlurmReader {
+    /// Fails unless the controller that answers is `cluster`'s.
+    pub fn read(&mut self, slurm: &dyn Slurm, cluster: &str, now: Time) -> Result<SlurmView> {
+        // After any failure it is checked again, since another controller may be the next to answer.
+        let checked = self.name_checked.take().filter(|&at| at <= now && now.since(at) < NAME_CHECKED_EVERY);
+        if checked.is_none() {
+            let name = slurm.cluster_name()?;
+            ensure!(
+                name.eq_ignore_ascii_case(cluster),
+                "Slurm's ClusterName is {name}, but the config's cluster is {cluster}; make them the same"
+            );
+        }
+        let view = SlurmView { at: now, nodes: slurm.nodes()?, jobs: slurm.jobs()? };
+        self.name_checked = checked.or(Some(now));
+        Ok(view)
+    }
+}
+
+/// Gives the errors. What failed is planned again in the next round, if it is still right then.
+pub fn apply(slurm: &dyn Slurm, actions: &[SlurmAction]) -> Vec<anyhow::Error> {
+    let mut errors = Vec::new();
+    let (mut in_a_row, mut down_failed) = (0, false);
+    for action in actions {
+        match action {
+            SlurmAction::Jobs { ids, update } => errors.extend(slurm.update_jobs(ids, update).err()),
+            // Without DOWN before it, it would leave a dead node's job completing for minutes.
+            SlurmAction::Nodes { update: NodeUpdate::PowerDownForce, .. } if down_failed => {}
+            SlurmAction::Nodes { names, update, .. } => match slurm.update_nodes(names, update) {
+                Ok(()) => in_a_row = 0,
+                Err(error) => {
+                    errors.push(error);
+                    down_failed |= matches!(update, NodeUpdate::Down(_));
+                    in_a_row += 1;
+                }
+            },
+        }
+        if in_a_row == FAILURES_IN_A_ROW {
+            break;
+        }
+    }
+    errors
+}

@@ -1,0 +1,87 @@
+//! A `[pools.*]` table, resolved into the nodes that it declares and the source of their VMs.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::mistake::Mistake;
+use crate::model::{Account, PoolKey, Priority};
+use crate::shapes::Overrides;
+
+/// A node set's position in the config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeSetId(pub usize);
+
+/// A source's position among all of the config's sources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceId(pub usize);
+
+/// Slurm nodes of one shape.
+#[derive(Clone, Debug)]
+pub struct NodeSet {
+    pub id: NodeSetId,
+    /// The table's name.
+    pub name: String,
+    /// Nodes are named `<prefix>-<index>`.
+    pub prefix: String,
+    pub first_index: u32,
+    pub max_nodes: u32,
+    pub source: Source,
+    /// The node sets whose sources it may borrow from, in order. Their own fallbacks are not followed.
+    pub fallback: Vec<NodeSetId>,
+    pub keep_up: u32,
+    pub warm: u32,
+    /// For a job of at least so many nodes, the share of further VMs to ask for.
+    pub overallocate: BTreeMap<u32, f64>,
+    pub budget: Budget,
+    pub weight: u32,
+    /// The features that the table lists, without the automatic ones.
+    pub features: Vec<String>,
+    /// Whether the Batch pool has inter-node communication, if the table says.
+    pub inter_node: Option<bool>,
+    pub shape: Overrides,
+}
+
+/// One Batch pool at one priority, from which nodes can get VMs.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub id: SourceId,
+    /// The node set whose table declares it. Other node sets may borrow from it.
+    pub owner: NodeSetId,
+    /// What messages, the ledger and the history call it, which is the name of its table.
+    pub name: String,
+    pub account: Account,
+    pub pool_id: String,
+    pub key: PoolKey,
+    pub priority: Priority,
+    pub vm_size: Option<String>,
+    /// The price of one VM for one hour.
+    pub price: Option<f64>,
+    /// The most VMs that it may have, counting those that are warm or lent.
+    pub max_vms: u32,
+    pub cooldown: Duration,
+    pub allocation_timeout: Duration,
+    pub boot_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Budget {
+    pub per_hour: Option<f64>,
+    pub per_month: Option<f64>,
+}
+
+impl NodeSet {
+    /// The numbers that its nodes' names end in.
+    pub fn indices(&self) -> Range<u32> {
+        self.first_index..self.first_index + self.max_nodes
+    }
+
+    pub fn node_names(&self) -> impl Iterator<Item = String> {
+        self.indices().map(|index| format!("{}-{index}", self.prefix))
+    }
+
+    /// A mistake at one of this table's keys.
+    pub fn mistake(&self, key: &str, message: impl Into<String>) -> Mistake {
+        Mistake::at(&["pools", &self.name, key], message)
+    }
+}

@@ -1,0 +1,85 @@
+//! Resolves the `[partitions.*]` tables.
+
+use super::file::PartitionTable;
+use super::resolve::power_times;
+use super::site::{SiteLines, value_of};
+use super::values::{Text, made_of};
+use super::{Mistake, NodeSet, Partition, pools};
+
+pub(super) fn resolve(
+    mut tables: Vec<(String, PartitionTable)>,
+    pools: &[NodeSet],
+    site: &SiteLines,
+) -> Result<Vec<Partition>, Mistake> {
+    let pool_names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).collect();
+    // slurmctld 22.05 will not start without a partition.
+    let site_may_have_one = site.includes_more() || site.declaring("PartitionName").next().is_some();
+    if tables.is_empty() && !pools.is_empty() && !site_may_have_one {
+        let pools = pool_names.iter().map(|&name| Text(name.to_owned())).collect();
+        tables.push(("batch".to_owned(), PartitionTable { pools, ..PartitionTable::default() }));
+    }
+    let says_default = |line: &str| {
+        value_of(line, "Default")
+            .is_some_and(|flag| ["yes", "true", "1"].contains(&&*flag.to_ascii_lowercase()))
+    };
+    let mut default =
+        site.declaring("PartitionName").find(|(_, line)| says_default(line)).map(|p| p.0.to_owned());
+    let mut partitions = Vec::new();
+    for (name, table) in tables {
+        if site.declaring("PartitionName").any(|(taken, _)| taken == name) {
+            let message = "`lines` declares a partition of this name too; rename one";
+            return Err(Mistake::at(&["partitions", &name], message));
+        }
+        if table.default == Some(true)
+            && let Some(other) = default.replace(name.clone())
+        {
+            let message = format!("{other} is the default partition already; keep one");
+            return Err(Mistake::at(&["partitions", &name, "default"], message));
+        }
+        partitions.push(partition(name, table, &pool_names)?);
+    }
+    if default.is_some() {
+        for partition in &mut partitions {
+            partition.default.get_or_insert(false);
+        }
+    }
+    Ok(partitions)
+}
+
+fn partition(name: String, table: PartitionTable, pool_names: &[&str]) -> Result<Partition, Mistake> {
+    let here = ["partitions", name.as_str()];
+    let at = |key, message: &str| Mistake::at(&["partitions", &name, key], message);
+    made_of(&name, "-_.").map_err(|message| Mistake::at(&here, message))?;
+    if ["all", "default"].contains(&name.to_ascii_lowercase().as_str()) {
+        return Err(Mistake::at(&here, format!("Slurm reserves the name {name:?}; rename the partition")));
+    }
+    if table.pools.is_empty() && (table.dynamic || table.nodes.is_empty()) {
+        return Err(at("pools", "the partition has no pools; list at least one"));
+    }
+    if let (Some(default), Some(most)) = (table.default_time, table.max_time)
+        && default > most
+    {
+        return Err(at("default_time", "it is longer than `max_time`; shorten it"));
+    }
+    for (option, key) in
+        [("PartitionName", "the table's name"), ("Nodes", "`nodes`"), ("Default", "`default`")]
+    {
+        if table.options.get(option).is_some() {
+            return Err(at("options", &format!("{option} is not a free-form option; use {key}")));
+        }
+    }
+    Ok(Partition {
+        node_sets: pools::indices(&table.pools, pool_names).map_err(|message| at("pools", &message))?,
+        dynamic: table.dynamic,
+        nodes: table.nodes.into_iter().map(|nodes| nodes.0).collect(),
+        default: table.default,
+        max_time: table.max_time,
+        default_time: table.default_time,
+        preempt_mode: table.preempt_mode.map(|mode| mode.0),
+        oversubscribe: table.oversubscribe.map(|mode| mode.0),
+        priority_tier: table.priority_tier,
+        times: power_times(&here, table.suspend_time, table.resume_timeout, table.suspend_timeout)?,
+        options: table.options,
+        name,
+    })
+}

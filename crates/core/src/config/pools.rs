@@ -1,0 +1,294 @@
+//! Resolves the `[pools.*]` tables.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use super::file::PoolTable;
+use super::mistake::Mistake;
+use super::mistake::suggest;
+use super::node_set::{Budget, NodeSet, NodeSetId, Source, SourceId};
+use super::values::{Text, Time, made_of};
+use crate::model::{Account, PoolKey};
+use crate::shapes::{Overrides, Shape, VmSize};
+
+/// The most nodes that a Slurm cluster can hold.
+pub const MOST_NODES: u32 = 65_536;
+
+const LONGEST_HOST_NAME: usize = 63;
+
+pub(super) fn resolve(
+    tables: Vec<(String, PoolTable)>,
+    accounts: &BTreeMap<String, Account>,
+    warnings: &mut Vec<Mistake>,
+) -> Result<Vec<NodeSet>, Mistake> {
+    let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    let pools = (tables.into_iter().enumerate())
+        .map(|(index, (name, table))| node_set(NodeSetId(index), name, table, &names, accounts, warnings))
+        .collect::<Result<Vec<_>, _>>()?;
+    check_total(&pools)?;
+    check_names_are_apart(&pools)?;
+    check_shared_batch_pools(&pools)?;
+    let built_in_shape = |index: usize| {
+        let size = pools[index].source.vm_size.as_deref();
+        Shape::new(size.unwrap_or_default(), size.and_then(VmSize::built_in), &pools[index].shape).ok()
+    };
+    check_fallbacks(&pools, built_in_shape)?;
+    Ok(pools)
+}
+
+fn node_set(
+    id: NodeSetId,
+    name: String,
+    table: PoolTable,
+    names: &[&str],
+    accounts: &BTreeMap<String, Account>,
+    warnings: &mut Vec<Mistake>,
+) -> Result<NodeSet, Mistake> {
+    let at = |key: &str, message: String| Mistake::at(&["pools", &name, key], message);
+    if name.is_empty() || name.contains(char::is_control) {
+        return Err(Mistake::at(&["pools", &name], "a pool needs a printable name; rename the table"));
+    }
+    check_counts(&table).map_err(|(key, message)| at(key, message))?;
+    let account = account(table.batch.as_ref(), accounts).map_err(|message| at("batch", message))?;
+    let pool_id =
+        pool_id(table.pool_id.as_ref().map_or(&name, |id| &id.0)).map_err(|why| at("pool_id", why))?;
+
+    let wanted_prefix = table.prefix.as_ref().map_or(&name, |prefix| &prefix.0);
+    let prefix =
+        prefix(wanted_prefix, table.first_index + table.max_nodes).map_err(|why| at("prefix", why))?;
+    if prefix != *wanted_prefix {
+        let message =
+            format!("a host name cannot hold all of {wanted_prefix:?}, so nodes are named {prefix}-N");
+        warnings.push(at("prefix", message));
+    }
+
+    let fallback = indices(&table.fallback, names).map_err(|message| at("fallback", message))?;
+    if fallback.iter().any(|&lender| names[lender.0] == name) {
+        return Err(at("fallback", "a pool cannot fall back on itself; remove it from the list".to_owned()));
+    }
+    let time = |key, time: Option<Time>, default_minutes: u64| match time {
+        Some(Time(Duration::ZERO)) => {
+            Err(at(key, "it cannot be zero; give a time such as \"5m\"".to_owned()))
+        }
+        Some(Time(time)) => Ok(time),
+        None => Ok(Duration::from_secs(default_minutes * 60)),
+    };
+    let source = Source {
+        id: SourceId(id.0),
+        owner: id,
+        name: name.clone(),
+        key: PoolKey::new(account, &pool_id),
+        account: account.clone(),
+        pool_id,
+        priority: table.priority.map(|priority| priority.0).unwrap_or_default(),
+        vm_size: table.vm_size.map(|size| size.0),
+        price: table.price.map(|price| price.0),
+        max_vms: table.max_nodes,
+        cooldown: time("cooldown", table.cooldown, 10)?,
+        allocation_timeout: time("allocation_timeout", table.allocation_timeout, 5)?,
+        boot_timeout: time("boot_timeout", table.boot_timeout, 10)?,
+    };
+    Ok(NodeSet {
+        id,
+        source,
+        prefix,
+        first_index: table.first_index,
+        max_nodes: table.max_nodes,
+        fallback,
+        keep_up: table.keep_up.min(table.max_nodes),
+        warm: table.warm.min(table.max_nodes),
+        overallocate: (table.overallocate.iter())
+            .map(|(nodes, share)| overallocation(nodes, share.0).map_err(|why| at("overallocate", why)))
+            .collect::<Result<_, _>>()?,
+        budget: Budget {
+            per_hour: table.budget.per_hour.map(|cap| cap.0),
+            per_month: table.budget.per_month.map(|cap| cap.0),
+        },
+        weight: table.weight.unwrap_or(1),
+        features: table.features.into_iter().map(|feature| feature.0).collect(),
+        inter_node: table.inter_node,
+        shape: Overrides {
+            cpus: table.cpus.map(u32::from),
+            threads_per_core: table.threads_per_core.map(u32::from),
+            hyperthreads: table.hyperthreads.map(|choice| choice.0).unwrap_or_default(),
+            memory_mib: table.memory.map(|memory| memory.0),
+            memory_margin: table.memory_margin,
+            gpus: table.gpus.map(u32::from),
+            gpu_type: table.gpu_type.map(|model| model.0),
+            gpu_devices: table.gpu_devices.map(|devices| devices.0),
+        },
+        name,
+    })
+}
+
+/// The key that is out of range or contradicts another, and why.
+fn check_counts(table: &PoolTable) -> Result<(), (&'static str, String)> {
+    // `max_nodes = 0` switches a pool off, which should take no further edits.
+    let room = if table.max_nodes == 0 { u32::MAX } else { table.max_nodes };
+    let limits = [
+        ("max_nodes", table.max_nodes, MOST_NODES, "a Slurm cluster holds"),
+        ("first_index", table.first_index, 1_000_000_000, "an index can be"),
+        ("cpus", table.cpus.map_or(0, u32::from), 65_533, "Slurm allows"),
+        ("weight", table.weight.unwrap_or(0), u32::MAX - 2, "Slurm allows"),
+        ("keep_up", table.keep_up, room, "`max_nodes` allows"),
+        ("warm", table.warm, room, "`max_nodes` allows"),
+    ];
+    if let Some((key, _, most, whose)) = limits.iter().find(|(_, value, most, _)| value > most) {
+        return Err((key, format!("{whose} at most {most}; lower it")));
+    }
+    if table.memory.is_some_and(|memory| memory.0 < 128) {
+        return Err((
+            "memory",
+            "under 128 MiB, as a bare number means MiB; add a unit, as in \"64G\"".to_owned(),
+        ));
+    }
+    if table.memory.is_some() && table.memory_margin.is_some() {
+        return Err((
+            "memory_margin",
+            "`memory` is used as it is, with no margin; remove one of them".to_owned(),
+        ));
+    }
+    if table.inter_node == Some(true) && !table.fallback.is_empty() {
+        return Err((
+            "fallback",
+            "a pool with `inter_node` never borrows VMs; remove one of them".to_owned(),
+        ));
+    }
+    Ok(())
+}
+
+fn account<'a>(name: Option<&Text>, accounts: &'a BTreeMap<String, Account>) -> Result<&'a Account, String> {
+    let names = || accounts.keys().map(String::as_str).collect::<Vec<_>>();
+    match (name, accounts.values().next()) {
+        (_, None) => {
+            Err("there is no Batch account; add a [batch.main] table with its `endpoint`".to_owned())
+        }
+        (Some(Text(name)), _) => accounts
+            .get(name)
+            .ok_or_else(|| format!("no account is named {name:?}; {}", suggest(name, &names()))),
+        (None, Some(only)) if accounts.len() == 1 => Ok(only),
+        (None, _) => Err(format!("there are several accounts; set it to one of `{}`", names().join("`, `"))),
+    }
+}
+
+fn pool_id(id: &str) -> Result<String, String> {
+    made_of(id, "-_").ok().filter(|id| id.len() <= 64).ok_or_else(|| {
+        format!("{id:?} is not a Batch pool id; set `pool_id` to at most 64 letters, digits, `-` and `_`")
+    })
+}
+
+/// `wanted` as a host name can hold it, for indices below `end`.
+fn prefix(wanted: &str, end: u32) -> Result<String, String> {
+    let prefix: String = wanted.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    if prefix.starts_with('-') {
+        Err(format!("a node's name must start with a letter or digit, and {wanted:?} does not; set `prefix`"))
+    } else if ["all", "default"].contains(&prefix.to_ascii_lowercase().as_str()) {
+        Err(format!("Slurm reserves the name {wanted:?}; set another `prefix`"))
+    } else if format!("{prefix}-{}", end.saturating_sub(1)).len() > LONGEST_HOST_NAME {
+        Err(format!("node names would be over {LONGEST_HOST_NAME} characters; set a shorter `prefix`"))
+    } else {
+        Ok(prefix)
+    }
+}
+
+/// The position of each of `wanted` among the pools' `names`.
+pub(super) fn indices(wanted: &[Text], names: &[&str]) -> Result<Vec<NodeSetId>, String> {
+    let mut indices = Vec::new();
+    for Text(name) in wanted {
+        match names.iter().position(|known| known == name).map(NodeSetId) {
+            None => return Err(format!("no pool is named {name:?}; {}", suggest(name, names))),
+            Some(index) if indices.contains(&index) => {
+                return Err(format!("{name:?} is listed twice; remove one"));
+            }
+            Some(index) => indices.push(index),
+        }
+    }
+    Ok(indices)
+}
+
+fn overallocation(nodes: &str, share: f64) -> Result<(u32, f64), String> {
+    match nodes.parse() {
+        Ok(nodes @ 1..) if share <= 1.0 => Ok((nodes, share)),
+        _ => {
+            Err("each entry is a number of nodes and a share of at most 1; write it as { 20 = 0.1 }"
+                .to_owned())
+        }
+    }
+}
+
+fn check_total(pools: &[NodeSet]) -> Result<(), Mistake> {
+    let mut total = 0;
+    for pool in pools {
+        total += pool.max_nodes;
+        if total > MOST_NODES {
+            let message =
+                format!("this makes {total} nodes, and a Slurm cluster holds {MOST_NODES}; lower it");
+            return Err(pool.mistake("max_nodes", message));
+        }
+    }
+    Ok(())
+}
+
+/// Host names ignore case, so `A-1` collides with `a-1`.
+fn check_names_are_apart(pools: &[NodeSet]) -> Result<(), Mistake> {
+    let mut by_prefix: HashMap<String, Vec<&NodeSet>> = HashMap::new();
+    for pool in pools {
+        let earlier = by_prefix.entry(pool.prefix.to_ascii_lowercase()).or_default();
+        for other in earlier.iter() {
+            let first = pool.first_index.max(other.first_index);
+            if pool.indices().contains(&first) && other.indices().contains(&first) {
+                let (prefix, other) = (&pool.prefix, &other.name);
+                let message = format!(
+                    "pool {other} also has the node {prefix}-{first}; set another `prefix` or `first_index`"
+                );
+                return Err(pool.mistake("prefix", message));
+            }
+        }
+        earlier.push(pool);
+    }
+    Ok(())
+}
+
+fn check_shared_batch_pools(pools: &[NodeSet]) -> Result<(), Mistake> {
+    let mut by_key: BTreeMap<&PoolKey, Vec<&NodeSet>> = BTreeMap::new();
+    for pool in pools {
+        let earlier = by_key.entry(&pool.source.key).or_default();
+        for other in earlier.iter() {
+            let sizes = pool.source.vm_size.as_ref().zip(other.source.vm_size.as_ref());
+            let (key, fix) = if other.source.priority == pool.source.priority {
+                ("pool_id", "with the same priority; make one dedicated and one spot, or merge the tables")
+            } else if sizes.is_some_and(|(ours, theirs)| !ours.eq_ignore_ascii_case(theirs)) {
+                ("vm_size", "with another size; a Batch pool has one, so correct either")
+            } else {
+                continue;
+            };
+            let message =
+                format!("pool {} also uses the Batch pool {}, {fix}", other.name, pool.source.pool_id);
+            return Err(pool.mistake(key, message));
+        }
+        earlier.push(pool);
+    }
+    Ok(())
+}
+
+/// Refuses a fallback that lacks the pool's features or, where `shape_of` knows both, its hardware.
+pub fn check_fallbacks(pools: &[NodeSet], shape_of: impl Fn(usize) -> Option<Shape>) -> Result<(), Mistake> {
+    for (index, pool) in pools.iter().enumerate() {
+        for &NodeSetId(lender_index) in &pool.fallback {
+            let lender = &pools[lender_index];
+            let feature = pool.features.iter().find(|feature| !lender.features.contains(feature));
+            let shortfall = feature
+                .map(|feature| format!("no feature {feature}"))
+                .or_else(|| shape_of(lender_index)?.shortfall(&shape_of(index)?));
+            if let Some(shortfall) = shortfall {
+                let message = format!(
+                    "{} cannot stand in, as it has {shortfall}; list only pools with all that {} has",
+                    lender.name, pool.name
+                );
+                return Err(pool.mistake("fallback", message));
+            }
+        }
+    }
+    Ok(())
+}

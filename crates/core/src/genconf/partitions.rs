@@ -1,0 +1,147 @@
+//! The PartitionName lines.
+
+use super::line::{self, Pairs, clock_time, seconds};
+use super::{Cluster, ShapedSet, settings};
+use crate::config::{Mistake, Partition};
+use crate::hostlist;
+
+pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<String, Mistake> {
+    let mut lines = Vec::new();
+    for partition in &cluster.config.partitions {
+        let sets: Vec<&ShapedSet> =
+            partition.node_sets.iter().filter_map(|&pool| cluster.sets[pool.0].as_ref()).collect();
+        let mut nodes: Vec<String> = if partition.dynamic {
+            lines.extend(dynamic_preamble(partition, &sets));
+            vec![node_set_name(partition)]
+        } else {
+            sets.iter().map(|set| set.hostlist()).collect()
+        };
+        nodes.extend(partition.nodes.iter().cloned());
+
+        let mut pairs = Pairs::default();
+        pairs.set("PartitionName", &partition.name);
+        pairs.list("Nodes", nodes);
+        // A site with a slurm.conf of its own has its default partition there.
+        let lone = cluster.config.partitions.len() == 1 && !cluster.target.fragment;
+        pairs.set_some("Default", partition.default.unwrap_or(lone).then_some("YES"));
+        job_defaults(cluster, partition, &sets, &mut pairs, warnings)?;
+        policies(cluster, partition, &mut pairs);
+        pairs.apply(&partition.options);
+        lines.push(pairs.one_line());
+        warnings.extend(partition_warnings(cluster, partition, &sets));
+    }
+    Ok(line::section("Partitions", lines))
+}
+
+fn node_set_name(partition: &Partition) -> String {
+    format!("{}-dynamic", partition.name)
+}
+
+/// The node set that gathers a dynamic partition's nodes, and the command that adds one from each pool.
+fn dynamic_preamble(partition: &Partition, sets: &[&ShapedSet]) -> Vec<String> {
+    let name = &partition.name;
+    let commands = sets.iter().map(|set| format!("#   scontrol create {}", set.line("NAME", Some(name))));
+    let node_set = format!("NodeSet={} Feature={name}", node_set_name(partition));
+    [format!("# To add a node to {name}:")].into_iter().chain(commands).chain([node_set]).collect()
+}
+
+/// Defaults that every node of the partition can meet, so that they shut no pool out.
+fn job_defaults(
+    cluster: &Cluster,
+    partition: &Partition,
+    sets: &[&ShapedSet],
+    pairs: &mut Pairs,
+    warnings: &mut Vec<Mistake>,
+) -> Result<(), Mistake> {
+    // Ours would beat the cluster's, and Slurm takes only one kind of default memory.
+    let site_sets = |key| cluster.config.slurm.settings.get(key).or(partition.options.get(key)).is_some();
+
+    let pools = sets.iter().map(|set| set.shape.memory_mib / u64::from(set.shape.cpus));
+    match pools.chain(site_memory_per_cpu(cluster, partition)?).min() {
+        _ if site_sets("DefMemPerCPU") || site_sets("DefMemPerNode") => {}
+        Some(0) => warnings.push(Mistake::at(
+            &["partitions", &partition.name, "nodes"],
+            "a node has no RealMemory, so each job here takes all of a node's memory; add it to the node's line",
+        )),
+        least => pairs.set_some("DefMemPerCPU", least),
+    }
+
+    let cpus_per_gpu = sets.iter().filter_map(|set| {
+        let cores = set.shape.cores.checked_div(set.shape.gpu_count())?;
+        Some((cores * set.shape.cpus / set.shape.cores).max(1))
+    });
+    pairs.set_some("DefCpuPerGPU", cpus_per_gpu.min().filter(|_| !site_sets("DefCpuPerGPU")));
+    Ok(())
+}
+
+/// For each of the partition's own nodes that `lines` declares.
+fn site_memory_per_cpu(cluster: &Cluster, partition: &Partition) -> Result<Vec<u64>, Mistake> {
+    let mistake = |message| Mistake::at(&["partitions", &partition.name, "nodes"], message);
+    let mut memory = Vec::new();
+    for name in hostlist::expand(&partition.nodes.join(",")).map_err(|error| mistake(error.to_string()))? {
+        match cluster.site.memory_per_cpu(&name) {
+            Some(mib) => memory.push(mib),
+            None if cluster.has_unseen_nodes() || cluster.config.slurm.site.has_node_set(&name) => {}
+            None => {
+                return Err(mistake(format!(
+                    "{name} is not one of the site's nodes; declare it in [slurm] `lines`"
+                )));
+            }
+        }
+    }
+    Ok(memory)
+}
+
+fn policies(cluster: &Cluster, partition: &Partition, pairs: &mut Pairs) {
+    pairs.set("MaxTime", partition.max_time.map_or("INFINITE".to_owned(), clock_time));
+    pairs.set_some("DefaultTime", partition.default_time.map(clock_time));
+    pairs.set_some("PriorityTier", partition.priority_tier);
+    // Left unset, it would inherit the mode that we set for the cluster, and its jobs would be preempted.
+    let any_preempts =
+        cluster.config.partitions.iter().any(|other| other.preempt_mode.is_some_and(|it| it != "OFF"));
+    pairs.set_some("PreemptMode", partition.preempt_mode.or(any_preempts.then_some("OFF")));
+    pairs.set_some("OverSubscribe", partition.oversubscribe.as_ref());
+
+    let needs_own_time = cluster.has_unseen_nodes() && !partition.node_sets.is_empty();
+    let suspend_time =
+        partition.times.suspend_time.or(needs_own_time.then(|| settings::suspend_time(cluster.config)));
+    pairs.set_some("SuspendTime", suspend_time.map(line::idle_seconds));
+    pairs.set_some("ResumeTimeout", partition.times.resume_timeout.map(seconds));
+    pairs.set_some("SuspendTimeout", partition.times.suspend_timeout.map(seconds));
+    pairs.set("State", "UP");
+}
+
+fn partition_warnings(cluster: &Cluster, partition: &Partition, sets: &[&ShapedSet]) -> Vec<Mistake> {
+    let key = |key| ["partitions", partition.name.as_str(), key];
+    let needed = settings::needed_resume_timeout(cluster.config, sets.iter().map(|set| set.pool));
+    let short =
+        settings::short_resume_timeout(&key("resume_timeout"), partition.times.resume_timeout, needed);
+    let mut warnings = Vec::from_iter(short);
+    if cluster.target.release < (23, 2) && sets.iter().any(|set| set.pool.weight != sets[0].pool.weight) {
+        let message = "Slurm 22.05 ignores Weight among nodes that are off, and goes by fit and then by name; \
+            name the preferred pool so that it sorts first and give GPU pools their own partition, or use 23.02";
+        warnings.push(Mistake::at(&key("pools"), message));
+    }
+    let has_gpus = sets.iter().any(|set| set.shape.gpus.is_some());
+    if partition.dynamic && has_gpus && cluster.config.slurm.site.gres_conf.is_empty() {
+        let message = "a node that gres.conf does not name reports no GPUs; add a line such as \
+            \"NodeName=d-[1-9] Name=gpu File=/dev/nvidia0\" to [slurm] `lines`";
+        warnings.push(Mistake::at(&key("dynamic"), message));
+    }
+    let joins = |set: &&ShapedSet| set.features().contains(&partition.name);
+    if partition.dynamic
+        && let Some(set) = cluster.declared_sets().find(joins)
+    {
+        let message = format!(
+            "the nodes of pool {} have the partition's name as a feature, so they join it too; rename one",
+            set.pool.name
+        );
+        warnings.push(Mistake::at(&key("dynamic"), message));
+    }
+    if partition.dynamic && cluster.has_topology() {
+        let message = "a node that topology.conf does not name runs no job; name the dynamic nodes in a switch, \
+            or set `inter_node = false` on the RDMA pools";
+        warnings.push(Mistake::at(&key("dynamic"), message));
+    }
+    warnings
+}

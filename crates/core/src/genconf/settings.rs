@@ -1,0 +1,167 @@
+//! The cluster-wide keys of slurm.conf.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::Cluster;
+use super::line::{self, Pairs, seconds};
+use crate::config::values::Limit;
+use crate::config::{Config, LONGEST_TIMEOUT, MOST_NODES, Mistake, NodeSet};
+
+const DEFAULT_SUSPEND_TIME: Limit = Limit::After(Duration::from_secs(15 * 60));
+
+/// While a node is powering down, a leftover slurmd cannot take its name back. The reconciler ends the wait
+/// as soon as the VM is gone, so it costs nothing to make it long.
+const DEFAULT_SUSPEND_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Room in the node table for nodes made with `scontrol create`.
+const DYNAMIC_NODES: usize = 10_000;
+
+pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<String, Mistake> {
+    let mut pairs = Pairs::default();
+    if !cluster.target.fragment {
+        basics(cluster, &mut pairs)?;
+    }
+    power_saving(cluster, &mut pairs, warnings)?;
+    scheduling(cluster, &mut pairs);
+    pairs.apply(&cluster.config.slurm.settings);
+    warnings.extend(risky_settings(cluster.config));
+    Ok(line::section("Settings", pairs.render()))
+}
+
+/// What a site with a slurm.conf of its own has already.
+fn basics(cluster: &Cluster, pairs: &mut Pairs) -> Result<(), Mistake> {
+    let config = cluster.config;
+    pairs.set("ClusterName", &config.cluster);
+    for controller in &config.slurm.controllers {
+        pairs.set("SlurmctldHost", controller);
+    }
+    pairs.set("SlurmUser", config.slurm.user());
+    // Like `state_dir`, it must belong to SlurmUser and be shared among the controllers.
+    pairs.set("StateSaveLocation", path(&config.state_dir.join("slurmctld"), &["state_dir"])?);
+    pairs.set("SlurmdSpoolDir", "/var/spool/slurmd");
+    pairs.set("ProctrackType", "proctrack/cgroup");
+    pairs.set("TaskPlugin", "task/cgroup,task/affinity");
+    pairs.set("SelectType", "select/cons_tres");
+    pairs.set("SelectTypeParameters", "CR_Core_Memory");
+    pairs.set_some("MailProg", (!cluster.target.has_mail).then_some("/bin/true"));
+    Ok(())
+}
+
+fn power_saving(cluster: &Cluster, pairs: &mut Pairs, warnings: &mut Vec<Mistake>) -> Result<(), Mistake> {
+    let Cluster { config, target, .. } = cluster;
+    for (key, hook) in
+        [("ResumeProgram", "resume"), ("SuspendProgram", "suspend"), ("ResumeFailProgram", "resume-fail")]
+    {
+        pairs.set(key, path(&target.hooks.join(hook), &[])?);
+    }
+    // A rate would split one job's nodes over several calls, and Batch takes one resize at a time.
+    pairs.set("ResumeRate", 0);
+    pairs.set("SuspendRate", 0);
+    pairs.set("ResumeTimeout", seconds(resume_timeout(config, warnings)));
+    pairs.set(
+        "SuspendTimeout",
+        seconds(config.slurm.times.suspend_timeout.unwrap_or(DEFAULT_SUSPEND_TIMEOUT)),
+    );
+    // A cluster-wide SuspendTime would switch off nodes that we cannot list as exceptions.
+    if !cluster.has_unseen_nodes() {
+        pairs.set("SuspendTime", line::idle_seconds(suspend_time(config)));
+    }
+    // Sets with a count go first: Slurm would apply a later count to the names before it too.
+    let kept_up = cluster.declared_sets().filter(|set| set.pool.keep_up > 0);
+    let kept_up = kept_up.map(|set| format!("{}:{}", set.hostlist(), set.pool.keep_up));
+    pairs.list("SuspendExcNodes", kept_up.chain(cluster.site.never_suspended(config)));
+    pairs.set("ReturnToService", 1);
+    // Nodes do not know each other's addresses, so messages must not be forwarded among them.
+    pairs.set("TreeWidth", 65_533);
+
+    let registered_addresses = (target.release < (23, 11)).then_some("cloud_reg_addrs");
+    pairs.list(
+        "SlurmctldParameters",
+        ["enable_configless", "idle_on_node_suspend"].into_iter().chain(registered_addresses),
+    );
+    // 22.05 otherwise hides cloud nodes that are off.
+    pairs.list("PrivateData", (target.release < (23, 2)).then_some("cloud"));
+    Ok(())
+}
+
+fn scheduling(cluster: &Cluster, pairs: &mut Pairs) {
+    let config = cluster.config;
+    let site_has_gpus =
+        config.slurm.site.slurm_conf.iter().any(|line| line.to_ascii_lowercase().contains("gres=gpu"));
+    if site_has_gpus || cluster.sets().any(|set| set.shape.gpus.is_some()) {
+        pairs.list("GresTypes", ["gpu"]);
+        let accounting =
+            config.slurm.settings.get("AccountingStorageType").is_some_and(|it| it.ends_with("slurmdbd"));
+        pairs.list("AccountingStorageTRES", accounting.then_some("gres/gpu"));
+    }
+    pairs.set_some("TopologyPlugin", cluster.has_topology().then_some("topology/tree"));
+    if config.partitions.iter().any(|partition| partition.dynamic) {
+        let ours: usize = cluster.declared_sets().map(|set| set.pool.max_nodes as usize).sum();
+        pairs.set("MaxNodeCount", (ours + cluster.site.names.len() + DYNAMIC_NODES).min(MOST_NODES as usize));
+    }
+    let modes: Vec<&str> = config.partitions.iter().filter_map(|partition| partition.preempt_mode).collect();
+    if modes.iter().any(|&mode| mode != "OFF") {
+        pairs.set("PreemptType", "preempt/partition_prio");
+        // Slurm needs a mode here too. Each of our partitions sets its own.
+        pairs.set("PreemptMode", if modes.contains(&"SUSPEND") { "SUSPEND,GANG" } else { "REQUEUE" });
+    }
+}
+
+pub fn suspend_time(config: &Config) -> Limit {
+    config.slurm.times.suspend_time.unwrap_or(DEFAULT_SUSPEND_TIME)
+}
+
+/// How long the reconciler may work on one of these pools' nodes: at each pool of the fallback chain, two
+/// resizes and three boots.
+pub fn needed_resume_timeout<'a>(config: &Config, pools: impl IntoIterator<Item = &'a NodeSet>) -> Duration {
+    let at_one = |pool: &NodeSet| 2 * pool.source.allocation_timeout + 3 * pool.source.boot_timeout;
+    let along_chain = |pool: &NodeSet| {
+        at_one(pool) + pool.fallback.iter().map(|&lender| at_one(&config[lender])).sum::<Duration>()
+    };
+    let longest = pools.into_iter().map(along_chain).max().unwrap_or(Duration::from_secs(60));
+    longest.min(LONGEST_TIMEOUT)
+}
+
+fn resume_timeout(config: &Config, warnings: &mut Vec<Mistake>) -> Duration {
+    let needed = needed_resume_timeout(config, &config.node_sets);
+    let chosen = config.slurm.times.resume_timeout;
+    warnings.extend(short_resume_timeout(&["slurm", "resume_timeout"], chosen, needed));
+    chosen.unwrap_or(needed)
+}
+
+pub(super) fn short_resume_timeout(
+    key: &[&str],
+    chosen: Option<Duration>,
+    needed: Duration,
+) -> Option<Mistake> {
+    chosen.filter(|&chosen| chosen < needed)?;
+    let message = format!(
+        "Slurm may give up on a node that is still being tried, which can take {}s; raise it, or lower the pools' \
+         `allocation_timeout` and `boot_timeout`",
+        seconds(needed)
+    );
+    Some(Mistake::at(key, message))
+}
+
+/// Settings that override a value on which the reconciler relies.
+fn risky_settings(config: &Config) -> impl Iterator<Item = Mistake> {
+    let relied_on = [
+        ("ClusterName", config.cluster.as_str(), "the reconciler acts only when it equals `cluster`"),
+        ("ResumeRate", "0", "a job's nodes will be asked for in pieces, which Batch is slow to serve"),
+        ("SuspendRate", "0", "idle VMs will wait their turn, and bill meanwhile"),
+        ("ReturnToService", "1", "a VM's reboot may strand its jobs or its node"),
+    ];
+    relied_on.into_iter().filter_map(|(key, ours, risk)| {
+        config.slurm.settings.get(key).filter(|value| !value.eq_ignore_ascii_case(ours))?;
+        Some(Mistake::at(&["slurm", "settings", key], format!("{risk}; leave it at {ours}")))
+    })
+}
+
+/// `path` as a value that stays one value.
+fn path(path: &Path, key: &[&str]) -> Result<String, Mistake> {
+    let text = path.to_str().filter(|text| !text.contains(|c: char| c.is_control() || "\"\\".contains(c)));
+    let message =
+        || format!("slurm.conf cannot hold the path {path:?}; use one without quotes or backslashes");
+    text.map(str::to_owned).ok_or_else(|| Mistake::at(key, message()))
+}

@@ -1,0 +1,318 @@
+use std::path::Path;
+
+use super::*;
+
+const MIXED: &str = r#"
+[pools.a]
+max_nodes = 8
+vm_size = "standard_f8s_v2"
+priority = "spot"
+[pools.b]
+max_nodes = 4
+vm_size = "Standard_F32s_v2"
+[partitions.p]
+pools = ["a", "b"]
+"#;
+
+/// A config's `[slurm]` keys and other tables, and what to generate them for.
+struct Case {
+    slurm: &'static str,
+    tables: String,
+    target: Target,
+}
+
+fn case(tables: &str) -> Case {
+    let hooks = "/usr/libexec/slurm-azbatch".into();
+    let target = Target {
+        release: (24, 11),
+        hooks,
+        has_mail: true,
+        fragment: false,
+        installed_topology: String::new(),
+    };
+    Case { slurm: "", tables: tables.to_owned(), target }
+}
+
+/// One pool of this size, alone in a partition.
+fn pool(size: &str, keys: &str) -> Case {
+    case(&format!("[pools.a]\nvm_size = '{size}'\n{keys}\n[partitions.p]\npools = ['a']"))
+}
+
+impl Case {
+    fn slurm(self, slurm: &'static str) -> Case {
+        Case { slurm, ..self }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Target)) -> Case {
+        change(&mut self.target);
+        self
+    }
+
+    fn run(&self) -> Result<(Generated, String), String> {
+        let Case { slurm, tables, target } = self;
+        let text = format!(
+            "cluster = 'demo'\nbatch.main.endpoint = 'x.example'\n[slurm]\ncontrollers = ['head']\n{slurm}\n{tables}"
+        );
+        let config = Config::parse(&text, Path::new("azbatch.toml")).map_err(|error| error.0)?;
+        let of_size = |size: &String| Hardware::of_size(size, &[]);
+        let hardware: Vec<_> = config
+            .node_sets
+            .iter()
+            .map(|it| it.source.vm_size.as_ref().map(of_size).unwrap_or_default())
+            .collect();
+        let generated = generate(&config, &hardware, target).map_err(|mistake| config.reject(mistake).0)?;
+        let warnings = config.describe(&generated.warnings).join("\n");
+        Ok((generated, warnings))
+    }
+
+    fn file(&self, kind: FileKind) -> File {
+        self.run().unwrap().0.files.into_iter().find(|file| file.kind == kind).unwrap()
+    }
+
+    /// The line of slurm.conf, or of the fragment, that starts so.
+    fn line(&self, start: &str) -> Option<String> {
+        let file = self.run().unwrap().0.files.pop().unwrap();
+        file.body.lines().find(|line| line.starts_with(start)).map(str::to_owned)
+    }
+
+    #[track_caller]
+    fn assert_has(&self, wanted: &[&str]) {
+        let body = self.run().unwrap().0.files.pop().unwrap().body;
+        for line in wanted {
+            assert!(body.lines().any(|written| written == *line), "no line {line} in{body}");
+        }
+    }
+
+    fn warnings(&self) -> String {
+        self.run().unwrap().1
+    }
+
+    fn error(&self) -> String {
+        self.run().err().expect("an error")
+    }
+}
+
+#[test]
+fn every_node_line_has_the_shape_and_a_lone_partition_is_the_default() {
+    case(MIXED).assert_has(&[
+        "NodeName=a-[0-7] State=CLOUD CPUs=8 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=15360 Weight=1 \
+         Features=spot,Standard_F8s_v2,standard_f8s_v2",
+        "PartitionName=p Nodes=a-[0-7],b-[0-3] Default=YES DefMemPerCPU=1920 MaxTime=INFINITE State=UP",
+        "ResumeProgram=/usr/libexec/slurm-azbatch/resume",
+        "ResumeRate=0",
+        "SuspendRate=0",
+        "SuspendTime=900",
+        "SuspendTimeout=3600",
+        "ReturnToService=1",
+    ]);
+    assert_eq!(case(MIXED).warnings(), "");
+}
+
+#[test]
+fn each_release_gets_only_the_options_that_it_needs() {
+    let on = |release| case(MIXED).with(|target| target.release = release);
+    let parameters = "SlurmctldParameters=enable_configless,idle_on_node_suspend";
+    on((22, 5)).assert_has(&[&format!("{parameters},cloud_reg_addrs"), "PrivateData=cloud"]);
+    on((23, 2)).assert_has(&[&format!("{parameters},cloud_reg_addrs")]);
+    on((23, 11)).assert_has(&[parameters]);
+    assert_eq!(on((23, 2)).line("PrivateData"), None);
+}
+
+#[test]
+fn only_22_05_is_warned_that_it_ignores_weight() {
+    let weighted = MIXED.replace("priority = \"spot\"", "weight = 3");
+    let on = |release| case(&weighted).with(|target| target.release = release).warnings();
+    assert!(on((22, 5)).contains("ignores Weight"));
+    assert_eq!(on((23, 2)), "");
+}
+
+#[test]
+fn resume_timeout_covers_the_whole_fallback_chain_up_to_slurms_limit() {
+    let with = |keys: &str| case(&MIXED.replace("priority = \"spot\"", keys));
+    with("").assert_has(&["ResumeTimeout=2400"]);
+    with("fallback = ['b']\nboot_timeout = '1m'").assert_has(&["ResumeTimeout=3180"]);
+    with("boot_timeout = '10h'").assert_has(&["ResumeTimeout=65535"]);
+    assert!(with("").slurm("resume_timeout = '5m'").warnings().contains("which can take 2400s"));
+}
+
+#[test]
+fn settings_replace_single_values_and_add_to_lists() {
+    let settings = "settings = { slurmuser = 'root', MaxJobCount = 50000, SlurmctldParameters = ['a=1', 'b'], \
+        TaskPlugin = '', DefMemPerNode = 100, MailProg = '/my mail#1', ResumeRate = 5 }";
+    let case = case(MIXED).slurm(settings);
+    case.assert_has(&[
+        "SlurmUser=root",
+        "MaxJobCount=50000",
+        "SlurmctldParameters=enable_configless,idle_on_node_suspend,a=1,b",
+        "MailProg=\"/my mail\\#1\"",
+    ]);
+    assert_eq!(case.line("TaskPlugin"), None);
+    assert!(!case.line("PartitionName").unwrap().contains("DefMemPerCPU"));
+    assert!(case.warnings().contains("slurm.settings.ResumeRate"));
+}
+
+#[test]
+fn an_unknown_size_is_an_error_with_the_nearest_names() {
+    let error = pool("Standard_F8s_v9", "max_nodes = 1").error();
+    assert!(
+        error.starts_with("azbatch.toml:7: pools.a.vm_size:") && error.contains("Standard_F8s_v2"),
+        "{error}"
+    );
+    let overridden = pool("Standard_F8s_v9", "max_nodes = 1\ncpus = 8\nmemory = '15G'");
+    assert!(overridden.line("NodeName=a-0 ").unwrap().contains("CPUs=8 Sockets=1 CoresPerSocket=8"));
+}
+
+#[test]
+fn the_full_nominal_memory_draws_a_warning_that_names_a_safe_value() {
+    let warnings = pool("Standard_F8s_v2", "max_nodes = 1\nmemory = '16G'").warnings();
+    assert!(warnings.contains("pools.a.memory:") && warnings.contains("use 15360 MiB or less"), "{warnings}");
+}
+
+#[test]
+fn gres_conf_names_exactly_the_gpu_pool_of_a_mixed_partition() {
+    let gpus = "[pools.g]\nmax_nodes = 5\nvm_size = 'Standard_NC64as_T4_v3'\n";
+    let case = case(&(MIXED.replace("\"b\"]", "\"b\", \"g\"]") + gpus));
+    assert_eq!(case.file(FileKind::Gres).body, "NodeName=g-[0-4] Name=gpu Type=t4 File=/dev/nvidia[0-3]\n");
+    assert!(case.line("NodeName=g-").unwrap().contains(" Gres=gpu:t4:4 "));
+    assert!(case.line("PartitionName").unwrap().contains("DefMemPerCPU=1920 DefCpuPerGPU=16"));
+    case.assert_has(&["GresTypes=gpu"]);
+}
+
+#[test]
+fn each_rdma_pool_has_its_own_switch_and_all_other_nodes_share_one() {
+    let rdma = "[pools.h]\nmax_nodes = 2\nvm_size = 'Standard_HB120rs_v3'\n";
+    let lines = "lines = ['NodeName=old[1-3] CPUs=4', 'SwitchName=rack Nodes=old[1-2]']";
+    let mixed = case(&format!("{MIXED}{rdma}")).slurm(lines);
+    let switches = "SwitchName=azbatch-h-0 Nodes=h-[0-1]\nSwitchName=azbatch Nodes=a-[0-7],b-[0-3],old3\n\
+        SwitchName=rack Nodes=old[1-2]\n";
+    assert_eq!(mixed.file(FileKind::Topology).body, switches);
+    mixed.assert_has(&["TopologyPlugin=topology/tree"]);
+    assert_eq!(case(MIXED).line("TopologyPlugin"), None);
+}
+
+#[test]
+fn batchs_cap_on_a_tightly_coupled_pool_is_enforced() {
+    assert!(pool("Standard_HB120rs_v3", "max_nodes = 101").error().contains("at 100 VMs"));
+    assert!(pool("Standard_F8s_v2", "max_nodes = 101\ninter_node = true").error().contains("at 100 VMs"));
+    assert_eq!(
+        pool("Standard_HB120rs_v3", "max_nodes = 101\ninter_node = false").line("TopologyPlugin"),
+        None
+    );
+}
+
+#[test]
+fn regenerating_keeps_the_sites_own_switches() {
+    let site = "# racks\nSwitchName=rack Nodes=old[1-2]\n";
+    let over = |size, installed: &str| {
+        let case =
+            pool(size, "max_nodes = 2").with(|target| target.installed_topology = installed.to_owned());
+        case.file(FileKind::Topology).over(Some(installed))
+    };
+    let first = over("Standard_HC44rs", site).unwrap() + "SwitchName=later Nodes=old3\n";
+    assert_eq!(over("Standard_HC44rs", &first), None);
+    let second = over("Standard_F8s_v2", &first).unwrap();
+    let switches: Vec<_> = second.lines().filter(|line| !line.starts_with('#')).collect();
+    assert_eq!(
+        switches,
+        ["SwitchName=rack Nodes=old[1-2]", "SwitchName=azbatch Nodes=a-[0-1]", "SwitchName=later Nodes=old3"]
+    );
+}
+
+#[test]
+fn the_sites_nodes_are_copied_never_suspended_and_never_shut_out() {
+    let lines = "lines = ['NodeName=old[1-2,7],solo CPUs=4 RealMemory=4000']";
+    let tables = MIXED.replace("priority = \"spot\"", "keep_up = 2") + "nodes = ['old[1-2]']";
+    case(&tables).slurm(lines).assert_has(&[
+        "NodeName=old[1-2,7],solo CPUs=4 RealMemory=4000",
+        "SuspendExcNodes=a-[0-7]:2,old[1-2],old[7],solo",
+        "PartitionName=p Nodes=a-[0-7],b-[0-3],old[1-2] Default=YES DefMemPerCPU=1000 MaxTime=INFINITE State=UP",
+    ]);
+    assert!(case(&tables).error().contains("old1 is not one of the site's nodes"));
+    assert!(
+        case(MIXED).slurm("lines = ['NodeName=a-[7-9]']").error().contains("a-7 is also a node of pool a")
+    );
+}
+
+#[test]
+fn the_sites_lines_may_have_spaces_around_the_equals_sign() {
+    let case = case(MIXED).slurm("lines = ['NodeName = old1 CPUs = 4', 'SwitchName =rack Nodes= old1']");
+    case.assert_has(&["SuspendExcNodes=old1"]);
+    let switches = "SwitchName=azbatch Nodes=a-[0-7],b-[0-3]\nSwitchName =rack Nodes= old1\n";
+    assert_eq!(case.file(FileKind::Topology).body, switches);
+}
+
+#[test]
+fn a_fragment_suspends_only_our_partitions_and_leaves_the_basics_to_the_site() {
+    let fragment = case(MIXED).with(|target| target.fragment = true);
+    assert_eq!(
+        ["ClusterName", "SelectType", "SuspendTime="].map(|key| fragment.line(key)),
+        [None, None, None]
+    );
+    fragment.assert_has(&[
+        "PartitionName=p Nodes=a-[0-7],b-[0-3] DefMemPerCPU=1920 MaxTime=INFINITE SuspendTime=900 State=UP",
+    ]);
+}
+
+#[test]
+fn a_fragment_never_suspends_the_sites_nodes_that_share_a_partition_with_ours() {
+    let tables = format!("{MIXED}nodes = ['rack[1-4]']\n[partitions.q]\nnodes = ['rack[3-5]', 'a-0']");
+    case(&tables).with(|target| target.fragment = true).assert_has(&["SuspendExcNodes=rack[1-5]"]);
+}
+
+#[test]
+fn installed_switches_stay_in_force_and_nodes_that_they_lack_get_ours() {
+    let installed = "SwitchName=rack Nodes=a-[0-3],b-[0-3]\n";
+    let grown = case(MIXED).with(|target| target.installed_topology = installed.to_owned());
+    assert_eq!(grown.file(FileKind::Topology).body, "SwitchName=azbatch Nodes=a-[4-7]\n");
+    grown.assert_has(&["TopologyPlugin=topology/tree"]);
+    assert_eq!(grown.with(|target| target.fragment = true).line("TopologyPlugin"), None);
+}
+
+#[test]
+fn a_dynamic_partition_named_like_a_feature_of_other_nodes_draws_a_warning() {
+    let case = case(&format!("{MIXED}[partitions.spot]\npools = ['b']\ndynamic = true"));
+    assert!(case.warnings().contains("the nodes of pool a have the partition's name as a feature"));
+}
+
+#[test]
+fn a_pool_of_no_nodes_leaves_a_commented_line_and_needs_no_size() {
+    case("[pools.a]\nmax_nodes = 0\nkeep_up = 1\n[partitions.p]\npools = ['a']").assert_has(&[
+        "#NodeName=a-0 State=CLOUD  # off: max_nodes = 0",
+        "PartitionName=p Default=YES MaxTime=INFINITE State=UP",
+    ]);
+}
+
+#[test]
+fn a_partitions_policies_are_written_and_only_it_can_be_preempted() {
+    let low = "[partitions.low]\npools = ['a']\npreempt_mode = 'Requeue'\noversubscribe = 'force:2'\npriority_tier = 0\n\
+        max_time = '1.12:00:00'\nsuspend_time = '2m'\noptions = { AllowGroups = ['x', 'y'], State = 'DOWN' }";
+    case(&format!("{MIXED}{low}")).assert_has(&[
+        "PreemptType=preempt/partition_prio",
+        "PartitionName=p Nodes=a-[0-7],b-[0-3] DefMemPerCPU=1920 MaxTime=INFINITE PreemptMode=OFF State=UP",
+        "PartitionName=low Nodes=a-[0-7] DefMemPerCPU=1920 MaxTime=1-12:00:00 PriorityTier=0 PreemptMode=REQUEUE \
+         OverSubscribe=FORCE:2 SuspendTime=120 State=DOWN AllowGroups=x,y",
+    ]);
+}
+
+#[test]
+fn a_dynamic_partition_gathers_its_nodes_by_feature() {
+    let dynamic = case(&format!("{MIXED}dynamic = true"));
+    dynamic.assert_has(&["NodeSet=p-dynamic Feature=p", "MaxNodeCount=10000"]);
+    assert!(dynamic.line("PartitionName=p Nodes=p-dynamic ").is_some());
+    assert_eq!(dynamic.line("NodeName"), None);
+    let with_hardware = case(&format!("{MIXED}dynamic = true").replace("F32s_v2", "NC6s_v3"));
+    assert!(with_hardware.warnings().contains("gres.conf does not name"));
+}
+
+#[test]
+fn with_no_partition_every_pool_is_in_one_named_batch() {
+    let (pools, _) = MIXED.split_once("[partitions").unwrap();
+    assert!(case(pools).line("PartitionName=batch Nodes=a-[0-7],b-[0-3] Default=YES ").is_some());
+}
+
+#[test]
+fn a_path_cannot_add_a_key() {
+    let at = |folder: &str| case(MIXED).with(|target| target.hooks = folder.into());
+    at("/a X=1").assert_has(&["ResumeProgram=\"/a X=1/resume\""]);
+    assert!(at("/a\" X=\"1").error().contains("cannot hold the path"));
+}

@@ -1,0 +1,172 @@
+//! What happened, for `why` and `cost`. These types are the history's stored format.
+//!
+//! A crash or a lost ledger can repeat an event or lose one; readers allow for both.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::Hook;
+use super::{Counts, Job, JobId, JobState, Priority, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: Time,
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+/// Identifies a VM for all time, and says whose bill it is on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct VmRef {
+    /// The `[pools.*]` table that it counts toward, or else the Batch pool's id.
+    pub pool: String,
+    pub id: String,
+    pub allocated: Option<Time>,
+}
+
+/// `pool` is the name of a `[pools.*]` table throughout, except where `pools` lists those of a Batch pool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum EventKind {
+    Called {
+        hook: Hook,
+        nodes: Vec<String>,
+        job: Option<JobId>,
+    },
+    /// Slurm shows these names powering up.
+    Requested {
+        pool: String,
+        nodes: Vec<String>,
+        job: Option<JobId>,
+    },
+    /// Their own pool has no VM to give, so these names wait for one of `pool`.
+    Borrowing {
+        pool: String,
+        nodes: Vec<String>,
+        reason: String,
+    },
+    Resizing {
+        pools: Vec<String>,
+        from: Counts,
+        to: Counts,
+    },
+    Removing {
+        pools: Vec<String>,
+        count: usize,
+    },
+    /// Azure's answer to a request, or its account of a resize that fell short.
+    AzureError {
+        pools: Vec<String>,
+        message: String,
+    },
+    CoolingDown {
+        pool: String,
+        until: Time,
+        reason: String,
+    },
+    CooledDown {
+        pool: String,
+    },
+    /// Billing starts at `vm.allocated`, or now if that is unknown.
+    VmAppeared {
+        vm: VmRef,
+        size: String,
+        priority: Priority,
+    },
+    VmReady {
+        vm: VmRef,
+    },
+    /// `cpus`, `memory_mib` and `gpus` are the node's, as Slurm knows it.
+    Bound {
+        vm: VmRef,
+        node: String,
+        address: Option<IpAddr>,
+        cpus: u32,
+        memory_mib: u64,
+        gpus: u32,
+    },
+    Registered {
+        vm: VmRef,
+        node: String,
+    },
+    /// It never came up.
+    VmFailed {
+        vm: VmRef,
+        node: Option<String>,
+        reason: String,
+    },
+    StartTaskOutput {
+        vm: VmRef,
+        output: String,
+    },
+    /// Azure has taken it back. Billing ends here, though it stays listed.
+    VmEvicted {
+        vm: VmRef,
+        node: Option<String>,
+    },
+    VmReleased {
+        vm: VmRef,
+        node: Option<String>,
+        reason: String,
+    },
+    VmGone {
+        vm: VmRef,
+        node: Option<String>,
+    },
+    /// Slurm is told that these names are down.
+    NodesFailed {
+        nodes: Vec<String>,
+        jobs: Vec<JobId>,
+        reason: String,
+    },
+    JobHeld {
+        job: JobId,
+        reason: String,
+    },
+    /// One run of a job is over. A job that is requeued or resized has several.
+    JobRan(JobRun),
+    /// It ended while it waited for its nodes. Slurm gives it a start all the same.
+    JobNeverRan(JobRun),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobRun {
+    pub job: JobId,
+    /// Slurm's form where that is not its number, such as `7_2`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display_id: Option<String>,
+    pub name: String,
+    pub user: String,
+    pub account: String,
+    pub partition: String,
+    /// A hostlist.
+    pub nodes: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submitted: Option<Time>,
+    pub started: Time,
+    pub ended: Time,
+    /// Allocated on all of its nodes together, as Slurm prints them.
+    pub tres: String,
+}
+
+impl JobRun {
+    /// The job's present or last run, up to `now` if it has not ended.
+    pub fn of(job: &Job, now: Time) -> Option<JobRun> {
+        let has_run = matches!(job.state, JobState::Running | JobState::Completing | JobState::Ended);
+        let started = job.started.filter(|_| has_run && !job.nodes.is_empty())?;
+        Some(JobRun {
+            job: job.id,
+            display_id: job.display_id.clone(),
+            name: job.name.clone(),
+            user: job.user.clone(),
+            account: job.account.clone(),
+            partition: job.partition.clone(),
+            nodes: crate::hostlist::compress(&job.nodes),
+            submitted: Some(job.submitted),
+            started,
+            ended: job.ended.unwrap_or(now),
+            tres: job.tres.clone(),
+        })
+    }
+}

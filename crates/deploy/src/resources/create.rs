@@ -1,0 +1,179 @@
+//! `cluster create`: brings Azure's resources, and then the machines, up to the config.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use super::blueprint::Blueprint;
+use super::changes::changes;
+use super::inventory::{EVERYTHING, Found, Inventory};
+use super::resource::{Kind, Resource, Scope, group_path};
+use super::template::{self, SSH_KEY_PARAMETER, Template};
+use super::{machines, power};
+use crate::servers::{self, Progress};
+use azbatch_azure::{Arm, Error, RESOURCES_API_VERSION};
+use azbatch_core::config::deploy::public_key_problem;
+use azbatch_core::model::BadInput;
+
+const LARGEST_KEY_FILE: u64 = 64 << 10;
+
+/// Makes the resources that `scope` lacks. Running it again resumes, and updates what is safe to update.
+pub fn create(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
+    let wanted = template::resources(blueprint, scope)?;
+    let ssh_key = wanted.iter().any(|it| it.id.kind == Kind::Vm).then(|| ssh_key(blueprint)).transpose()?;
+    let (arm, subscription) = blueprint.connect()?;
+
+    finish_earlier_deployments(blueprint, &arm, subscription, progress)?;
+    let inventory = Inventory::take(blueprint, &arm, subscription, &EVERYTHING)?;
+    let is_wanted = |found: &&Found| wanted.iter().any(|resource| resource.id == found.id);
+    if let Some(going) = inventory.found.iter().filter(is_wanted).find(|found| found.is_being_deleted()) {
+        bail!("{} is still being deleted; run the command again when it has gone", going.id);
+    }
+    let mut changes = changes(blueprint, scope, wanted, &inventory)?;
+    changes.notes.iter().for_each(|note| progress(&format!("note: {note}")));
+    recover_vault(blueprint, &arm, subscription, &mut changes.deploy)?;
+
+    for template in Template::sequence(changes.deploy) {
+        ensure_group(blueprint, &arm, subscription, &template.group)?;
+        progress(&format!("deploying {} resources to {}", template.resources.len(), template.group));
+        let mut parameters = json!({});
+        if template.needs_ssh_key() {
+            parameters[SSH_KEY_PARAMETER] = json!({ "value": ssh_key });
+        }
+        let id = deployment(blueprint, subscription, &template.group);
+        let deployed = arm
+            .deploy(&id, &template.json(), &parameters)
+            .and_then(|()| arm.follow_deployment(&id, progress));
+        deployed.context(
+            "the deployment did not succeed; run the command again to resume, once this is put right",
+        )?;
+    }
+    Ok(())
+}
+
+/// Goes on to set up or update the machines of `scope`, over SSH.
+pub fn create_and_set_up(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
+    if scope.roles().next().is_none() {
+        create(blueprint, scope, progress)?;
+        return set_up(blueprint, scope, progress);
+    }
+    let mut config = blueprint.config.clone();
+    let key = ssh_key(blueprint)?;
+    if let Some(deploy) = &mut config.deploy {
+        deploy.ssh.public_key = Some(key);
+    }
+    servers::check(&config)?;
+    create(blueprint, scope, progress)?;
+    set_up(&Blueprint::new(&config)?, scope, progress)
+}
+
+fn set_up(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
+    let (arm, subscription) = blueprint.connect()?;
+    let inventory = Inventory::take(blueprint, &arm, subscription, &machines::KINDS)?;
+    for vm in scope.roles().flat_map(|role| inventory.servers(role)) {
+        let state = power::state(&arm, subscription, &vm.id)?;
+        if state.starts_with("dealloc") || state.starts_with("stop") {
+            bail!("{} is {state}; run `slurm-azbatch cluster start` first", vm.id);
+        }
+    }
+    let (machines, roles) = (machines::of(blueprint, &inventory)?, Vec::from_iter(scope.roles()));
+    // Pools alone need no machine, unless there is a controller to give them their agent.
+    if roles.is_empty() && machines.controllers.is_empty() {
+        return Ok(());
+    }
+    servers::run(blueprint.config, &machines, &roles, progress)
+}
+
+fn deployment(blueprint: &Blueprint, subscription: &str, group: &str) -> String {
+    let name = format!("slurm-azbatch-{}", blueprint.config.cluster);
+    format!("{}/providers/Microsoft.Resources/deployments/{name}", group_path(subscription, group))
+}
+
+/// Azure goes on with a deployment when we are interrupted, and what exists is not known until it ends.
+pub(super) fn finish_earlier_deployments(
+    blueprint: &Blueprint,
+    arm: &Arm,
+    subscription: &str,
+    progress: Progress,
+) -> Result<()> {
+    for group in blueprint.groups(&EVERYTHING) {
+        let id = deployment(blueprint, subscription, &group);
+        if arm.is_deploying(&id).with_context(|| format!("cannot read resource group {group}"))? {
+            progress("waiting for the deployment that an earlier run started");
+            match arm.follow_deployment(&id, progress) {
+                Err(Error::Failed(cause)) if !arm.is_deploying(&id)? => {
+                    progress(&format!("it failed: {cause}"))
+                }
+                ended => ended?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn ensure_group(blueprint: &Blueprint, arm: &Arm, subscription: &str, group: &str) -> Result<()> {
+    let id = group_path(subscription, group);
+    if arm.get(&id, RESOURCES_API_VERSION)?.is_none() {
+        let body = json!({ "location": blueprint.deploy.location, "tags": blueprint.tags(None) });
+        arm.put(&id, RESOURCES_API_VERSION, &body)
+            .with_context(|| format!("cannot make resource group {group}"))?;
+    }
+    Ok(())
+}
+
+/// A deleted vault holds on to its name for a week, and comes back with its munge key.
+fn recover_vault(
+    blueprint: &Blueprint,
+    arm: &Arm,
+    subscription: &str,
+    resources: &mut [Resource],
+) -> Result<()> {
+    let Some(vault) = resources.iter_mut().find(|resource| resource.id.kind == Kind::Vault) else {
+        return Ok(());
+    };
+    let place = format!(
+        "/subscriptions/{subscription}/providers/Microsoft.KeyVault/locations/{}",
+        blueprint.deploy.location
+    );
+    match arm.get(&format!("{place}/deletedVaults/{}", vault.id.name), Kind::Vault.api_version()) {
+        Ok(Some(_)) => vault.body["properties"]["createMode"] = "recover".into(),
+        // A role on the resource group alone may not look. If there is such a vault, the deployment says so.
+        Err(error) if error.status() != Some(403) => {
+            return Err(error).context("cannot look for a deleted vault");
+        }
+        Ok(None) | Err(_) => {}
+    }
+    Ok(())
+}
+
+fn ssh_key(blueprint: &Blueprint) -> Result<String, BadInput> {
+    let key = read_ssh_key(blueprint)?;
+    if !matches!(key.split_whitespace().next(), Some("ssh-rsa" | "ssh-ed25519")) {
+        let message = "Azure takes only RSA and Ed25519 keys; make one with `ssh-keygen -t ed25519`";
+        return Err(blueprint.mistake(&["ssh"], message));
+    }
+    Ok(key)
+}
+
+fn read_ssh_key(blueprint: &Blueprint) -> Result<String, BadInput> {
+    let ssh = &blueprint.deploy.ssh;
+    if let Some(key) = &ssh.public_key {
+        return Ok(key.trim().to_owned());
+    }
+    let beside_private = ssh.private_key.clone().map(|path| {
+        let mut name = path.into_os_string();
+        name.push(".pub");
+        PathBuf::from(name)
+    });
+    let mistake = |message: String| blueprint.mistake(&["ssh", "public_key_file"], message);
+    let missing =
+        || mistake("the servers take SSH keys only; add public_key, public_key_file or private_key".into());
+    let path = ssh.public_key_file.clone().or(beside_private).ok_or_else(missing)?;
+    let key =
+        azbatch_sys::fs::read_text(&path, LARGEST_KEY_FILE).map_err(|error| mistake(format!("{error:#}")))?;
+    match public_key_problem(&key) {
+        Some(problem) => Err(mistake(format!("{}: {problem}", path.display()))),
+        None => Ok(key.trim().to_owned()),
+    }
+}

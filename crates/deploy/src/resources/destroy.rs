@@ -1,0 +1,137 @@
+//! `cluster destroy`: removes what we made, and nothing else.
+
+use anyhow::{Context, Result};
+
+use super::blueprint::{Blueprint, MADE_FOR};
+use super::create::finish_earlier_deployments;
+use super::inventory::{EVERYTHING, Found, Inventory};
+use super::power::{refuse_to_strand_vms, report_stranded_vms};
+use super::resource::{Id, Kind, Part, Scope, group_path};
+use super::teardown::{Teardown, of_left_overs, teardown};
+use crate::servers::Progress;
+use azbatch_azure::{Arm, RESOURCES_API_VERSION};
+
+/// What is about to be deleted. Show it and ask, before [`Destruction::carry_out`].
+pub struct Destruction<'a> {
+    blueprint: Blueprint<'a>,
+    arm: Arm,
+    subscription: &'a str,
+    teardown: Teardown,
+    /// Resource groups that we made. Each goes if it ends up empty.
+    groups: Vec<String>,
+    /// Slurm goes while pools stay, so those must be empty.
+    could_strand: bool,
+}
+
+impl<'a> Destruction<'a> {
+    /// Just the servers and pools that have left the config.
+    pub fn of_left_overs(blueprint: &Blueprint<'a>, scope: &Scope, progress: Progress) -> Result<Self> {
+        let (arm, subscription) = blueprint.connect()?;
+        finish_earlier_deployments(blueprint, &arm, subscription, progress)?;
+        let inventory = Inventory::take(blueprint, &arm, subscription, &EVERYTHING)?;
+        let teardown = of_left_overs(blueprint, scope, &inventory)?;
+        Ok(Destruction {
+            blueprint: *blueprint,
+            arm,
+            subscription,
+            teardown,
+            groups: Vec::new(),
+            could_strand: false,
+        })
+    }
+
+    pub fn plan(
+        blueprint: &Blueprint<'a>,
+        scope: &Scope,
+        delete_data_disks: bool,
+        force: bool,
+        progress: Progress,
+    ) -> Result<Destruction<'a>> {
+        let (arm, subscription) = blueprint.connect()?;
+        finish_earlier_deployments(blueprint, &arm, subscription, progress)?;
+        let inventory = Inventory::take(blueprint, &arm, subscription, &EVERYTHING)?;
+        let teardown = teardown(blueprint, scope, delete_data_disks, &inventory);
+        let could_strand = !force && (scope.has(Part::Controllers) || scope.has(Part::FileServer));
+        if could_strand {
+            refuse_to_strand_vms(
+                inventory.pools(blueprint).filter(|pool| !teardown.doomed.contains(&pool.id)),
+            )?;
+        }
+        let mut groups = Vec::new();
+        for group in blueprint.groups(&EVERYTHING).into_iter().filter(|_| scope.only.is_empty()) {
+            // The list of a whole group can lag, so it is not the only witness that the group is empty.
+            let stays = |it: &Found| it.id.group == group && !teardown.doomed.contains(&it.id);
+            if inventory.found.iter().any(stays) {
+                continue;
+            }
+            let found = arm.get(&group_path(subscription, &group), RESOURCES_API_VERSION)?;
+            if found.is_some_and(|found| found["tags"][MADE_FOR] == blueprint.config.cluster) {
+                groups.push(group);
+            }
+        }
+        Ok(Destruction { blueprint: *blueprint, arm, subscription, teardown, groups, could_strand })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.teardown.doomed.is_empty() && self.groups.is_empty()
+    }
+
+    pub fn describe(&self) -> String {
+        let Teardown { doomed, kept, warnings } = &self.teardown;
+        let deleted = doomed.iter().map(|id| format!("delete {id}\n"));
+        let groups =
+            self.groups.iter().map(|group| format!("delete resource group {group}, if it is then empty\n"));
+        let kept = kept.iter().map(|what| format!("keep   {what}\n"));
+        deleted
+            .chain(groups)
+            .chain(kept)
+            .chain(warnings.iter().map(|text| format!("warning: {text}\n")))
+            .collect()
+    }
+
+    /// Stops at the first failure. Running the command again goes on from there.
+    pub fn carry_out(&self, progress: Progress) -> Result<()> {
+        // Slurm may have powered a node up while the question was open.
+        refuse_to_strand_vms(self.pools_at_risk()?.iter())?;
+        // Azure changes one subnet of a network at a time.
+        for together in self.teardown.doomed.chunk_by(|a, b| a.kind == b.kind && a.kind != Kind::Subnet) {
+            let begin = |id: &Id| self.arm.delete(&id.path(self.subscription), id.kind.api_version());
+            let begun: Vec<_> = together.iter().map(|id| (id, begin(id))).collect();
+            for (id, operation) in begun {
+                let deleted = operation.and_then(|it| it.map_or(Ok(()), |it| self.arm.wait(it)));
+                deleted.with_context(|| format!("cannot delete {id}"))?;
+                progress(&format!("deleted {id}"));
+            }
+        }
+        for group in &self.groups {
+            let outcome = self
+                .delete_if_empty(group)
+                .with_context(|| format!("cannot delete resource group {group}"))?;
+            progress(&outcome);
+        }
+        report_stranded_vms(self.pools_at_risk()?.iter(), "delete the pool, or make the servers again")
+    }
+
+    /// The pools that stay and must be empty, as they are now.
+    fn pools_at_risk(&self) -> Result<Vec<Found>> {
+        if !self.could_strand {
+            return Ok(Vec::new());
+        }
+        let inventory =
+            Inventory::take(&self.blueprint, &self.arm, self.subscription, &[Kind::BatchAccount])?;
+        let staying =
+            inventory.pools(&self.blueprint).filter(|pool| !self.teardown.doomed.contains(&pool.id));
+        Ok(staying.cloned().collect())
+    }
+
+    fn delete_if_empty(&self, group: &str) -> Result<String> {
+        let id = group_path(self.subscription, group);
+        if !self.arm.list(&format!("{id}/resources"), RESOURCES_API_VERSION)?.is_empty() {
+            return Ok(format!("kept resource group {group}, which is not empty"));
+        }
+        if let Some(operation) = self.arm.delete(&id, RESOURCES_API_VERSION)? {
+            self.arm.wait(operation)?;
+        }
+        Ok(format!("deleted resource group {group}"))
+    }
+}

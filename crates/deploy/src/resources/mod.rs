@@ -1,0 +1,28 @@
+//! Makes, inspects and removes the Azure resources of a whole cluster.
+//!
+//! Nothing is stored here between runs. [`template`] says what should exist, [`inventory`] asks Azure what
+//! does, and the pure [`changes`] and [`teardown`] work out the difference. Resource Manager does the rest,
+//! and [`crate::servers`] sets up the machines.
+
+mod blueprint;
+mod changes;
+mod conflicts;
+mod create;
+mod destroy;
+mod inventory;
+mod machines;
+pub mod pools;
+mod power;
+mod resource;
+mod status;
+mod teardown;
+mod template;
+
+pub use self::blueprint::Blueprint;
+pub use self::create::{create, create_and_set_up};
+pub use self::destroy::Destruction;
+pub use self::machines::machines;
+pub use self::power::{start, stop};
+pub use self::resource::{Part, Scope};
+pub use self::status::{Status, status};
+pub use self::template::Template;

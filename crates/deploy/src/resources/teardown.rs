@@ -1,0 +1,96 @@
+//! Decides what `cluster destroy` deletes, and what it must say first. Nothing here does I/O.
+
+use anyhow::Result;
+
+use super::blueprint::Blueprint;
+use super::inventory::{Found, Inventory};
+use super::resource::{Id, Kind, Part, Scope};
+use super::template;
+use azbatch_core::config::deploy::Role;
+
+#[derive(Default)]
+pub(super) struct Teardown {
+    /// In the order of deletion.
+    pub doomed: Vec<Id>,
+    /// What we made and still keep, and why.
+    pub kept: Vec<String>,
+    /// What is lost for good, or stops working.
+    pub warnings: Vec<String>,
+}
+
+pub(super) fn teardown(
+    blueprint: &Blueprint,
+    scope: &Scope,
+    delete_data_disks: bool,
+    inventory: &Inventory,
+) -> Teardown {
+    let whole = scope.only.is_empty();
+    let in_scope = |found: &&Found| match (found.id.kind, found.server()) {
+        (Kind::Pool, _) => scope.has(Part::Pools),
+        (_, Some(role)) => scope.has(role),
+        (_, None) => whole,
+    };
+    let mut teardown = Teardown::default();
+    for found in inventory.found.iter().filter(|found| found.ours).filter(in_scope) {
+        // Deleting an account or a network would take what others have put in it.
+        let lodger = inventory.found.iter().find(|other| !other.ours && other.id.is_child_of(&found.id));
+        if let Some(lodger) = lodger {
+            teardown.kept.push(format!(
+                "{}, since it holds {}, which was not made for this cluster",
+                found.id, lodger.id
+            ));
+        } else if found.id.kind == Kind::Disk && !delete_data_disks {
+            teardown
+                .kept
+                .push(format!("{}, which goes on costing money; --delete-data-disks deletes it", found.id));
+        } else {
+            teardown.doomed.push(found.id.clone());
+        }
+    }
+    if whole {
+        // Role assignments have no tags, and outlive their identity on an account that stays.
+        let exists = |id: &Id| inventory.get(id).is_some();
+        let grants =
+            template::grants(blueprint).into_iter().filter(|grant| grant.depends_on.iter().all(exists));
+        teardown.doomed.extend(grants.map(|grant| grant.id));
+    }
+    teardown.finish(blueprint, inventory)
+}
+
+pub(super) fn of_left_overs(blueprint: &Blueprint, scope: &Scope, inventory: &Inventory) -> Result<Teardown> {
+    let left_over = inventory.left_over(blueprint, scope, &template::resources(blueprint, scope)?);
+    let doomed = left_over.into_iter().map(|found| found.id.clone()).collect();
+    Ok(Teardown { doomed, ..Teardown::default() }.finish(blueprint, inventory))
+}
+
+impl Teardown {
+    fn finish(mut self, blueprint: &Blueprint, inventory: &Inventory) -> Teardown {
+        self.doomed.sort_by_key(|id| id.kind);
+        self.warnings = warnings(blueprint, &self.doomed, inventory);
+        self
+    }
+}
+
+fn warnings(blueprint: &Blueprint, doomed: &[Id], inventory: &Inventory) -> Vec<String> {
+    let goes = |found: &Found| doomed.contains(&found.id);
+    let busy = inventory.of_kind(Kind::Pool).filter(|pool| goes(pool) && pool.pool_vms() > 0);
+    let mut warnings: Vec<_> = busy
+        .map(|pool| format!("{} has {} VMs; any job on them is killed", pool.id, pool.pool_vms()))
+        .collect();
+    let controllers = blueprint.deploy.hosts(&blueprint.config.cluster, Role::Controller);
+    if controllers.first().is_some_and(|primary| doomed.contains(&blueprint.named(Kind::Vm, &primary.name))) {
+        let saving = "save it first with `mariadb-dump slurm_acct_db` on the primary controller";
+        warnings.push(format!(
+            "the accounting database goes too, with all job history, accounts and limits; {saving}"
+        ));
+    } else if inventory.servers(Role::FileServer).any(goes)
+        && inventory.servers(Role::Controller).next().is_some()
+    {
+        warnings.push("the controllers and login nodes hang until the file server is made again".into());
+    }
+    if doomed.iter().any(|id| id.kind == Kind::Disk) {
+        warnings
+            .push("the data disks hold the share, every home folder and Slurm's state; all are lost".into());
+    }
+    warnings
+}

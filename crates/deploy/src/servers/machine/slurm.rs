@@ -1,0 +1,64 @@
+//! Slurm's own files, which the primary controller makes and the other machines are given.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::RECORDS;
+use super::service;
+use crate::servers::layout::{CONFIG_FILE, CONTROL_MOUNT, SLURM_STATE};
+use crate::servers::order::SlurmFiles;
+use azbatch_node::host::files;
+use azbatch_node::host::tool::Tool;
+use azbatch_sys::process;
+
+const FOLDER: &str = "/etc/slurm";
+const NAMES: [&str; 4] = ["slurm.conf", "gres.conf", "topology.conf", "cgroup.conf"];
+
+/// They are made aside, so that a config that gen-conf refuses leaves the cluster as it was.
+pub fn generate() -> Result<SlurmFiles> {
+    let aside = tempfile::tempdir_in(RECORDS).context("cannot make a folder for gen-conf")?;
+    Tool::new(process::sibling("gen-conf")?)
+        .args(["--config", CONFIG_FILE, "--write"])
+        .arg(aside.path())
+        .run()?;
+    read(aside.path())
+}
+
+pub fn generated_files() -> Result<SlurmFiles> {
+    let files = read(Path::new(FOLDER))?;
+    ensure!(files.contains_key("slurm.conf"), "there is no slurm.conf in {FOLDER}");
+    Ok(files)
+}
+
+fn read(folder: &Path) -> Result<SlurmFiles> {
+    let present = NAMES.into_iter().filter(|name| folder.join(name).exists());
+    let read = |name: &str| {
+        let text = fs::read_to_string(folder.join(name));
+        Ok((name.to_owned(), text.with_context(|| format!("cannot read {name} in {}", folder.display()))?))
+    };
+    present.map(read).collect()
+}
+
+pub fn install(slurm_files: &SlurmFiles) -> Result<()> {
+    let mut wanted = NAMES.into_iter().filter_map(|name| Some((name, slurm_files.get(name)?)));
+    wanted.try_for_each(|(name, text)| {
+        files::ensure(&Path::new(FOLDER).join(name), text.as_bytes(), 0o644).map(drop)
+    })
+}
+
+/// From 24.11 on, Slurm's state holds the id that the database gave the cluster, and slurmctld exits if
+/// a new or restored database has another. Without the file it asks again. Another cluster's state stays refused.
+pub fn forget_cluster_id(cluster: &str) -> Result<()> {
+    let path = Path::new(CONTROL_MOUNT).join(SLURM_STATE).join("clustername");
+    let text = fs::read_to_string(&path).unwrap_or_default();
+    if text.split_once('|').is_some_and(|(name, _)| name.eq_ignore_ascii_case(cluster)) {
+        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(())
+}
+
+pub fn wait_until_sinfo_answers() -> Result<()> {
+    service::wait_for_answer("slurmctld.service", || Tool::new("sinfo").arg("--summarize").run())
+}

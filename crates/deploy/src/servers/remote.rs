@@ -1,0 +1,94 @@
+//! One machine, as seen from the administrator's computer.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use super::ssh::{CONNECTION_FAILED, Ssh};
+use super::{Machine, Progress};
+use azbatch_sys::process::{self, Output};
+
+const BOOT_LIMIT: Duration = Duration::from_secs(10 * 60);
+
+/// A site's script may compile software.
+const COMMAND_LIMIT: Duration = Duration::from_secs(3 * 60 * 60);
+
+/// Every command runs as root.
+pub struct Remote<'a> {
+    pub ssh: &'a Ssh,
+    pub machine: &'a Machine,
+    pub progress: Progress<'a>,
+}
+
+impl Remote<'_> {
+    pub fn report(&self, step: &str) {
+        (self.progress)(&format!("{}: {step}", self.machine.name));
+    }
+
+    /// A new VM refuses connections at first, and then our key until cloud-init has put it there.
+    pub fn wait_until_booted(&self) -> Result<()> {
+        let started = Instant::now();
+        let mut last_complaint = String::new();
+        loop {
+            let output = self.capture(&["true"], None)?;
+            if output.status.success() {
+                break;
+            }
+            let complaint = output.stderr.lines().next_back().unwrap_or("no answer").trim();
+            ensure!(
+                !output.stderr.contains("Host key verification failed"),
+                "its SSH host key has changed; if you know why, remove its line from the \
+                 known_hosts file beside the config"
+            );
+            ensure!(
+                started.elapsed() < BOOT_LIMIT,
+                "cannot reach it over SSH: {complaint}; check the key, and that [deploy] allows SSH from here"
+            );
+            if complaint != last_complaint {
+                self.report(&format!("waiting for SSH ({complaint})"));
+                last_complaint = complaint.to_owned();
+            }
+            sleep(Duration::from_secs(2));
+        }
+        // Its verdict does not matter, and an image may lack it. Until it ends it may hold apt's locks.
+        self.test(&["cloud-init", "status", "--wait"]).map(drop)
+    }
+
+    pub fn run(&self, words: &[&str]) -> Result<String> {
+        self.capture(words, None)?.success()
+    }
+
+    /// Whether a command succeeds. A lost connection is an error, not a no.
+    pub fn test(&self, words: &[&str]) -> Result<bool> {
+        let output = self.capture(words, None)?;
+        match output.status.code() {
+            Some(CONNECTION_FAILED) | None => output.success().map(|_| false),
+            code => Ok(code == Some(0)),
+        }
+    }
+
+    pub fn write(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.capture(&["install", "-D", "-m", "644", "/dev/stdin", path], Some(bytes))?.success().map(drop)
+    }
+
+    /// Runs our own program, and reports each line that it prints as a step.
+    pub fn follow(&self, words: &[&str], input: &[u8]) -> Result<()> {
+        let mut command = self.ssh.as_root(self.machine, words);
+        let output = process::stream(&mut command, Some(input), COMMAND_LIMIT, |line| {
+            self.report(line.trim_end());
+            Ok(())
+        })?;
+        let messages: Vec<_> =
+            output.stderr.lines().map(|line| line.trim_start_matches("slurm-azbatch: ")).collect();
+        if !output.status.success() {
+            bail!("{}", if messages.is_empty() { output.status.to_string() } else { messages.join("\n") });
+        }
+        messages.into_iter().for_each(|warning| self.report(warning));
+        Ok(())
+    }
+
+    fn capture(&self, words: &[&str], input: Option<&[u8]>) -> Result<Output> {
+        process::capture(&mut self.ssh.as_root(self.machine, words), input, COMMAND_LIMIT)
+    }
+}

@@ -1,0 +1,175 @@
+//! Makes an existing Batch pool this cluster's: marks it, and gives it our start task.
+
+use std::borrow::Cow;
+use std::fs;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::start_task::{self, Site};
+use azbatch_azure::{Batch, PoolDetails};
+use azbatch_core::config::{Config, Delivery, Mistake, NodeSet};
+use azbatch_core::model::{OWNER_KEY, PoolState};
+
+/// Each overrules one reason for refusing a pool.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Consent {
+    /// Attach a pool that is marked for another cluster; its VMs will be removed
+    #[arg(long)]
+    take_over: bool,
+    /// Attach an unmarked pool that has VMs; those that Slurm does not need will be removed
+    #[arg(long)]
+    adopt_vms: bool,
+    /// Turn Batch's autoscale off
+    #[arg(long)]
+    disable_autoscale: bool,
+    /// Set the start task's waitForSuccess, where it is false
+    #[arg(long)]
+    wait_for_success: bool,
+}
+
+/// What attaching one pool takes. Nothing has been changed yet.
+pub struct Attachment {
+    batch: Batch,
+    pool: PoolDetails,
+    patch: Value,
+    /// For the administrator. Empty if the pool is attached already.
+    pub changes: Vec<String>,
+}
+
+impl Attachment {
+    /// With no `site`, the pool keeps its start task as it is.
+    pub fn plan(
+        config: &Config,
+        table: &NodeSet,
+        site: Option<&Site>,
+        consent: Consent,
+    ) -> Result<Attachment> {
+        let batch = Batch::new(&table.source.account)?;
+        let pool = batch.pool_details(&table.source.pool_id)?;
+        let mark = config.owner_mark();
+        let objections = objections(&pool.state, &mark, consent);
+        if !objections.is_empty() {
+            bail!("{}", objections.join("; and "));
+        }
+
+        let (mut patch, mut changes) = (json!({}), Vec::new());
+        if pool.state.autoscale {
+            changes.push("autoscale off".into());
+        }
+        if owner(&pool.state) != Some(&mark) {
+            let others = pool.state.metadata.iter().filter(|(name, _)| name != OWNER_KEY).cloned();
+            let items = others.chain([(OWNER_KEY.into(), mark.clone())]);
+            patch["metadata"] = items.map(|(name, value)| json!({ "name": name, "value": value })).collect();
+            changes.push(format!("marked for {mark}"));
+        }
+        let existing = &pool.json["startTask"];
+        if let Some(site) = site {
+            let task = start_task::build(config, site, existing)?;
+            if !is_same(&task, existing) {
+                let after = if start_task::has_site_task(&task) { ", after the site's own" } else { "" };
+                changes.push(format!("node-agent as the start task{after}"));
+                patch["startTask"] = task;
+            }
+        } else if pool.state.ignores_start_task {
+            patch["startTask"] = existing.clone();
+            patch["startTask"]["waitForSuccess"] = true.into();
+            changes.push("waitForSuccess on".into());
+        }
+        Ok(Attachment { batch, pool, patch, changes })
+    }
+
+    /// VMs that exist go on with the start task that they booted with.
+    pub fn leaves_vms_behind(&self) -> bool {
+        self.patch.get("startTask").is_some() && vm_count(&self.pool.state) > 0
+    }
+
+    pub fn apply(&self) -> Result<()> {
+        let PoolDetails { id, state, .. } = &self.pool;
+        // First, while the ETag still proves that the pool is as it was judged.
+        if self.patch != json!({}) {
+            self.batch.patch_pool(id, &state.etag, &self.patch)?;
+        }
+        if state.autoscale {
+            self.batch.disable_autoscale(id)?;
+        }
+        Ok(())
+    }
+}
+
+fn owner(pool: &PoolState) -> Option<&String> {
+    pool.metadata.iter().find(|(name, _)| name == OWNER_KEY).map(|(_, owner)| owner)
+}
+
+fn vm_count(pool: &PoolState) -> u32 {
+    pool.current.dedicated.max(pool.target.dedicated) + pool.current.spot.max(pool.target.spot)
+}
+
+fn objections(pool: &PoolState, mark: &str, consent: Consent) -> Vec<String> {
+    let mut objections = Vec::new();
+    match owner(pool) {
+        Some(other) if other != mark && !consent.take_over => objections.push(format!(
+            "it is marked for {other} (once that cluster has stopped using it, add --take-over: its VMs will be removed)"
+        )),
+        None if vm_count(pool) > 0 && !consent.adopt_vms => objections.push(format!(
+            "it has {} VM(s) that this cluster did not ask for (add --adopt-vms if they may be removed)",
+            vm_count(pool)
+        )),
+        _ => {}
+    }
+    if pool.autoscale && !consent.disable_autoscale {
+        objections.push("it is under Batch's autoscale (add --disable-autoscale)".into());
+    }
+    if pool.ignores_start_task && !consent.wait_for_success {
+        objections.push("its start task sets waitForSuccess to false (add --wait-for-success)".into());
+    }
+    objections
+}
+
+/// Batch leaves out an empty list, and fills in defaults.
+fn is_same(wanted: &Value, existing: &Value) -> bool {
+    let list = |task: &Value, name: &str| task[name].as_array().cloned().unwrap_or_default();
+    let elevation = existing["userIdentity"]["autoUser"]["elevationLevel"].as_str().unwrap_or_default();
+    wanted["commandLine"] == existing["commandLine"]
+        && existing["waitForSuccess"] != false
+        && elevation.eq_ignore_ascii_case("admin")
+        && ["environmentSettings", "resourceFiles"]
+            .iter()
+            .all(|name| list(wanted, name) == list(existing, name))
+}
+
+/// What this machine, which should be a controller, knows about the cluster.
+pub fn local_site(config: &Config) -> Result<Site> {
+    let name = config.slurm.user();
+    let user = azbatch_sys::user::by_name(name)?;
+    if user.is_none() && !config.agent.users.iter().any(|user| user.split(':').next() == Some(name)) {
+        log::warn!(
+            "this machine has no user {name}; add it to [agent] users with the ids that it has on the controller"
+        );
+    }
+    let release = config
+        .slurm
+        .version
+        .or_else(|| azbatch_slurm::installed_release(config.slurm.bin_dir.as_deref()).ok());
+    Ok(Site {
+        slurm_version: release.map(|(year, month)| format!("{year}.{month:02}")),
+        slurm_user: user.map(|user| format!("{}:{}:{}", user.name, user.uid, user.gid)),
+    })
+}
+
+/// A share that this machine mounts too needs no `sha256` in the config.
+pub fn with_checksum(config: &Config) -> Result<Cow<'_, Config>> {
+    let Delivery::Share { path, sha256: None } = &config.agent.delivery else {
+        return Ok(Cow::Borrowed(config));
+    };
+    let program = fs::read(path).map_err(|error| {
+        let message =
+            format!("cannot read {path} here ({error}); add sha256, as `sha256sum node-agent` prints it");
+        config.reject(Mistake::at(&["agent", "share"], message))
+    })?;
+    let digest = ring::digest::digest(&ring::digest::SHA256, &program);
+    let sha256 = Some(digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect());
+    let mut config = config.clone();
+    config.agent.delivery = Delivery::Share { path: path.clone(), sha256 };
+    Ok(Cow::Owned(config))
+}

@@ -1,0 +1,160 @@
+//! The few things that a VM asks of slurmctld. They need no more of slurm.conf than where it is.
+
+use std::net::{TcpStream, ToSocketAddrs};
+use std::path::PathBuf;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::handover::{self, Settings};
+use super::naming::Listed;
+use crate::host::{self, files, release::Release, users::User};
+
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A controller that is restarting drops connections, just as one that turns us away does.
+const GREETINGS: u32 = 3;
+
+pub(super) struct Controller<'a> {
+    settings: &'a Settings,
+    slurm_conf: PathBuf,
+}
+
+pub(super) enum Greeting {
+    Answered {
+        cluster: String,
+        release: Release,
+        slurm_user: Option<User>,
+    },
+    /// It listens, but not to us.
+    Rejected(anyhow::Error),
+    Silent,
+}
+
+impl<'a> Controller<'a> {
+    pub fn new(settings: &'a Settings) -> Result<Self> {
+        let mut text =
+            format!("ClusterName={}\nSlurmctldPort={}\n", settings.cluster, settings.controller_port);
+        text.extend(settings.controllers.iter().map(|host| format!("SlurmctldHost={host}\n")));
+        // A guess. If it is wrong, slurmctld logs a failed ping and all else works.
+        if azbatch_sys::user::by_name("slurm")?.is_some() {
+            text += "SlurmUser=slurm\n";
+        }
+        let slurm_conf = handover::runtime_file("slurm.conf");
+        files::ensure(&slurm_conf, text.as_bytes(), 0o644)?;
+        Ok(Controller { settings, slurm_conf })
+    }
+
+    pub fn greet(&self) -> Greeting {
+        let mut greeting = self.greet_once();
+        for _ in 1..GREETINGS {
+            if matches!(greeting, Greeting::Rejected(_)) {
+                thread::sleep(Duration::from_secs(1));
+                greeting = self.greet_once();
+            }
+        }
+        greeting
+    }
+
+    fn greet_once(&self) -> Greeting {
+        if !self.listens() {
+            return Greeting::Silent;
+        }
+        match self.show_config().and_then(|config| read_greeting(&config)) {
+            Ok(greeting) => greeting,
+            Err(error) if is_silence(&format!("{error:#}")) => Greeting::Silent,
+            Err(error) => Greeting::Rejected(error),
+        }
+    }
+
+    /// All that scontrol said. Its exit status is that of a ping to each controller, which follows.
+    fn show_config(&self) -> Result<String> {
+        let output = azbatch_sys::process::capture(
+            self.command("scontrol")?.args(["show", "config"]),
+            None,
+            COMMAND_TIMEOUT,
+        )?;
+        Ok(format!("{}\n{}", output.stdout, output.stderr))
+    }
+
+    fn listens(&self) -> bool {
+        let port = self.settings.controller_port;
+        let hosts = self.settings.controllers.iter();
+        hosts
+            .filter_map(|host| (host.address.as_str(), port).to_socket_addrs().ok())
+            .flatten()
+            .any(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).is_ok())
+    }
+
+    /// The one query that stays cheap for slurmctld however many nodes there are.
+    pub fn node(&self, name: &str) -> Result<Option<Listed>> {
+        Ok(self.list(&["--nodes", name])?.into_iter().find(|node| node.name == name))
+    }
+
+    pub fn all_nodes(&self) -> Result<Vec<Listed>> {
+        self.list(&[])
+    }
+
+    fn list(&self, filter: &[&str]) -> Result<Vec<Listed>> {
+        let format = ["--all", "--noheader", "--Node", "--Format", Listed::FORMAT];
+        let listing = self.run("sinfo", &[&format, filter].concat())?;
+        Ok(listing.lines().filter_map(Listed::parse).collect())
+    }
+
+    pub fn drain(&self, name: &str, reason: &str) -> Result<()> {
+        let (node, reason) = (format!("NodeName={name}"), format!("Reason={reason}"));
+        self.run("scontrol", &["update", &node, "State=DRAIN", &reason]).map(drop)
+    }
+
+    /// Signals every process of every job that has this node, on the job's other nodes too.
+    pub fn signal_jobs(&self, name: &str, signal: &str) -> Result<()> {
+        let columns = "--Format=BatchFlag:2,JobID:32";
+        let jobs =
+            self.run("squeue", &["--all", "--noheader", "--states=RUNNING", "--nodelist", name, columns])?;
+        let with_flag = |flag| jobs.lines().filter_map(move |job: &str| Some(job.strip_prefix(flag)?.trim()));
+        let batch: Vec<_> = with_flag("1 ").collect();
+        // --full reaches a batch script and its children. Steps get the signal from their srun, if srun
+        // passes it on, or else only from a scancel without --full.
+        let steps: Vec<_> = with_flag("0 ").chain(with_flag("1 ").filter(|_| signal == "URG")).collect();
+        let send = |scope: &[&str], ids: &[&str]| match ids {
+            [] => Ok(()),
+            _ => self
+                .run("scancel", &[&["--ctld", "--quiet", "--signal", signal], scope, ids].concat())
+                .map(drop),
+        };
+        send(&["--full"], &batch).and(send(&[], &steps))
+    }
+
+    fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
+        azbatch_sys::process::run(self.command(program)?.args(arguments), COMMAND_TIMEOUT)
+    }
+
+    fn command(&self, program: &str) -> Result<Command> {
+        let mut command =
+            Command::new(host::find_slurm_program(program, self.settings.slurm_bin_dir.as_deref())?);
+        command.env("SLURM_CONF", &self.slurm_conf);
+        Ok(command)
+    }
+}
+
+fn read_greeting(said: &str) -> Result<Greeting> {
+    let value = |key: &str| {
+        let mut pairs = said.lines().filter_map(|line| line.split_once('='));
+        let found = pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim());
+        found.with_context(|| said.trim().lines().take(3).collect::<Vec<_>>().join("; "))
+    };
+    // `slurm(64030)`
+    let slurm_user = value("SlurmUser")?.trim_end_matches(')').replace('(', ":");
+    Ok(Greeting::Answered {
+        cluster: value("ClusterName")?.to_owned(),
+        release: value("SLURM_VERSION")?.parse()?,
+        slurm_user: slurm_user.parse().ok(),
+    })
+}
+
+/// Whether a client's error says only that the controller is busy, away or on standby.
+fn is_silence(error: &str) -> bool {
+    ["timed out", "Unable to contact", "standby mode"].iter().any(|words| error.contains(words))
+}

@@ -1,0 +1,215 @@
+//! The service: waits for a name, then keeps slurmd running for as long as that name is this VM's.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::net::IpAddr;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use log::{info, warn};
+
+use super::controller::Controller;
+use super::handover::Settings;
+use super::listener::Listener;
+use super::naming::{self, Claim, Listed};
+use super::slurmd::Slurmd;
+use super::{eviction, gpus};
+use crate::host::files;
+
+/// Outlives a reboot. Registering again is how Slurm learns of one, and requeues the jobs that it killed.
+const NAME_FILE: &str = "/var/lib/azbatch-node/name";
+
+const ROUND: Duration = Duration::from_secs(1);
+/// The boot time that slurmd reports is rounded down, and must not fall before Slurm's request.
+const AFTER_REQUEST: Duration = Duration::from_millis(1100);
+/// Listing every node is dear, so it is left for when datagrams do not get through. A VM that stays
+/// unnamed is probably a warm one, and asks less and less often.
+const LISTINGS: Backoff = Backoff::new(Duration::from_secs(20), Duration::from_secs(160));
+const RESTARTS: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+
+pub fn serve() -> Result<()> {
+    // The watcher's thread needs them for as long as the process lives.
+    let settings: &Settings = Box::leak(Box::new(Settings::load()?));
+    let listener = Listener::bind(settings.port)?;
+    let mut service = Service::new(settings)?;
+    if settings.evictable {
+        let controller = Controller::new(settings)?;
+        thread::spawn(move || eviction::watch(settings, &controller));
+    }
+    loop {
+        let began = Instant::now();
+        let announced = listener.names(ROUND)?;
+        if let Err(error) = service.round(announced.into_iter().collect()) {
+            warn!("{error:#}");
+        }
+        thread::sleep(ROUND.saturating_sub(began.elapsed()));
+    }
+}
+
+/// The name under which this VM last started slurmd.
+pub(super) fn held_name() -> Option<String> {
+    fs::read_to_string(NAME_FILE).ok().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty())
+}
+
+pub(super) fn own_addresses() -> Result<Vec<IpAddr>> {
+    let interfaces = nix::ifaddrs::getifaddrs().context("cannot list this VM's addresses")?;
+    Ok(interfaces.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip().into())).collect())
+}
+
+struct Service<'a> {
+    settings: &'a Settings,
+    controller: Controller<'a>,
+    slurmd: Option<(Slurmd, Instant)>,
+    listing: Timer,
+    restart: Timer,
+}
+
+impl<'a> Service<'a> {
+    fn new(settings: &'a Settings) -> Result<Self> {
+        let slurmd = held_name().and_then(|name| Slurmd::adopt(&name));
+        match &slurmd {
+            Some(slurmd) => info!("slurmd runs already as {}", slurmd.name),
+            None => info!("waiting for a name on UDP port {}", settings.port),
+        }
+        Ok(Service {
+            settings,
+            controller: Controller::new(settings)?,
+            slurmd: slurmd.map(|slurmd| (slurmd, Instant::now())),
+            listing: Timer::new(LISTINGS),
+            restart: Timer::new(RESTARTS),
+        })
+    }
+
+    fn round(&mut self, mut names: Vec<String>) -> Result<()> {
+        self.notice_exit()?;
+        let held = held_name();
+        names.retain(|name| Some(name) != held.as_ref());
+        if self.slurmd.is_none() {
+            names.extend(held.filter(|_| self.restart.is_due()));
+            if names.is_empty() && self.listing.is_due() {
+                names.extend(self.find_in_full_listing()?);
+            }
+        }
+        for name in names {
+            if let Some((node, claim)) = self.verify(&name)? {
+                return self.start_slurmd(&node, claim);
+            }
+        }
+        Ok(())
+    }
+
+    fn notice_exit(&mut self) -> Result<()> {
+        let ended = self.slurmd.take_if(|(slurmd, _)| !slurmd.is_running());
+        if let Some((slurmd, started)) = ended {
+            warn!("slurmd has ended; it is started again if {} is still this VM's name", slurmd.name);
+            if started.elapsed() > RESTARTS.longest {
+                self.restart = Timer::new(RESTARTS);
+            }
+            self.report_missing_gpus(&slurmd.name)?;
+        }
+        Ok(())
+    }
+
+    fn report_missing_gpus(&self, name: &str) -> Result<()> {
+        let gres_conf = fs::read_to_string(gpus::GRES_CONF).unwrap_or_default();
+        let Some(reason) = gpus::shortage(&gres_conf, name, Path::exists) else { return Ok(()) };
+        warn!("{reason}");
+        match self.claim(name)? {
+            Some((node, _)) if !node.drained => self.controller.drain(name, &reason),
+            _ => Ok(()),
+        }
+    }
+
+    fn find_in_full_listing(&self) -> Result<Option<String>> {
+        let addresses = own_addresses()?;
+        let mut nodes = self.controller.all_nodes()?.into_iter();
+        Ok(nodes.find(|node| naming::claim(node, &addresses, None).is_some()).map(|node| node.name))
+    }
+
+    fn claim(&self, name: &str) -> Result<Option<(Listed, Claim)>> {
+        let Some(node) = self.controller.node(name)? else { return Ok(None) };
+        Ok(naming::claim(&node, &own_addresses()?, held_name().as_deref()).map(|claim| (node, claim)))
+    }
+
+    fn verify(&self, name: &str) -> Result<Option<(Listed, Claim)>> {
+        match self.claim(name)? {
+            Some((_, Claim::FirstStart)) => {
+                thread::sleep(AFTER_REQUEST);
+                self.claim(name)
+            }
+            None => {
+                info!("Slurm does not show {name} as this VM's name");
+                Ok(None)
+            }
+            restart => Ok(restart),
+        }
+    }
+
+    fn start_slurmd(&mut self, node: &Listed, claim: Claim) -> Result<()> {
+        if let Some((old, _)) = self.slurmd.take() {
+            info!("Slurm has given this VM the name {}, so {} ends", node.name, old.name);
+            old.stop();
+        }
+        files::ensure(Path::new(NAME_FILE), format!("{}\n", node.name).as_bytes(), 0o644)?;
+        // slurmd is told its name, so it works under any host name.
+        if let Err(error) = set_host_name(node) {
+            warn!("cannot set the host name to {}: {error:#}", node.name);
+        }
+        self.slurmd = Some((Slurmd::start(self.settings, node, claim)?, Instant::now()));
+        Ok(())
+    }
+}
+
+/// No DNS knows the new name, and Slurm, MPI and sudo all look it up.
+fn set_host_name(node: &Listed) -> Result<()> {
+    const HOSTS: &str = "/etc/hosts";
+    if let Some(address) = node.address {
+        let entry = format!("{address} {}", node.name);
+        if !fs::read_to_string(HOSTS).unwrap_or_default().lines().any(|line| line == entry) {
+            let file = OpenOptions::new().append(true).create(true).open(HOSTS);
+            file.and_then(|mut file| writeln!(file, "\n{entry}"))
+                .with_context(|| format!("cannot add to {HOSTS}"))?;
+        }
+    }
+    Ok(nix::unistd::sethostname(&node.name)?)
+}
+
+#[derive(Clone, Copy)]
+struct Backoff {
+    first: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    const fn new(first: Duration, longest: Duration) -> Backoff {
+        Backoff { first, longest }
+    }
+}
+
+/// Falls due at doubling intervals, each jittered so that VMs that booted together do not ask together.
+struct Timer {
+    interval: Duration,
+    longest: Duration,
+    due: Instant,
+}
+
+impl Timer {
+    fn new(Backoff { first, longest }: Backoff) -> Timer {
+        Timer { interval: first, longest, due: Instant::now() + jittered(first) }
+    }
+
+    fn is_due(&mut self) -> bool {
+        let due = Instant::now() >= self.due;
+        if due {
+            self.interval = self.longest.min(self.interval * 2);
+            self.due = Instant::now() + jittered(self.interval);
+        }
+        due
+    }
+}
+
+fn jittered(interval: Duration) -> Duration {
+    interval.mul_f64(0.5 + fastrand::f64())
+}

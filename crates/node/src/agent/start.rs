@@ -1,0 +1,111 @@
+//! The start task: the steps that prepare a VM, in order. Each is safe to repeat on a live node.
+
+use std::env;
+
+use anyhow::{Context, Result, bail, ensure};
+use log::{info, warn};
+
+use super::controller::{Controller, Greeting};
+use super::handover::{self, Settings};
+use super::options::Options;
+use super::slurmd;
+use crate::host::munge::{self, Key};
+use crate::host::{metadata, mounts, packages, release, script, users};
+use azbatch_azure::Vault;
+
+pub fn start(options: &Options) -> Result<()> {
+    ensure!(
+        azbatch_sys::user::is_root(),
+        "only root can prepare a node; give the start task an autoUser with elevationLevel admin"
+    );
+    let settings = settings(options);
+    // Mounts come first: homes, Slurm itself, the key and the script may all be on them.
+    for mount in &options.mounts {
+        step(&format!("mount {mount}"), || mounts::ensure(mount))?;
+    }
+    // Before the packages, which would give SlurmUser an id of their own choice.
+    for user in &options.users {
+        step(&format!("add user {user}"), || users::ensure(user))?;
+    }
+    step("provide Slurm and munge", || packages::ensure_slurm_node(options.slurm_bin_dir.as_deref()))?;
+    step("start munge", || munge::ensure(&munge_key(options)?))?;
+    if let Some(path) = &options.script {
+        let environment = [("AZBATCH_CLUSTER", options.cluster.as_str())];
+        step("run the site's script", || script::run(path, &environment))?;
+    }
+    step("check that the controller will accept this node", || check_controller(options, &settings))?;
+    // After the site's script, which may reload the firewall.
+    step("close the metadata address", || metadata::close(options.metadata_url.address))?;
+    step(&format!("start {}", handover::UNIT), || handover::start_service(&settings))
+}
+
+fn step(what: &str, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    info!("{what}");
+    action().with_context(|| format!("failed to {what}"))
+}
+
+fn settings(options: &Options) -> Settings {
+    let dedicated =
+        env::var("AZ_BATCH_NODE_IS_DEDICATED").is_ok_and(|flag| flag.eq_ignore_ascii_case("true"));
+    Settings {
+        cluster: options.cluster.clone(),
+        controllers: options.controllers.clone(),
+        controller_port: options.controller_port,
+        port: options.port,
+        slurm_bin_dir: options.slurm_bin_dir.clone(),
+        slurmd_args: options.slurmd_args.clone(),
+        metadata_url: options.metadata_url.url.clone(),
+        evictable: !dedicated,
+        eviction_signal: options.eviction_signal.0.clone(),
+    }
+}
+
+fn munge_key(options: &Options) -> Result<Key> {
+    match (&options.munge_key_file, &options.munge_key_secret) {
+        (Some(path), _) => Key::from_file(path),
+        (None, Some(secret)) => {
+            let vault = Vault::new(
+                &secret.vault,
+                &options.metadata_url.url,
+                options.identity.as_deref(),
+                options.ca_file.as_deref(),
+            )?;
+            let value = vault.secret(&secret.name)?;
+            Key::from_base64(
+                &value.with_context(|| format!("{} has no secret {}", secret.vault, secret.name))?,
+            )
+        }
+        (None, None) => Key::from_file(munge::KEY_FILE.as_ref())
+            .context("no munge key was named, and the image's will not do"),
+    }
+}
+
+/// A node that could never register fails here, with the cause, and not at ResumeTimeout without one.
+fn check_controller(options: &Options, settings: &Settings) -> Result<()> {
+    let own = release::installed(&slurmd::program(settings)?)?;
+    let check_as_told = || options.slurm_version.map_or(Ok(()), |told| release::check(own, told));
+    match Controller::new(settings)?.greet() {
+        Greeting::Answered { cluster, release, slurm_user } => {
+            ensure!(
+                cluster.eq_ignore_ascii_case(&options.cluster),
+                "the controller runs the cluster {cluster}, not {}; correct --cluster or --controller",
+                options.cluster
+            );
+            release::check(own, release)?;
+            // slurmd obeys only the uid that this name has here.
+            slurm_user.as_ref().map_or(Ok(()), users::ensure)
+        }
+        Greeting::Rejected(error) => {
+            check_as_told()?;
+            bail!(
+                "the controller turns this VM away ({error:#}); check that both have the same munge key \
+                 and the same time, and that the controller's Slurm is {own} or a little newer"
+            )
+        }
+        // It may be restarting. The service waits for it.
+        Greeting::Silent => {
+            warn!("no controller answers on port {}", options.controller_port);
+            check_as_told()
+        }
+    }
+}

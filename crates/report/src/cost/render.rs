@@ -1,0 +1,133 @@
+//! A cost report as a table, as JSON and as CSV. Each form is written row by row.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::rows::{By, Report, Row};
+use super::split::Use;
+use crate::table::{self, Column};
+use crate::{Stamp, fixed};
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        struct Rows<'a>(&'a Report);
+        impl Serialize for Rows<'_> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_seq(self.0.rows())
+            }
+        }
+        let mut report = serializer.serialize_struct("Report", 6)?;
+        report.serialize_field("from", &Stamp(self.from))?;
+        report.serialize_field("to", &Stamp(self.to))?;
+        report.serialize_field("by", &self.by())?;
+        report.serialize_field("currency", &self.currency)?;
+        report.serialize_field("rows", &Rows(self))?;
+        report.serialize_field("total", &self.total())?;
+        report.end()
+    }
+}
+
+impl Report {
+    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        use Column::{Number, Text};
+        let labels: &[Column] = match self.by() {
+            By::Job => &[Text("JOB"), Text("NAME"), Text("USER"), Text("ACCOUNT"), Text("PARTITION")],
+            By::User => &[Text("USER")],
+            By::Account => &[Text("ACCOUNT")],
+            By::Partition => &[Text("PARTITION")],
+            By::Pool => &[Text("POOL"), Text("USE")],
+        };
+        let total = self.total();
+        // One precision for the whole column, fine enough to tell a trial's pennies from nothing.
+        let decimals = if total.known_cost < 10.0 { 4 } else { 2 };
+        let line = |mut cells: Vec<_>, hours, cost: Option<f64>| {
+            cells.resize(labels.len(), Cow::Borrowed(""));
+            cells.push(fixed(hours, decimals).into());
+            cells.push(cost.map_or("unknown".into(), |cost| fixed(cost, decimals).into()));
+            cells
+        };
+        let rows = self.rows().map(|row| line(self.labels(&row), row.vm_hours, row.cost));
+        let last = line(vec!["total".into()], total.vm_hours, total.cost);
+        writeln!(out, "From {} to {}, in {}\n", self.from, self.to, self.currency)?;
+        table::write(out, &[labels, &[Number("VM HOURS"), Number("COST")]].concat(), rows.chain([last]))?;
+        if total.cost.is_none() {
+            let pools: Vec<_> = total.unpriced_pools.iter().map(String::as_str).collect();
+            let known = fixed(total.known_cost, decimals);
+            writeln!(
+                out,
+                "\nNo price is known for {}; set `price` there. The rest cost {known}.",
+                pools.join(", ")
+            )?;
+        }
+        Ok(())
+    }
+
+    fn labels<'a>(&self, row: &Row<'a>) -> Vec<Cow<'a, str>> {
+        let mut cells = Vec::with_capacity(7);
+        let name = row.name.unwrap_or_default();
+        match (&row.job, row.kind) {
+            (Some(job), _) => {
+                cells.push(job.display_id.map_or_else(|| job.job_id.to_string().into(), Cow::Borrowed));
+                cells.extend([name, job.user, job.account, job.partition].map(Cow::Borrowed));
+            }
+            (None, Use::Job) if self.by() == By::Pool => cells.extend([name.into(), "jobs".into()]),
+            (None, kind) if self.by() == By::Pool => cells.extend([name.into(), kind.name().into()]),
+            (None, Use::Job) => cells.push(if name.is_empty() { "-" } else { name }.into()),
+            (None, kind) => cells.push(format!("({})", kind.name()).into()),
+        }
+        cells
+    }
+
+    /// There is no row for the total, so a column can be summed.
+    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        let job_columns: &[&str] = if self.by() == By::Job {
+            &["job_id", "user", "account", "partition", "display_id"]
+        } else {
+            &[]
+        };
+        let mut csv = csv::Writer::from_writer(out);
+        let mut record = csv::ByteRecord::new();
+        let mut write = |groups: &[&[&str]]| {
+            record.clear();
+            groups.iter().copied().flatten().for_each(|cell| record.push_field(cell.as_bytes()));
+            csv.write_byte_record(&record).map_err(|error| match error.into_kind() {
+                csv::ErrorKind::Io(error) => error,
+                other => io::Error::other(format!("{other:?}")),
+            })
+        };
+        write(&[&["kind", "name"], job_columns, &["vm_hours", "cost", "currency"]])?;
+        for row in self.rows() {
+            let job = row.job.map_or_else(Default::default, |job| {
+                [
+                    job.job_id.to_string().into(),
+                    as_text(job.user),
+                    as_text(job.account),
+                    as_text(job.partition),
+                    as_text(job.display_id.unwrap_or_default()),
+                ]
+            });
+            let name = as_text(row.name.unwrap_or_default());
+            let hours = fixed(row.vm_hours, 8);
+            let cost = row.cost.map_or_else(|| "unknown".into(), |cost| fixed(cost, 8));
+            let job = job.each_ref().map(Cow::as_ref);
+            write(&[&[row.kind.name(), &name], &job[..job_columns.len()], &[&hours, &cost, &self.currency]])?;
+        }
+        csv.flush()
+    }
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Where the
+/// list separator is a semicolon, a cell starts after each of those too.
+fn as_text(cell: &str) -> Cow<'_, str> {
+    let formula = |cell: &str| cell.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+    if cell.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        && !cell.starts_with('-')
+    {
+        return cell.into();
+    }
+    let cell = crate::narrate::printable(cell);
+    let parts = cell.split(';').map(|part| if formula(part) { format!("'{part}") } else { part.to_owned() });
+    parts.collect::<Vec<_>>().join(";").into()
+}

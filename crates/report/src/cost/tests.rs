@@ -1,0 +1,271 @@
+use super::*;
+use crate::script::{Script, minute, run, vm};
+use crate::test_config;
+use azbatch_core::model::Priority;
+use azbatch_core::model::event::{Event, EventKind};
+use azbatch_core::model::ledger::VmRecord;
+use azbatch_state::meter::Meter;
+
+const ALL_DAY: (i64, i64) = (0, 1440);
+
+/// Pool `a` costs 2.00 an hour, and `b` has no price.
+struct Site {
+    config: Config,
+    ledger: Ledger,
+    accounted: Vec<JobRun>,
+    _state_dir: tempfile::TempDir,
+}
+
+impl Site {
+    fn after(events: &[Event]) -> Site {
+        let dir = tempfile::tempdir().unwrap();
+        History::new(dir.path()).append(events).unwrap();
+        Site {
+            config: test_config(dir.path(), ""),
+            ledger: Ledger::default(),
+            accounted: Vec::new(),
+            _state_dir: dir,
+        }
+    }
+
+    fn report(&self, by: By, (from, to): (i64, i64)) -> Report {
+        let question = Question { from: minute(from), to: minute(to), by };
+        let mut costing = Costing::new(&self.config, &self.ledger, question, minute(ALL_DAY.1)).unwrap();
+        self.accounted.iter().for_each(|run| costing.add_accounted(run));
+        costing.add_recorded(&History::new(&self.config.state_dir)).unwrap();
+        costing.finish()
+    }
+
+    /// The rows that are not empty, in VM minutes.
+    fn minutes(&self, by: By, window: (i64, i64)) -> String {
+        let report = self.report(by, window);
+        let rows = report.rows().filter(|row| row.vm_hours > 1e-6).map(|row| {
+            format!("{}={}", row.name.unwrap_or(row.kind.name()), (row.vm_hours * 600.0).round() / 10.0)
+        });
+        rows.collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn morning() -> Script {
+    let mut script = Script::default();
+    script.appeared("a0").ready(5, "a0").serves(15, "a0", "a-0").gone(120, "a0");
+    script.ran(1, "a-0", (20, 80), "cpu=4,mem=1G").ran(2, "a-0", (40, 60), "cpu=1,mem=4G");
+    script.appeared("a10").gone(18, "a10");
+    script.at(16, EventKind::VmFailed { vm: vm("a10"), node: None, reason: "no mount".into() });
+    script
+}
+
+const MORNING: &str = "job1=30 job2=5 boot=5 idle=70 warm=10 failed=8";
+
+#[test]
+fn a_job_pays_for_its_largest_share_of_the_node_and_the_rest_has_rows_of_its_own() {
+    let site = Site::after(&morning().events());
+    assert_eq!(site.minutes(By::Job, ALL_DAY), MORNING);
+    assert_eq!(site.minutes(By::User, (50, 100)), "alice=15 bob=2.5 idle=32.5");
+    assert_eq!(site.minutes(By::Account, (50, 100)), "physics=17.5 idle=32.5");
+    assert_eq!(site.minutes(By::Partition, (50, 100)), "p=17.5 idle=32.5");
+}
+
+#[test]
+fn jobs_that_claim_more_than_the_node_share_it() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(0, "a0", "a-0").gone(60, "a0");
+    script.ran(1, "a-0", (0, 60), "cpu=1,gres/gpu=2").ran(2, "a-0", (0, 30), "cpu=4");
+    assert_eq!(Site::after(&script.events()).minutes(By::Job, ALL_DAY), "job1=50 job2=10");
+}
+
+#[test]
+fn a_requeued_job_pays_for_each_run_on_the_vm_that_it_had() {
+    let mut script = Script::default();
+    script
+        .appeared("a0")
+        .serves(0, "a0", "a-0")
+        .at(10, EventKind::VmEvicted { vm: vm("a0"), node: None })
+        .gone(40, "a0");
+    script.appeared("a11").serves(12, "a11", "a-0").gone(32, "a11");
+    script.ran(1, "a-0", (0, 11), "cpu=8").ran(1, "a-[0-1],onprem", (12, 32), "cpu=24");
+    assert_eq!(Site::after(&script.events()).minutes(By::Job, ALL_DAY), "job1=30 boot=1");
+}
+
+#[test]
+fn a_job_that_never_ran_pays_nothing_whoever_else_gives_it_a_start() {
+    let waited = run(3, "a-0", (10, 18), "cpu=8");
+    let mut script = morning();
+    script.at(18, EventKind::JobNeverRan(waited.clone())).at(19, EventKind::JobRan(waited.clone()));
+    let mut site = Site::after(&script.events());
+    site.accounted = vec![waited];
+    assert_eq!(site.minutes(By::Job, ALL_DAY), MORNING);
+}
+
+#[test]
+fn a_job_that_shrank_pays_once_though_it_is_also_seen_as_one_run() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(0, "a0", "a-0").gone(60, "a0");
+    script.appeared("a1").serves(1, "a1", "a-1").gone(60, "a1");
+    script.ran(1, "a-[0-1]", (10, 20), "cpu=8").ran(1, "a-0", (20, 40), "cpu=4").ran(
+        1,
+        "a-0",
+        (10, 40),
+        "cpu=4",
+    );
+    assert_eq!(Site::after(&script.events()).minutes(By::Job, ALL_DAY), "job1=20 idle=99");
+}
+
+#[test]
+fn a_task_of_an_array_goes_by_its_display_id_in_every_form() {
+    let mut site = Site::after(&morning().events());
+    let task = |job, id: &str| JobRun { display_id: Some(id.into()), ..run(job, "a-0", (90, 99), "cpu=1") };
+    site.accounted = vec![task(8, "7_1"), task(7, "7_2")];
+    let report = site.report(By::Job, ALL_DAY);
+    let mut text = Vec::new();
+    report.write_table(&mut text).and_then(|()| report.write_csv(&mut text)).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    for part in ["\n2  ", "\n7_2  ", "\n7_1  ", "partition,display_id,", "job8,8,bob,physics,p,7_1,"] {
+        assert!(text.contains(part), "{part:?} in {text}");
+    }
+    let rows = serde_json::to_value(&report).unwrap()["rows"].take();
+    assert!(rows[1]["display_id"].is_null() && rows[2]["display_id"] == "7_2", "{rows:#}");
+}
+
+#[test]
+fn repeated_events_change_nothing() {
+    let events = morning().events();
+    let each_twice: Vec<_> = events.iter().flat_map(|event| [event.clone(), event.clone()]).collect();
+    for history in [each_twice, [events.clone(), events].concat()] {
+        assert_eq!(Site::after(&history).minutes(By::Job, ALL_DAY), MORNING);
+    }
+}
+
+#[test]
+fn rotation_keeps_every_row() {
+    let site = Site::after(&[]);
+    let mut history = History::rotating_always(&site.config.state_dir);
+    let chatter = Event { at: minute(200), kind: EventKind::CooledDown { pool: "a".into() } };
+    for event in morning().events().into_iter().chain(std::iter::repeat_n(chatter, 20)) {
+        history.append(&[event]).unwrap();
+    }
+    assert_eq!(site.minutes(By::Job, ALL_DAY), MORNING);
+}
+
+#[test]
+fn a_vm_without_an_end_runs_on_only_if_the_ledger_has_it() {
+    let mut site = Site::after(&Script::default().appeared("a1400").ready(1410, "a1400").events());
+    assert_eq!(site.minutes(By::Job, ALL_DAY), "boot=10");
+    let record = VmRecord { allocated: Some(minute(1400)), priority: Priority::Spot, ..VmRecord::default() };
+    site.ledger
+        .pools
+        .entry(site.config.node_sets[0].source.key.clone())
+        .or_default()
+        .vms
+        .insert("a1400".into(), record);
+    assert_eq!(site.minutes(By::Job, ALL_DAY), "boot=10 warm=30");
+}
+
+#[test]
+fn slurmdbds_times_go_before_ours() {
+    let mut site = Site::after(&morning().events());
+    site.accounted = vec![run(1, "a-0", (20, 30), "cpu=4"), run(3, "a-0", (100, 110), "cpu=8")];
+    assert_eq!(site.minutes(By::Job, ALL_DAY), "job1=5 job2=5 job3=10 boot=5 idle=85 warm=10 failed=8");
+}
+
+#[test]
+fn a_missing_price_is_unknown_in_every_form() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(0, "a0", "a-0").ran(1, "a-0", (0, 60), "cpu=8").gone(60, "a0");
+    script.appeared("b0").serves(0, "b0", "b-0").ran(2, "b-0", (0, 30), "cpu=8").gone(30, "b0");
+    let report = Site::after(&script.events()).report(By::Pool, ALL_DAY);
+    let (mut table, mut csv) = (Vec::new(), Vec::new());
+    report.write_table(&mut table).and_then(|()| report.write_csv(&mut csv)).unwrap();
+    let expected = "\
+From 1970-01-01T00:00:00Z to 1970-01-02T00:00:00Z, in USD
+
+POOL   USE   VM HOURS     COST
+a      jobs    1.0000   2.0000
+b      jobs    0.5000  unknown
+total          1.5000  unknown
+
+No price is known for b; set `price` there. The rest cost 2.0000.
+";
+    assert_eq!(String::from_utf8(table).unwrap(), expected);
+    assert!(String::from_utf8(csv).unwrap().ends_with("job,b,0.50000000,unknown,USD\n"));
+    let json = serde_json::to_value(&report).unwrap();
+    assert!(json["rows"][1]["cost"].is_null() && json["total"]["cost"].is_null());
+    assert_eq!(json["total"]["known_cost"], 2.0);
+}
+
+#[test]
+fn a_job_name_stays_text_in_a_spreadsheet() {
+    let names = [
+        ("=1+1", "'=1+1"),
+        ("+1", "'+1"),
+        ("-1", "'-1"),
+        ("@SUM(A1)", "'@SUM(A1)"),
+        ("\t=1", "' =1"),
+        ("x;=1", "x;'=1"),
+        ("a,\"b\"", "a,\"b\""),
+    ];
+    let mut site =
+        Site::after(&Script::default().appeared("a0").serves(0, "a0", "a-0").gone(9, "a0").events());
+    let named =
+        |(job, (name, _)): (u32, (&str, _))| JobRun { name: name.into(), ..run(job, "a-0", (0, 1), "cpu=1") };
+    site.accounted = (1..).zip(names).map(named).collect();
+    let mut text = Vec::new();
+    site.report(By::Job, ALL_DAY).write_csv(&mut text).unwrap();
+    let rows: Vec<_> = csv::Reader::from_reader(&text[..]).records().map(Result::unwrap).collect();
+    assert_eq!(
+        rows.iter().take(names.len()).map(|row| &row[1]).collect::<Vec<_>>(),
+        names.map(|name| name.1)
+    );
+}
+
+#[test]
+fn on_any_day_the_rows_add_up_to_the_vms_time_and_so_do_its_parts() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut script = Script::default();
+        let mut billed = 0;
+        for index in 0..30 {
+            let (start, length) = (index * 20, random.i64(4..75));
+            let (id, node) = (format!("a{start}"), format!("a-{}", index % 4));
+            script
+                .appeared(&id)
+                .ready(start + 1, &id)
+                .serves(start + 3, &id, &node)
+                .gone(start + length, &id);
+            billed += length;
+            for _ in 0..random.u8(..5) {
+                let started = start + random.i64(0..length);
+                let tres = format!("cpu={},mem={}G", random.u8(1..=8), random.u8(1..=16));
+                script.ran(random.u32(1..60), &node, (started, started + random.i64(0..40)), &tres);
+            }
+        }
+        let site = Site::after(&script.events());
+        let cut = random.i64(1..600);
+        for by in [By::Job, By::User, By::Account, By::Partition, By::Pool] {
+            let parts = [(0, cut), (cut, ALL_DAY.1)].map(|window| site.report(by, window));
+            let rows: f64 = parts.iter().flat_map(Report::rows).map(|row| row.cost.unwrap()).sum();
+            let totals: f64 = parts.iter().map(|part| part.total().cost.unwrap()).sum();
+            let expected = billed as f64 / 30.0;
+            assert!(
+                (rows - expected).abs() < 1e-6 && (totals - expected).abs() < 1e-6,
+                "seed {seed}, {by:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_months_meter_starts_again_at_midnight_on_the_first() {
+    const FEBRUARY: i64 = 31 * 1440;
+    let (early, late) = (format!("a{}", FEBRUARY - 600), format!("a{}", FEBRUARY - 60));
+    let site = Site::after(&Script::default().appeared(&early).gone(FEBRUARY - 300, &early).events());
+    let mut meter = Meter::new();
+    let mut spent = |now| {
+        meter.advance(&site.config, &site.ledger, minute(now)).unwrap();
+        meter.this_month(&site.config, &PriceBook::default())["a"].exact()
+    };
+    assert_eq!(spent(FEBRUARY - 100), Some(10.0));
+    let events = Script::default().appeared(&late).gone(FEBRUARY + 30, &late).events();
+    History::new(&site.config.state_dir).append(&events).unwrap();
+    assert_eq!(spent(FEBRUARY + 100), Some(1.0));
+}

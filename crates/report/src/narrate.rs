@@ -1,0 +1,122 @@
+//! Events and spans of time, in words.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use azbatch_core::hostlist::compress_sorted;
+use azbatch_core::model::event::{Event, EventKind, JobRun, VmRef};
+use azbatch_core::model::ledger::Hook;
+use azbatch_core::model::{JobId, Priority};
+
+/// One sentence. Only a start task's output takes further lines.
+pub fn sentence(event: &Event) -> String {
+    let for_job = |job: &Option<JobId>| job.map(|job| format!(" for job {job}")).unwrap_or_default();
+    match &event.kind {
+        EventKind::Called { hook, nodes, job } => {
+            format!("{} was run on {}{}", program(*hook), compress_sorted(nodes), for_job(job))
+        }
+        EventKind::Requested { nodes, job, .. } => {
+            format!("Slurm asked for {}{}", compress_sorted(nodes), for_job(job))
+        }
+        EventKind::Borrowing { pool, nodes, reason } => {
+            format!("{} will borrow from {pool}: {reason}", compress_sorted(nodes))
+        }
+        EventKind::Resizing { pools, from, to } => {
+            let mut text = format!("resize of {}", pools.join(", "));
+            for priority in Priority::BOTH.into_iter().filter(|&priority| from[priority] != to[priority]) {
+                let _ = write!(text, ": {priority} VMs from {} to {}", from[priority], to[priority]);
+            }
+            text
+        }
+        EventKind::Removing { pools, count } => {
+            format!("Batch was asked to remove {} from {}", counted(*count, "VM"), pools.join(", "))
+        }
+        EventKind::AzureError { pools, message } => {
+            format!("Azure's error for {}: {message}", pools.join(", "))
+        }
+        EventKind::CoolingDown { pool, until, reason } => {
+            format!("{pool} cools down for {}: {reason}", span(until.since(event.at)))
+        }
+        EventKind::CooledDown { pool } => format!("{pool} is in use again"),
+        EventKind::VmAppeared { vm, size, priority } => {
+            format!("VM {} is booting in {} ({size}, {priority})", short_id(vm), vm.pool)
+        }
+        EventKind::VmReady { vm } => format!("VM {} is ready", short_id(vm)),
+        EventKind::Bound { vm, node, address, .. } => {
+            let at = address.map(|address| format!(" at {address}")).unwrap_or_default();
+            format!("{node} is bound to VM {} of {}{at}", vm.id, vm.pool)
+        }
+        EventKind::Registered { node, .. } => format!("{node} registered with Slurm"),
+        EventKind::VmFailed { vm, node, reason } => format!("{} failed: {reason}", vm_of(vm, node)),
+        EventKind::StartTaskOutput { vm, output } => {
+            format!("the start task of VM {} wrote:\n{}", short_id(vm), output.trim_end())
+        }
+        EventKind::VmEvicted { vm, node } => format!("Azure evicted {}", vm_of(vm, node)),
+        EventKind::VmReleased { vm, node, reason } => format!("{} was released: {reason}", vm_of(vm, node)),
+        EventKind::VmGone { vm, node } => format!("{} is gone", vm_of(vm, node)),
+        EventKind::NodesFailed { nodes, reason, .. } => {
+            format!("{} failed: {reason}", compress_sorted(nodes))
+        }
+        EventKind::JobHeld { job, reason } => format!("job {job} was held: {reason}"),
+        EventKind::JobRan(run) => {
+            format!("{} ran on {} for {}", job_of(run), run.nodes, span(run.ended.since(run.started)))
+        }
+        EventKind::JobNeverRan(run) => format!("{} ended while it waited for {}", job_of(run), run.nodes),
+    }
+}
+
+fn job_of(run: &JobRun) -> String {
+    format!("job {}{}", run.job, run.display_id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default())
+}
+
+pub fn program(hook: Hook) -> &'static str {
+    match hook {
+        Hook::Resume => "resume",
+        Hook::Suspend => "suspend",
+        Hook::ResumeFail => "resume-fail",
+    }
+}
+
+/// Batch's ids have some seventy characters. Only the binding gives one in full.
+fn short_id(vm: &VmRef) -> &str {
+    if vm.id.starts_with("tvmps_") { vm.id.get(..14).unwrap_or(&vm.id) } else { &vm.id }
+}
+
+fn vm_of(vm: &VmRef, node: &Option<String>) -> String {
+    match node {
+        Some(node) => format!("{node}'s VM {}", short_id(vm)),
+        None => format!("VM {}", short_id(vm)),
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The two largest units, as in `3m 20s`.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let (large, unit, small, small_unit) = match seconds {
+        0..60 => (seconds, 's', 0, ' '),
+        60..3600 => (seconds / 60, 'm', seconds % 60, 's'),
+        3600..86_400 => (seconds / 3600, 'h', seconds % 3600 / 60, 'm'),
+        _ => (seconds / 86_400, 'd', seconds % 86_400 / 3600, 'h'),
+    };
+    if small == 0 { format!("{large}{unit}") } else { format!("{large}{unit} {small}{small_unit}") }
+}
+
+/// Job names and a VM's output are other people's text. They must not steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_shows_its_two_largest_units() {
+        let spans = [0, 59, 60, 200, 3600, 3725, 90_000].map(|seconds| span(Duration::from_secs(seconds)));
+        assert_eq!(spans, ["0s", "59s", "1m", "3m 20s", "1h", "1h 2m", "1d 1h"]);
+    }
+}

@@ -1,0 +1,415 @@
+//! What each pool holds and costs at this moment.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::narrate::{printable, span};
+use super::table::{self, Column};
+use super::{Stamp, money};
+use azbatch_core::config::{Budget, Config};
+use azbatch_core::model::ledger::{Ledger, PoolRecord, SetRecord, Stage, VmRecord};
+use azbatch_core::model::{Node, Power, Priority, Time};
+use azbatch_state::fleet::table_of;
+use azbatch_state::ledger::Liveness;
+use azbatch_state::meter::Spent;
+use azbatch_state::prices::{PriceBook, Product};
+
+/// All that a status is made from.
+pub struct Facts<'a> {
+    pub config: &'a Config,
+    pub ledger: &'a Ledger,
+    /// Slurm's nodes, or why it did not answer.
+    pub nodes: Result<BTreeMap<String, Node>, String>,
+    pub book: &'a PriceBook,
+    pub this_month: BTreeMap<String, Spent>,
+    pub liveness: Liveness,
+    pub now: Time,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub cluster: String,
+    pub at: Stamp,
+    pub reconciler: Reconciler,
+    /// Why Slurm did not answer. The counts are then as the reconciler last saw them.
+    pub slurm_error: Option<String>,
+    pub currency: String,
+    #[serde(flatten)]
+    pub bill: Bill,
+    pub pools: Vec<PoolStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reconciler {
+    pub running: bool,
+    /// There are VMs, requests, cool-downs, caps or drained nodes to look after.
+    pub needed: bool,
+    pub last_round: Option<Stamp>,
+}
+
+/// A cost is absent when a price is unknown, and a budget when there is none.
+#[derive(Debug, Serialize)]
+pub struct Bill {
+    pub cost_per_hour: Option<f64>,
+    pub cost_this_month: Option<f64>,
+    pub budget_per_hour: Option<f64>,
+    pub budget_per_month: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PoolStatus {
+    pub name: String,
+    /// False for a Batch pool that is being emptied after it has left the config.
+    pub configured: bool,
+    pub vm_size: Option<String>,
+    pub priority: Priority,
+    pub max_nodes: u32,
+    /// Its nodes that Slurm has powered up, or is powering up.
+    pub wanted: u32,
+    #[serde(flatten)]
+    pub vms: VmCounts,
+    /// How long the oldest VM that nothing needs has been at its present stage.
+    pub stray_seconds: u64,
+    pub cooldown: Option<Cooldown>,
+    /// Why the budget lets it buy nothing.
+    pub capped: Option<String>,
+    /// Why it cannot be used at present.
+    pub error: Option<String>,
+    pub last_error: Option<String>,
+    pub price_per_hour: Option<f64>,
+    #[serde(flatten)]
+    pub bill: Bill,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct VmCounts {
+    pub booting: u32,
+    pub ready: u32,
+    pub busy: u32,
+    pub warm: u32,
+    pub leaving: u32,
+}
+
+impl VmCounts {
+    pub fn by_state(self) -> [(&'static str, u32); 5] {
+        let VmCounts { booting, ready, busy, warm, leaving } = self;
+        [("booting", booting), ("ready", ready), ("busy", busy), ("warm", warm), ("leaving", leaving)]
+    }
+
+    fn total(self) -> u32 {
+        self.by_state().iter().map(|(_, count)| count).sum()
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Cooldown {
+    pub until: Stamp,
+    pub reason: String,
+}
+
+impl Facts<'_> {
+    pub fn status(self) -> Status {
+        let Facts { config, ledger, .. } = self;
+        let wanted = self.wanted();
+        let mut pools = Vec::new();
+        for (index, pool) in config.node_sets.iter().enumerate() {
+            let record = ledger.pools.get(&pool.source.key);
+            let mut status = self.pool(&Product::of(pool, ledger), record, pool.warm, pool.budget);
+            status.vm_size = pool.source.vm_size.clone().or(status.vm_size);
+            let wanted = wanted.get(&index).copied().unwrap_or(0);
+            pools.push(PoolStatus { configured: true, max_nodes: pool.max_nodes, wanted, ..status });
+        }
+        for (key, record) in &ledger.pools {
+            for priority in Priority::BOTH.into_iter().filter(|&kind| table_of(config, key, kind).is_none()) {
+                let size = record.vm_size.as_deref().unwrap_or_default();
+                let product = Product::new(&record.pool_id, size, priority);
+                let mut status = self.pool(&product, Some(record), 0, Budget::default());
+                if config.node_sets.iter().any(|pool| pool.name == status.name) {
+                    // These go by name, and are on the table's own row.
+                    (status.cooldown, status.capped, status.bill.cost_this_month) = (None, None, Some(0.0));
+                    status.last_error.clone_from(&status.error);
+                }
+                pools.extend(Some(status).filter(|status| status.vms.total() > 0));
+            }
+        }
+        let at_work = |pool: &PoolStatus| {
+            pool.wanted + pool.vms.total() > 0 || pool.cooldown.is_some() || pool.capped.is_some()
+        };
+        // Slurm calls no hook for a drained node, so only a reconciler can put it back in service.
+        let holds_nodes =
+            self.nodes.iter().flat_map(BTreeMap::values).any(|node| node.drained && node.reason_is_ours());
+        Status {
+            cluster: config.cluster.clone(),
+            at: Stamp(self.now),
+            reconciler: Reconciler {
+                running: self.liveness.running,
+                needed: !ledger.calls.is_empty() || holds_nodes || pools.iter().any(at_work),
+                last_round: self.liveness.last_round.map(Stamp),
+            },
+            slurm_error: self.nodes.err(),
+            currency: config.currency.clone(),
+            bill: Bill {
+                cost_per_hour: pools.iter().try_fold(0.0, |sum, pool| Some(sum + pool.bill.cost_per_hour?)),
+                cost_this_month: self
+                    .this_month
+                    .values()
+                    .try_fold(0.0, |sum, spent| Some(sum + spent.exact()?)),
+                budget_per_hour: config.budget.per_hour,
+                budget_per_month: config.budget.per_month,
+            },
+            pools,
+        }
+    }
+
+    /// By index into the config's pools.
+    fn wanted(&self) -> BTreeMap<usize, u32> {
+        let names: Vec<_> = match &self.nodes {
+            Ok(nodes) => nodes.iter().filter(|(_, node)| is_wanted(node)).map(|(name, _)| name).collect(),
+            Err(_) => {
+                self.ledger.nodes.iter().filter(|(_, node)| !node.released).map(|(name, _)| name).collect()
+            }
+        };
+        let mut wanted = BTreeMap::new();
+        for pool in names.into_iter().filter_map(|name| self.config.node_set_of(name)) {
+            *wanted.entry(pool.id.0).or_default() += 1;
+        }
+        wanted
+    }
+
+    fn pool(&self, product: &Product, record: Option<&PoolRecord>, warm: u32, budget: Budget) -> PoolStatus {
+        let vms = || {
+            record.into_iter().flat_map(|pool| pool.vms.values()).filter(|vm| vm.priority == product.priority)
+        };
+        let mut counts = VmCounts::default();
+        for vm in vms() {
+            *match vm.stage {
+                Stage::Booting | Stage::Bound => &mut counts.booting,
+                Stage::Ready => &mut counts.warm,
+                Stage::Registered if self.is_busy(vm) => &mut counts.busy,
+                Stage::Registered => &mut counts.ready,
+                Stage::Failed | Stage::Leaving => &mut counts.leaving,
+            } += 1;
+        }
+        let spares_in_excess =
+            counts.warm > warm && self.ledger.nodes.values().all(|node| node.waiting.is_none());
+        let is_stray = |vm: &&VmRecord| match vm.stage {
+            Stage::Booting => false,
+            Stage::Ready => spares_in_excess,
+            Stage::Bound | Stage::Registered => self.node_of(vm).is_some_and(|node| !is_wanted(node)),
+            Stage::Failed | Stage::Leaving => true,
+        };
+        let SetRecord { cooldown, capped, last_error, .. } =
+            self.ledger.sets.get(&product.pool).cloned().unwrap_or_default();
+        let error = record.and_then(|pool| pool.error.clone());
+        let price = self.book.rate(self.config, product).latest();
+        PoolStatus {
+            name: product.pool.clone(),
+            configured: false,
+            vm_size: record.and_then(|pool| pool.vm_size.clone()),
+            priority: product.priority,
+            max_nodes: 0,
+            wanted: 0,
+            vms: counts,
+            stray_seconds: vms()
+                .filter(is_stray)
+                .map(|vm| self.now.since(vm.since).as_secs())
+                .max()
+                .unwrap_or(0),
+            cooldown: cooldown
+                .map(|cooldown| Cooldown { until: Stamp(cooldown.until), reason: cooldown.reason }),
+            capped,
+            last_error: error.clone().or(last_error),
+            error,
+            price_per_hour: price,
+            bill: Bill {
+                cost_per_hour: match counts.total() {
+                    0 => Some(0.0),
+                    vms => price.map(|price| price * f64::from(vms)),
+                },
+                cost_this_month: self.this_month.get(&product.pool).copied().unwrap_or_default().exact(),
+                budget_per_hour: budget.per_hour,
+                budget_per_month: budget.per_month,
+            },
+        }
+    }
+
+    fn node_of(&self, vm: &VmRecord) -> Option<&Node> {
+        self.nodes.as_ref().ok()?.get(vm.name.as_ref()?)
+    }
+
+    fn is_busy(&self, vm: &VmRecord) -> bool {
+        let last_seen = || vm.name.as_ref().and_then(|name| self.ledger.nodes.get(name));
+        self.node_of(vm).map_or_else(|| last_seen().is_some_and(|node| !node.jobs.is_empty()), Node::has_job)
+    }
+}
+
+fn is_wanted(node: &Node) -> bool {
+    matches!(node.power, Power::PoweringUp | Power::On)
+}
+
+impl Status {
+    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        use Column::{Number, Text};
+        let labels = ["POOL", "SIZE", "PRIORITY"].map(Text);
+        let numbers = ["WANTED", "BOOTING", "READY", "BUSY", "WARM", "LEAVING", "COST/H"].map(Number);
+        let rows = self.pools.iter().map(|pool| {
+            let size = pool.vm_size.as_deref().unwrap_or("-");
+            let mut row = vec![pool.name.clone(), size.to_owned(), pool.priority.to_string()];
+            row.push(format!("{}/{}", pool.wanted, pool.max_nodes));
+            row.extend(pool.vms.by_state().map(|(_, count)| count.to_string()));
+            row.push(money(pool.bill.cost_per_hour));
+            row
+        });
+        table::write(out, &[&labels[..], &numbers].concat(), rows)?;
+        writeln!(out)?;
+        for pool in &self.pools {
+            for note in self.notes(pool) {
+                writeln!(out, "{}: {}", pool.name, printable(&note))?;
+            }
+        }
+        writeln!(out, "Cost: {}", self.bill.in_words(&self.currency))?;
+        writeln!(out, "Reconciler: {}", self.reconciler.in_words(self.at.0))?;
+        match &self.slurm_error {
+            Some(error) => {
+                writeln!(out, "Slurm does not answer, so the counts may be old: {}", printable(error))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn notes(&self, pool: &PoolStatus) -> Vec<String> {
+        let mut notes = Vec::new();
+        if !pool.configured {
+            notes.push(format!("the config has no {} table for it, so it is being emptied", pool.priority));
+        }
+        if let Some(Cooldown { until, reason }) = &pool.cooldown {
+            notes.push(format!("cooling down for another {}: {reason}", span(until.0.since(self.at.0))));
+        }
+        let told = pool.cooldown.as_ref().map(|cooldown| &cooldown.reason);
+        if let Some(error) = pool.last_error.as_ref().filter(|&error| Some(error) != told) {
+            notes.push(format!("{}: {error}", if pool.error.is_some() { "error" } else { "last error" }));
+        }
+        notes.extend(pool.capped.iter().map(|reason| format!("buys nothing: {reason}")));
+        if pool.bill.budget_per_hour.or(pool.bill.budget_per_month).is_some() {
+            notes.push(pool.bill.in_words(&self.currency));
+        }
+        notes
+    }
+}
+
+impl Bill {
+    fn in_words(&self, currency: &str) -> String {
+        let part = |cost: Option<f64>, cap: Option<f64>, period| {
+            let cost = cost.map_or("an unknown amount".into(), |_| format!("{} {currency}", money(cost)));
+            let cap = cap.map(|_| format!(" (budget {})", money(cap))).unwrap_or_default();
+            format!("{cost} {period}{cap}")
+        };
+        let hour = part(self.cost_per_hour, self.budget_per_hour, "an hour");
+        format!("{hour}, {}", part(self.cost_this_month, self.budget_per_month, "this month"))
+    }
+}
+
+impl Reconciler {
+    fn in_words(&self, now: Time) -> String {
+        match (self.running, self.needed, self.last_round) {
+            (true, _, Some(last)) => format!("running, last round {} ago", span(now.since(last.0))),
+            (true, _, None) => "starting".into(),
+            (false, true, _) => "NOT RUNNING, with work to do; start slurm-azbatch.service".into(),
+            (false, false, _) => "not running, and not needed".into(),
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::test_config;
+    use azbatch_core::model::ledger::{self, Cause};
+    use azbatch_core::model::{Activity, PoolKey};
+
+    /// `a` has a VM at every stage, `b` cools down and has no price, and `old` has left the config.
+    pub fn eventful() -> Status {
+        let config = test_config("/state".as_ref(), "");
+        let mut ledger = Ledger::default();
+        let mut nodes = BTreeMap::new();
+        let mut add =
+            |pool: &PoolKey, priority, stage, node: Option<(&str, Power, Activity)>| {
+                let pool = ledger.pools.entry(pool.clone()).or_default();
+                pool.pool_id = "old".into();
+                let vm =
+                    VmRecord { stage, priority, name: node.map(|node| node.0.into()), ..VmRecord::default() };
+                pool.vms.insert(pool.vms.len().to_string(), vm);
+                nodes.extend(node.map(|(name, power, activity)| {
+                    (name.into(), Node { power, activity, ..Node::default() })
+                }));
+            };
+        let a = &config.node_sets[0].source.key;
+        add(a, Priority::Spot, Stage::Booting, None);
+        add(a, Priority::Spot, Stage::Ready, None);
+        add(a, Priority::Spot, Stage::Bound, Some(("a-0", Power::PoweringUp, Activity::Busy)));
+        add(a, Priority::Spot, Stage::Registered, Some(("a-1", Power::On, Activity::Busy)));
+        add(a, Priority::Spot, Stage::Registered, Some(("a-2", Power::On, Activity::Idle)));
+        add(a, Priority::Spot, Stage::Leaving, Some(("a-3", Power::PoweringDown, Activity::Idle)));
+        add(
+            &PoolKey::new(&config.node_sets[0].source.account, "old"),
+            Priority::Dedicated,
+            Stage::Leaving,
+            None,
+        );
+        let cooldown =
+            ledger::Cooldown { until: Time(660_000), cause: Cause::Quota, reason: "no \"quota\"".into() };
+        ledger.sets.entry("b".into()).or_default().cooldown = Some(cooldown);
+        let facts = Facts {
+            config: &config,
+            ledger: &ledger,
+            nodes: Ok(nodes),
+            book: &PriceBook::default(),
+            this_month: [("a".into(), Spent { known: 7.5, incomplete: false })].into(),
+            liveness: Liveness::default(),
+            now: Time(60_000),
+        };
+        facts.status()
+    }
+
+    #[test]
+    fn every_vm_is_counted_once_and_a_missing_price_is_unknown() {
+        let mut text = Vec::new();
+        eventful().write_table(&mut text).unwrap();
+        let expected = "\
+POOL  SIZE  PRIORITY   WANTED  BOOTING  READY  BUSY  WARM  LEAVING   COST/H
+a     -     spot          3/4        2      1     1     1        1    12.00
+b     -     dedicated     0/4        0      0     0     0        0     0.00
+old   -     dedicated     0/0        0      0     0     0        1  unknown
+
+b: cooling down for another 10m: no \"quota\"
+old: the config has no dedicated table for it, so it is being emptied
+Cost: an unknown amount an hour, 7.50 USD this month
+Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service
+";
+        assert_eq!(String::from_utf8(text).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_cap_or_a_node_that_we_drained_needs_a_reconciler() {
+        let needed = |capped: Option<&str>, reason: &str| {
+            let mut ledger = Ledger::default();
+            ledger.sets.entry("a".into()).or_default().capped = capped.map(str::to_owned);
+            let node = Node { drained: true, reason: Some(reason.into()), ..Node::default() };
+            let facts = Facts {
+                config: &test_config("/state".as_ref(), ""),
+                ledger: &ledger,
+                nodes: Ok([("a-0".into(), node)].into()),
+                book: &PriceBook::default(),
+                this_month: BTreeMap::new(),
+                liveness: Liveness::default(),
+                now: Time(0),
+            };
+            facts.status().reconciler.needed
+        };
+        assert!(needed(Some("the budget is spent"), "maintenance"));
+        assert!(needed(None, "azbatch: the budget is spent"));
+        assert!(!needed(None, "maintenance"));
+    }
+}

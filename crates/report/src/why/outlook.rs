@@ -1,0 +1,300 @@
+//! How a job or a node stands, and what happens next.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Present;
+use crate::Stamp;
+use crate::jobs::{note_explains_wait, note_on};
+use azbatch_core::config::NodeSet;
+use azbatch_core::config::values::Limit;
+use azbatch_core::hostlist::compress_sorted;
+use azbatch_core::model::event::{Event, EventKind};
+use azbatch_core::model::ledger::{Stage, VmRecord};
+use azbatch_core::model::{Activity, Job, JobState, Node, Power, REASON_PREFIX, Time};
+
+const UNKNOWN: &str = "is in an unknown state, since Slurm does not answer";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Step {
+    /// When, if it is on a timer.
+    pub at: Option<Stamp>,
+    pub text: String,
+}
+
+fn soon(text: impl Into<String>) -> Step {
+    Step { at: None, text: text.into() }
+}
+
+fn at(time: Time, text: impl Into<String>) -> Step {
+    Step { at: Some(Stamp(time)), text: text.into() }
+}
+
+/// The state, as the rest of a sentence about the subject, and the steps to come.
+type Outlook = (String, Vec<Step>);
+
+impl Present<'_> {
+    pub(super) fn outlook_of_job(&self, job: Option<&Job>) -> Outlook {
+        let Some(job) = job else {
+            return (if self.slurm.is_some() { "has ended" } else { UNKNOWN }.into(), Vec::new());
+        };
+        match job.state {
+            JobState::Pending => self.pending(job),
+            JobState::Configuring => self.configuring(job),
+            JobState::Running => (format!("runs on {}", compress_sorted(&job.nodes)), Vec::new()),
+            JobState::Completing => ("is leaving its nodes".into(), Vec::new()),
+            JobState::Ended => (with_old_note("has ended".into(), job), Vec::new()),
+        }
+    }
+
+    fn pending(&self, job: &Job) -> Outlook {
+        let mut next = Vec::from_iter(own_obstacle(job).map(soon));
+        next.extend(job.eligible.filter(|&time| time > self.now).map(|time| at(time, "Slurm lets it start")));
+        let asked_for = |name: &str| job.partition.split(',').any(|partition| partition == name);
+        let partitions = || self.config.partitions.iter().filter(|partition| asked_for(&partition.name));
+        let mut held_back = Vec::new();
+        for pool in &self.config.node_sets {
+            if partitions().any(|partition| partition.node_sets.contains(&pool.id)) {
+                let obstacles = self.obstacles(pool);
+                held_back.extend(if obstacles.is_empty() { self.drained_nodes(pool.id) } else { obstacles });
+            }
+        }
+        next.extend(self.stalled().filter(|_| !held_back.is_empty()));
+        next.extend(held_back);
+        let state = format!("is pending ({})", job.reason);
+        if next.is_empty() {
+            let step = soon("no pool is held back, so it is up to Slurm's scheduler");
+            return (with_old_note(state, job), vec![step]);
+        }
+        match note_on(job).filter(|_| note_explains_wait(job)) {
+            Some(note) => (format!("{state}: {note}"), next),
+            None => (with_old_note(state, job), next),
+        }
+    }
+
+    /// A pool that can still buy some VMs may yet have too few nodes in service for a large job.
+    fn drained_nodes(&self, pool: azbatch_core::config::NodeSetId) -> Vec<Step> {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for (name, node) in self.slurm.iter().flat_map(|(nodes, _)| nodes) {
+            if node.drained && self.config.node_set_of(name).is_some_and(|set| set.id == pool) {
+                let reason = node.reason.as_deref().unwrap_or_default();
+                by_reason.entry(reason.trim_start_matches(REASON_PREFIX).trim()).or_default().push(name);
+            }
+        }
+        let step = |(reason, names): (&str, Vec<_>)| {
+            soon(format!("no job goes to {} until this has cleared: {reason}", compress_sorted(&names)))
+        };
+        by_reason.into_iter().map(step).collect()
+    }
+
+    fn configuring(&self, job: &Job) -> Outlook {
+        let mut waits = BTreeMap::<_, Vec<_>>::new();
+        let mut next = Vec::<Step>::new();
+        let vms = self.named_vms();
+        for name in
+            job.nodes.iter().filter(|name| self.node(name).is_some_and(|node| node.power != Power::On))
+        {
+            let (wait, steps) = self.powering_up(name, vms.get(name.as_str()).copied());
+            waits.entry(wait).or_default().push(name);
+            for step in steps {
+                if !next.iter().any(|known| known.text == step.text) {
+                    next.push(step);
+                }
+            }
+        }
+        if waits.is_empty() {
+            return ("has all of its nodes".into(), vec![soon("Slurm starts it, which can take 30 s")]);
+        }
+        let waits: Vec<_> =
+            waits.iter().map(|(wait, names)| format!("{wait} ({})", compress_sorted(names))).collect();
+        (format!("is waiting for {}", waits.join(", and for ")), next)
+    }
+
+    pub(super) fn outlook_of_node(&self, name: &str, events: &[Event]) -> Outlook {
+        let Some(node) = self.node(name) else {
+            return (if self.slurm.is_some() { "is unknown to Slurm" } else { UNKNOWN }.into(), Vec::new());
+        };
+        let pool = self.config.node_set_of(name);
+        let vm = self.named_vms().get(name).copied();
+        let (state, next) = match node.power {
+            Power::PoweringUp => {
+                let (wait, next) = self.powering_up(name, vm);
+                (format!("is waiting for {wait}"), next)
+            }
+            Power::On => self.up(name, node, pool, events),
+            Power::PoweringDown | Power::Off if vm.is_some() => {
+                let mut next = vec![soon("Batch removes its VM, and then the name is free again")];
+                next.extend(vm.and_then(|(_, pool)| self.pool_error(pool?)));
+                next.extend(self.stalled());
+                ("is powering down".into(), next)
+            }
+            Power::PoweringDown => (
+                "is powering down".into(),
+                self.stalled().into_iter().chain([soon("the name is freed")]).collect(),
+            ),
+            Power::Off => {
+                let mut next = pool.map(|pool| self.obstacles(pool)).unwrap_or_default();
+                if node.drained && !node.reason_is_ours() {
+                    next.push(soon("it takes no job until someone undrains it"));
+                } else if next.is_empty() {
+                    next.push(soon("Slurm powers it up when a job needs it"));
+                }
+                ("is off".into(), next)
+            }
+        };
+        match node.reason.as_ref().filter(|_| node.drained || node.activity == Activity::Down) {
+            Some(reason) => (format!("{state}, and out of service: {reason}"), next),
+            None => (state, next),
+        }
+    }
+
+    fn up(&self, name: &str, node: &Node, pool: Option<&NodeSet>, events: &[Event]) -> Outlook {
+        let on_it = |job: &&Job| job.state != JobState::Ended && job.nodes.iter().any(|other| other == name);
+        let jobs: Vec<_> = self.jobs().iter().filter(on_it).map(|job| job.id.to_string()).collect();
+        if node.has_job() {
+            return (format!("is busy with job {}", jobs.join(", ")), Vec::new());
+        }
+        if node.activity == Activity::Down {
+            return ("is down".into(), vec![soon("its VM is removed")]);
+        }
+        let was_in_use = |event: &&Event| {
+            matches!(
+                event.kind,
+                EventKind::JobRan(_) | EventKind::JobNeverRan(_) | EventKind::Registered { .. }
+            )
+        };
+        let idle_since = events.iter().rfind(was_in_use).map(|event| event.at);
+        let kept = if pool.is_some_and(|pool| pool.keep_up > 0) { " or keep_up holds it" } else { "" };
+        let text = format!("Slurm powers it down, unless a job comes{kept}");
+        let step = match (self.suspend_time(node), idle_since) {
+            (Limit::Never, _) => soon("it stays up, since suspend_time is infinite"),
+            (Limit::After(idle), Some(since)) if since + idle > self.now => at(since + idle, text),
+            (Limit::After(_), _) => soon(text),
+        };
+        ("is up and idle".into(), vec![step])
+    }
+
+    /// Slurm takes the longest among the node's partitions.
+    fn suspend_time(&self, node: &Node) -> Limit {
+        let has_it = |name: &str| node.partitions.split(',').any(|partition| partition == name);
+        let partitions = self.config.partitions.iter().filter(|partition| has_it(&partition.name));
+        let longest =
+            partitions.filter_map(|partition| partition.times.suspend_time).max_by_key(|limit| match limit {
+                Limit::After(time) => *time,
+                Limit::Never => Duration::MAX,
+            });
+        longest.unwrap_or_else(|| azbatch_core::genconf::suspend_time(self.config))
+    }
+
+    /// What the node waits for, and the timers that end the wait.
+    fn powering_up(&self, name: &str, vm: Option<(&VmRecord, Option<&NodeSet>)>) -> Outlook {
+        let record = self.ledger.nodes.get(name);
+        let wait = record.and_then(|record| record.waiting.clone());
+        let wait = wait.unwrap_or_else(|| "the reconciler to take it up".into());
+        let mut next: Vec<_> = self.stalled().into_iter().collect();
+        if let Some((vm, Some(pool))) = vm.filter(|(vm, _)| vm.stage == Stage::Bound) {
+            next.push(at(
+                vm.since + pool.source.boot_timeout,
+                "a VM whose slurmd has not registered is given up",
+            ));
+        } else if let Some(own) = self.config.node_set_of(name) {
+            let chain = [own.id].into_iter().chain(own.fallback.iter().copied());
+            let mut chain =
+                chain.skip(record.map_or(0, |record| record.passed)).map(|pool| &self.config[pool]);
+            if let Some(pool) = chain.next() {
+                next.extend(self.supply(pool, chain.next()));
+            }
+        }
+        (wait, next)
+    }
+
+    fn supply(&self, pool: &NodeSet, fallback: Option<&NodeSet>) -> Vec<Step> {
+        let mut next = self.obstacles(pool);
+        let Some(record) = self.ledger.pools.get(&pool.source.key) else { return next };
+        let wanting = self.ledger.sets.get(&pool.name).and_then(|set| set.wanting_since);
+        if let Some(since) = record.resizing_since.or(wanting) {
+            let then = fallback.map_or("the node fails".into(), |other| format!("{} is tried", other.name));
+            next.push(at(
+                since + pool.source.allocation_timeout,
+                format!("if {} has given no VM, {then}", pool.name),
+            ));
+        }
+        let booting = record
+            .vms
+            .values()
+            .filter(|vm| vm.stage == Stage::Booting && vm.priority == pool.source.priority);
+        if let Some(since) = booting.map(|vm| vm.since).min() {
+            next.push(at(
+                since + pool.source.boot_timeout,
+                format!("a VM of {} that is not ready is replaced", pool.name),
+            ));
+        }
+        next
+    }
+
+    /// What keeps a pool from giving VMs, and when that ends.
+    fn obstacles(&self, pool: &NodeSet) -> Vec<Step> {
+        let set = self.ledger.sets.get(&pool.name);
+        let name = &pool.name;
+        let cooldown = set.and_then(|set| set.cooldown.as_ref());
+        let cooldown =
+            cooldown.map(|it| at(it.until, format!("{name} is tried again; it failed with: {}", it.reason)));
+        let capped = set.and_then(|set| set.capped.as_ref());
+        let capped = capped.map(|reason| {
+            if reason.contains(" a month") {
+                let first =
+                    (self.now.start_of_month() + Duration::from_secs(32 * 24 * 3600)).start_of_month();
+                at(first, format!("{name} buys VMs again, or sooner if the cap is raised: {reason}"))
+            } else {
+                soon(format!("{name} buys VMs again when the budget has room: {reason}"))
+            }
+        });
+        self.pool_error(pool).or(cooldown).into_iter().chain(capped).collect()
+    }
+
+    fn pool_error(&self, pool: &NodeSet) -> Option<Step> {
+        let error = self.ledger.pools.get(&pool.source.key)?.error.as_ref()?;
+        Some(soon(format!("{} is used again once this has cleared: {error}", pool.name)))
+    }
+
+    fn stalled(&self) -> Option<Step> {
+        (!self.liveness.running)
+            .then(|| soon("nothing moves until a reconciler runs; start slurm-azbatch.service"))
+    }
+
+    /// Each with the pool that it is from, if that is still in the config.
+    fn named_vms(&self) -> BTreeMap<&str, (&VmRecord, Option<&NodeSet>)> {
+        let vms = self.ledger.pools.iter().flat_map(|(key, pool)| pool.vms.values().map(move |vm| (key, vm)));
+        vms.filter_map(|(key, vm)| {
+            let pool = self
+                .config
+                .node_sets
+                .iter()
+                .find(|pool| pool.source.key == *key && pool.source.priority == vm.priority);
+            Some((vm.name.as_deref()?, (vm, pool)))
+        })
+        .collect()
+    }
+}
+
+/// What keeps a job pending however many nodes there are.
+fn own_obstacle(job: &Job) -> Option<String> {
+    let change = |what| format!("it cannot start until {what}");
+    Some(match job.reason.as_str() {
+        held if held.starts_with("JobHeld") => format!("it waits for `scontrol release {}`", job.id),
+        "Dependency" => "it waits for the jobs that it depends on".into(),
+        "DependencyNeverSatisfied" => change("its Dependency is changed"),
+        "PartitionTimeLimit" => change("its TimeLimit is lowered or its partition's MaxTime is raised"),
+        "PartitionDown" | "PartitionInactive" => change("its partition is up"),
+        "InvalidAccount" | "AccountNotAllowed" => change("it has an account that it may use"),
+        "InvalidQOS" | "QOSNotAllowed" => change("it has a QOS that it may use"),
+        _ => return None,
+    })
+}
+
+/// A note stays on its job after its cause has gone, so it must not read as the present cause.
+fn with_old_note(state: String, job: &Job) -> String {
+    note_on(job).map(|note| format!("{state}; it was last told: {note}")).unwrap_or(state)
+}

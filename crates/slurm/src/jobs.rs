@@ -1,0 +1,124 @@
+//! `squeue`, read so that nothing in a job's name or comment can pass for a field.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ring::rand::{SystemRandom, generate};
+
+use super::{Client, TIME_LIMIT};
+use azbatch_core::hostlist;
+use azbatch_core::model::{Job, JobState, Time};
+use azbatch_sys::process;
+
+impl Client {
+    /// Gives `on_job` these `squeue --Format` fields of every job that slurmctld remembers.
+    pub fn squeue<const N: usize>(
+        &self,
+        fields: [&str; N],
+        mut on_job: impl FnMut([&str; N]) -> Result<()>,
+    ) -> Result<()> {
+        // Each field ends in a mark that no user can know: it is random, and not on the command line.
+        let random =
+            generate(&SystemRandom::new()).map_err(|_| anyhow!("the system has no random numbers"))?;
+        let mark = format!("~{:x}~", u64::from_ne_bytes(random.expose()));
+        let mut squeue = self.command("squeue")?;
+        squeue.args(["--all", "--local", "--states=all"]);
+        squeue.env("SQUEUE_FORMAT2", fields.map(|field| format!("{field}:{mark}")).join(","));
+
+        let mut record = String::new();
+        let mut marks = 0;
+        // The heading shows that an empty listing is squeue's answer and not its silence.
+        let mut heading_seen = false;
+        let output = process::stream(&mut squeue, None, TIME_LIMIT, |line| {
+            record.push_str(line);
+            marks += line.matches(&mark).count();
+            if marks == N && line.ends_with('\n') {
+                if std::mem::replace(&mut heading_seen, true) {
+                    let mut values = record.split(&mark);
+                    on_job(std::array::from_fn(|_| values.next().unwrap_or_default()))?;
+                }
+                record.clear();
+                marks = 0;
+            }
+            Ok(())
+        })?;
+        output.success()?;
+        ensure!(heading_seen && record.is_empty(), "squeue's output was cut off");
+        Ok(())
+    }
+}
+
+const FIELDS: [&str; 19] = [
+    "JobID",
+    "JobArrayID",
+    "HetJobID",
+    "State",
+    "Reason",
+    "NodeList",
+    "BatchFlag",
+    "Requeue",
+    "RestartCnt",
+    "SubmitTime",
+    "EligibleTime",
+    "StartTime",
+    "EndTime",
+    "admin_comment",
+    "Name",
+    "UserName",
+    "Account",
+    "Partition",
+    "tres-alloc",
+];
+
+pub(super) fn list(client: &Client) -> Result<Vec<Job>> {
+    let mut jobs = Vec::new();
+    client.squeue(FIELDS, |values| parse(values).map(|job| jobs.push(job)))?;
+    Ok(jobs)
+}
+
+fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
+    let [id, display_id, leader, state, reason, nodes, batch, requeue, restarts, rest @ ..] = values;
+    let [submitted, eligible, started, ended, admin_comment, name, user, account, partition, tres] = rest;
+    let exited = matches!(state, "COMPLETED" | "FAILED" | "OUT_OF_MEMORY");
+    let state = parse_state(state);
+    Ok(Job {
+        id: id.parse().with_context(|| format!("squeue gave {id:?} as a job's number"))?,
+        display_id: (display_id != id).then(|| display_id.to_owned()),
+        leader: leader.parse().ok().filter(|&leader| leader != 0),
+        state,
+        reason: reason.to_owned(),
+        nodes: hostlist::expand(unless_null(nodes))?,
+        requeueable: batch != "0" && requeue != "0",
+        restarts: restarts.parse().unwrap_or(0),
+        submitted: time(submitted).unwrap_or_default(),
+        eligible: time(eligible),
+        // Until they have happened, squeue shows forecasts of both.
+        started: time(started).filter(|_| state != JobState::Pending),
+        ended: time(ended).filter(|_| state == JobState::Ended),
+        exited,
+        admin_comment: unless_null(admin_comment).to_owned(),
+        name: name.to_owned(),
+        user: user.to_owned(),
+        account: unless_null(account).to_owned(),
+        partition: partition.to_owned(),
+        tres: unless_null(tres).to_owned(),
+    })
+}
+
+fn parse_state(state: &str) -> JobState {
+    match state {
+        "PENDING" | "REQUEUED" | "REQUEUE_HOLD" | "REQUEUE_FED" | "RESV_DEL_HOLD" | "SPECIAL_EXIT"
+        | "EXPEDITING" => JobState::Pending,
+        "CONFIGURING" | "POWER_UP_NODE" => JobState::Configuring,
+        "COMPLETING" | "STAGE_OUT" => JobState::Completing,
+        "COMPLETED" | "CANCELLED" | "FAILED" | "TIMEOUT" | "NODE_FAIL" | "PREEMPTED" | "BOOT_FAIL"
+        | "DEADLINE" | "OUT_OF_MEMORY" | "REVOKED" => JobState::Ended,
+        _ => JobState::Running,
+    }
+}
+
+fn time(seconds: &str) -> Option<Time> {
+    seconds.parse::<i64>().ok().map(|seconds| Time(seconds.saturating_mul(1000)))
+}
+
+fn unless_null(text: &str) -> &str {
+    if text == "(null)" { "" } else { text }
+}

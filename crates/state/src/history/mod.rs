@@ -1,0 +1,295 @@
+//! What has happened, as JSON lines in numbered files under `state_dir/history`.
+//!
+//! Only the reconciler appends, always to the file with the highest number. Files are never renamed,
+//! so readers need no lock. Old ones are thinned to the events that `cost` needs.
+
+mod job_run;
+mod line;
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+pub use line::Line;
+use line::Skipped;
+
+use azbatch_core::model::event::Event;
+use azbatch_sys::fs::StateDir;
+
+const FOLDER: &str = "history";
+const MODE: u32 = 0o644;
+const SEGMENT_BYTES: u64 = 8 << 20;
+/// So many of the newest files keep every event.
+const WHOLE_SEGMENTS: u64 = 16;
+/// How much may wait in memory for a full disk to be cleared.
+const BACKLOG_BYTES: usize = 8 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
+/// Far above any event. It bounds the memory that a file full of rubbish can take.
+const LONGEST_LINE: u64 = 16 << 20;
+
+pub struct History {
+    state_dir: PathBuf,
+    segment_bytes: u64,
+    backlog: Vec<u8>,
+}
+
+/// How far a reader has come. The default is the very beginning.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    segment: u64,
+    offset: u64,
+}
+
+impl History {
+    pub fn new(state_dir: &Path) -> History {
+        History { state_dir: state_dir.to_owned(), segment_bytes: SEGMENT_BYTES, backlog: Vec::new() }
+    }
+
+    /// Appends durably. Events that cannot be written are kept, and go first the next time.
+    pub fn append(&mut self, events: &[Event]) -> Result<()> {
+        if self.backlog.len() < BACKLOG_BYTES {
+            events.iter().try_for_each(|event| line::write(&mut self.backlog, event))?;
+        }
+        if self.backlog.is_empty() {
+            return Ok(());
+        }
+        let dir = StateDir::create(&self.state_dir)?.subdir(FOLDER)?;
+        let Cursor { mut segment, offset } = self.end()?;
+        let full = offset >= self.segment_bytes;
+        segment += u64::from(full);
+        append_lines(&dir.append(&name_of(segment), MODE)?, &self.backlog)
+            .with_context(|| format!("cannot write {}", self.path_of(segment).display()))?;
+        self.backlog = Vec::new();
+        match segment.checked_sub(WHOLE_SEGMENTS) {
+            Some(old) if full => thin(&dir, old),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where the next event will be.
+    pub fn end(&self) -> Result<Cursor> {
+        let segment = self.segments()?.pop().unwrap_or(1);
+        Ok(Cursor { segment, offset: fs::metadata(self.path_of(segment)).map_or(0, |file| file.len()) })
+    }
+
+    /// Visits every line, oldest first.
+    pub fn read(&self, visit: impl FnMut(Line)) -> Result<()> {
+        self.read_from(&mut Cursor::default(), visit)
+    }
+
+    /// Visits the lines after `cursor`, and moves it past them.
+    pub fn read_from(&self, cursor: &mut Cursor, mut visit: impl FnMut(Line)) -> Result<()> {
+        for segment in self.segments()? {
+            if segment > cursor.segment {
+                *cursor = Cursor { segment, offset: 0 };
+            }
+            if segment == cursor.segment {
+                let path = self.path_of(segment);
+                read_segment(&path, &mut cursor.offset, &mut visit)
+                    .with_context(|| format!("cannot read {}", path.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn segments(&self) -> Result<Vec<u64>> {
+        let folder = self.state_dir.join(FOLDER);
+        let entries = match fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.with_context(|| format!("cannot list {}", folder.display()))?,
+        };
+        let number = |name: &str| {
+            let number: u32 = name.strip_suffix(".jsonl")?.parse().ok()?;
+            Some(u64::from(number)).filter(|&number| name_of(number) == name)
+        };
+        let mut numbers: Vec<_> =
+            entries.iter().filter_map(|entry| number(entry.file_name().to_str()?)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    fn path_of(&self, segment: u64) -> PathBuf {
+        self.state_dir.join(FOLDER).join(name_of(segment))
+    }
+}
+
+fn name_of(segment: u64) -> String {
+    format!("{segment:06}.jsonl")
+}
+
+fn append_lines(mut file: &File, lines: &[u8]) -> io::Result<()> {
+    if let Some(last) = file.metadata()?.len().checked_sub(1) {
+        let mut byte = [0];
+        file.read_exact_at(&mut byte, last)?;
+        // A crash has torn the last line. It must not swallow the next.
+        if byte != *b"\n" {
+            file.write_all(b"\n")?;
+        }
+    }
+    file.write_all(lines)?;
+    file.sync_data()
+}
+
+fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(Line)) -> Result<()> {
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
+    reader.seek(SeekFrom::Start(*offset))?;
+    let mut bytes = Vec::new();
+    loop {
+        // Whole lines are read where they lie. Only one that the buffer cuts is copied.
+        let buffer = reader.fill_buf()?;
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', buffer) {
+            *offset += (end + 1 - start) as u64;
+            visit_line(&buffer[start..=end], visit)?;
+            start = end + 1;
+        }
+        reader.consume(start);
+        bytes.clear();
+        let length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64;
+        // A last line without its end is still being written, or was torn.
+        if !bytes.ends_with(b"\n") && length < LONGEST_LINE {
+            return Ok(());
+        }
+        *offset += length;
+        visit_line(&bytes, visit)?;
+    }
+}
+
+fn visit_line(bytes: &[u8], visit: &mut impl FnMut(Line)) -> Result<()> {
+    match str::from_utf8(bytes).map_or(Err(Skipped::Damaged), Line::read) {
+        Ok(line) => visit(line),
+        Err(Skipped::Damaged) => {}
+        Err(Skipped::Newer(version)) => bail!(
+            "it has events of version {version}, and this release knows only version {}; \
+             upgrade slurm-azbatch",
+            line::VERSION
+        ),
+    }
+    Ok(())
+}
+
+fn thin(dir: &StateDir, segment: u64) -> Result<()> {
+    let Some(bytes) = dir.read(&name_of(segment))? else { return Ok(()) };
+    let keep = |text: &&str| match Line::read(text) {
+        Ok(line) => line.is_billing(),
+        Err(skipped) => matches!(skipped, Skipped::Newer(_)),
+    };
+    let kept: String = String::from_utf8_lossy(&bytes).split_inclusive('\n').filter(keep).collect();
+    dir.write(name_of(segment), kept, MODE)
+}
+
+impl History {
+    /// Starts a new file at every append, so that a test need not write megabytes to see one thinned.
+    pub fn rotating_always(state_dir: &Path) -> History {
+        History { segment_bytes: 1, ..History::new(state_dir) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use azbatch_core::model::Time;
+    use azbatch_core::model::event::{EventKind, VmRef};
+
+    fn chatter(at: i64) -> Event {
+        Event { at: Time(at), kind: EventKind::JobHeld { job: 1, reason: "two\nlines, é".into() } }
+    }
+
+    fn billing(at: i64) -> Event {
+        let vm = VmRef { pool: "a".into(), id: "vm".into(), allocated: None };
+        Event { at: Time(at), kind: EventKind::VmGone { vm, node: None } }
+    }
+
+    fn events(history: &History, cursor: &mut Cursor) -> Vec<Event> {
+        let mut events = Vec::new();
+        history.read_from(cursor, |line| events.extend(line.event())).unwrap();
+        events
+    }
+
+    #[test]
+    fn nothing_in_a_history_of_version_1_is_lost() {
+        let stored = include_str!("../../../../tests/data/formats/history-1.jsonl");
+        let mut written = Vec::new();
+        for text in stored.lines() {
+            line::write(&mut written, &Line::read(text).ok().and_then(|line| line.event()).unwrap()).unwrap();
+        }
+        assert_eq!(String::from_utf8(written).unwrap(), stored);
+    }
+
+    #[test]
+    fn a_line_torn_at_any_byte_costs_only_itself() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::new(dir.path());
+        history.append(&[chatter(1), chatter(2)]).unwrap();
+        let whole = fs::read(history.path_of(1)).unwrap();
+        for end in (whole.len() / 2..whole.len() - 1).rev().step_by(2) {
+            fs::write(history.path_of(1), &whole[..end]).unwrap();
+            assert_eq!(events(&history, &mut Cursor::default()), [chatter(1)]);
+            history.append(&[chatter(3)]).unwrap();
+            assert_eq!(events(&history, &mut Cursor::default()), [chatter(1), chatter(3)]);
+        }
+    }
+
+    #[test]
+    fn lines_that_the_buffer_cuts_are_read_whole_and_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::new(dir.path());
+        let long =
+            Event { at: Time(0), kind: EventKind::JobHeld { job: 1, reason: "é".repeat(BUFFER_BYTES) } };
+        let written: Vec<_> = (0..5000).map(chatter).chain([long]).chain((0..5000).map(billing)).collect();
+        history.append(&written).unwrap();
+        let mut cursor = Cursor::default();
+        assert!(events(&history, &mut cursor) == written);
+        assert_eq!(cursor.offset, history.end().unwrap().offset);
+    }
+
+    #[test]
+    fn rotation_thins_old_files_to_what_cost_needs() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::rotating_always(dir.path());
+        for at in 0..20 {
+            history.append(&[chatter(at), billing(at)]).unwrap();
+        }
+        let thinned = (0..4).map(billing);
+        let whole = (4..20).flat_map(|at| [chatter(at), billing(at)]);
+        assert_eq!(events(&history, &mut Cursor::default()), thinned.chain(whole).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_reader_follows_from_file_to_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::rotating_always(dir.path());
+        history.append(&[chatter(1)]).unwrap();
+        let mut cursor = history.end().unwrap();
+        for at in 2..4 {
+            history.append(&[chatter(at)]).unwrap();
+            assert_eq!(events(&history, &mut cursor), [chatter(at)]);
+        }
+    }
+
+    #[test]
+    fn events_that_could_not_be_written_go_first_the_next_time() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::new(dir.path());
+        fs::write(dir.path().join(FOLDER), "in the way").unwrap();
+        assert!(history.append(&[chatter(1)]).is_err());
+        fs::remove_file(dir.path().join(FOLDER)).unwrap();
+        history.append(&[chatter(2)]).unwrap();
+        assert_eq!(events(&history, &mut Cursor::default()), [chatter(1), chatter(2)]);
+    }
+
+    #[test]
+    fn an_unknown_kind_is_skipped_and_a_newer_version_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::new(dir.path());
+        history.append(&[chatter(1)]).unwrap();
+        fs::write(history.path_of(2), "{\"v\":1,\"at\":2,\"event\":\"later\"}\n").unwrap();
+        assert_eq!(events(&history, &mut Cursor::default()), [chatter(1)]);
+        fs::write(history.path_of(3), "{\"v\":2,\"at\":3}\n").unwrap();
+        let error = format!("{:#}", history.read(|_| ()).unwrap_err());
+        assert!(error.contains("000003.jsonl") && error.contains("version 2"), "{error}");
+    }
+}

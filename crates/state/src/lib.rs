@@ -1,0 +1,20 @@
+//! What is kept in `state_dir`: the ledger, the history and the prices, and the spending that follows from them.
+
+pub mod accounting;
+pub mod fleet;
+pub mod history;
+pub mod ledger;
+pub mod meter;
+pub mod prices;
+
+/// A config for this module's tests: `a` is spot and `b` dedicated. `more` continues `[pools.b]`.
+#[cfg(test)]
+pub fn test_config(state_dir: &std::path::Path, more: &str) -> azbatch_core::config::Config {
+    let text = format!(
+        "cluster = 'demo'\nstate_dir = {state_dir:?}\n[slurm]\ncontrollers = ['head']\n\
+         [batch.main]\nendpoint = 'http://127.0.0.1:9'\naccount_name = 'main'\n\
+         [partitions.p]\npools = ['a', 'b']\n\
+         [pools.a]\nmax_nodes = 4\npriority = 'spot'\nprice = 2.0\n[pools.b]\nmax_nodes = 4\n{more}"
+    );
+    azbatch_core::config::Config::parse(&text, "/etc/slurm/azbatch.toml".as_ref()).unwrap()
+}

@@ -1,0 +1,110 @@
+//! Finds the config file and reads it.
+
+use std::env;
+use std::io;
+use std::path::{self, Path, PathBuf};
+
+use crate::fs::Stamp;
+use azbatch_core::config::{Config, DEFAULT_STATE_DIR};
+use azbatch_core::model::BadInput;
+
+const FILE_NAME: &str = "azbatch.toml";
+const DEFAULT_PATH: &str = "/etc/slurm/azbatch.toml";
+const LARGEST_FILE: u64 = 4 << 20;
+
+/// Reads `given`, or else the config that the environment points to.
+pub fn load(given: Option<&Path>) -> anyhow::Result<Config> {
+    let path = find(given);
+    let text = crate::fs::read_text(&path, LARGEST_FILE).map_err(|error| {
+        let fix = match error.downcast_ref().map(io::Error::kind) {
+            Some(io::ErrorKind::NotFound) => {
+                "; name the config with --config, or write one with `slurm-azbatch init`"
+            }
+            Some(io::ErrorKind::PermissionDenied) => "; the config holds no secret, so let everyone read it",
+            _ => "",
+        };
+        BadInput(format!("{error:#}{fix}"))
+    })?;
+    Ok(Config::parse(&text, &path)?)
+}
+
+/// The config's file, for a program that reads it again whenever it is saved.
+pub struct ConfigFile {
+    path: PathBuf,
+    /// The version of the file that was last read or tried.
+    stamp: Option<Stamp>,
+}
+
+impl ConfigFile {
+    /// Like [`load`]. The version is noted first, so that a save during the read is seen as a change.
+    pub fn open(given: Option<&Path>) -> anyhow::Result<(ConfigFile, Config)> {
+        let path = find(given);
+        let file = ConfigFile { stamp: stamp_of(&path), path };
+        load(Some(&file.path)).map(|config| (file, config))
+    }
+
+    /// Reads the file again if it has been saved since. Each save is tried once.
+    pub fn load_if_saved(&mut self) -> Option<anyhow::Result<Config>> {
+        let stamp = stamp_of(&self.path);
+        (std::mem::replace(&mut self.stamp, stamp) != stamp).then(|| load(Some(&self.path)))
+    }
+}
+
+fn stamp_of(path: &Path) -> Option<Stamp> {
+    path.metadata().ok().map(Stamp::from)
+}
+
+/// `state_dir` as far as it can be told from a config that does not load, so that the failure can be logged.
+pub fn state_dir_of(given: Option<&Path>) -> PathBuf {
+    let path = find(given);
+    let text = crate::fs::read_text(&path, LARGEST_FILE).unwrap_or_default();
+    let (document, _) = toml::de::DeTable::parse_recoverable(&text);
+    let state_dir = document.get_ref().get("state_dir").and_then(|value| value.get_ref().as_str());
+    path.parent().unwrap_or(&path).join(state_dir.unwrap_or(DEFAULT_STATE_DIR))
+}
+
+/// The first of `given`, `$SLURM_AZBATCH_CONFIG` and [`found_by_hooks`], as an absolute path.
+fn find(given: Option<&Path>) -> PathBuf {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = given.map(Path::to_owned).or_else(|| variable("SLURM_AZBATCH_CONFIG"));
+    let path = path.unwrap_or_else(|| found_by_hooks(variable("SLURM_CONF").as_deref()));
+    path::absolute(&path).unwrap_or(path)
+}
+
+/// The config that a hook reads when Slurm runs it with this `SLURM_CONF`.
+pub fn found_by_hooks(slurm_conf: Option<&Path>) -> PathBuf {
+    let beside = slurm_conf.map(|slurm_conf| slurm_conf.with_file_name(FILE_NAME));
+    // A file that we may not look at is an error to report, not a reason to drive another cluster.
+    beside.filter(|path| path.try_exists().unwrap_or(true)).unwrap_or_else(|| DEFAULT_PATH.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_save_since_the_read_is_seen_once_even_with_the_same_time() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let time = file.path().metadata().unwrap().modified().unwrap();
+        let save = |max_nodes: &str| {
+            std::fs::write(
+                &file,
+                format!(
+                    "cluster = 'demo'\nslurm.controllers = ['head']\n\
+ batch.main.endpoint = 'https://a.example'\n[pools.a]\nmax_nodes = {max_nodes}"
+                ),
+            )
+            .unwrap();
+            file.as_file().set_modified(time).unwrap();
+        };
+        save("1");
+        let (mut watched, _) = ConfigFile::open(Some(file.path())).unwrap();
+        assert!(watched.load_if_saved().is_none());
+
+        save("many");
+        assert!(watched.load_if_saved().unwrap().is_err());
+        assert!(watched.load_if_saved().is_none());
+        save("20");
+        assert_eq!(watched.load_if_saved().unwrap().unwrap().node_sets[0].max_nodes, 20);
+    }
+}

@@ -1,0 +1,196 @@
+//! What a script can make happen.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use batch_sim::{ApiFault, BootFault, Timing, VmKey, VmState};
+
+use super::outside::Outside;
+use super::slurm::JobSpec;
+use azbatch_core::model::{JobId, NodeUpdate};
+
+pub const ADMINS_REASON: &str = "bad disk";
+
+/// Pools are named by their `[pools.*]` table.
+#[derive(Clone, Debug)]
+pub enum Happening {
+    Submit(JobSpec),
+    Cancel(JobId),
+    /// An administrator's `scontrol update`.
+    Admin(String, NodeUpdate),
+
+    /// The most VMs that Azure has for the pool.
+    Capacity(String, Option<u32>),
+    /// The cores that the pool's account may have, of each priority.
+    Quota(String, u32),
+    AllocationTakes(String, Duration),
+    BadBoots(String, BootFault, usize),
+    /// So many VMs come up, but their slurmd never does.
+    MuteAgents(usize),
+    /// So many VMs have less memory than slurm.conf declares.
+    SmallVms(usize),
+    LateVm(String),
+    /// Strikes the nth of the VMs that it could strike, counting round.
+    ToVm(usize, VmFault),
+    Api(ApiFault),
+    /// Only the requests to the pool's account fail.
+    ApiOfAccount(String, ApiFault),
+    CredentialsRefused(Duration),
+    ListingSkipsAVm,
+
+    /// `kill -9`, once the reconciler has made so many more calls.
+    Kill {
+        after_calls: u32,
+        down_for: Duration,
+    },
+    LedgerLost,
+    DiskFull(Duration),
+    HooksLost(Duration),
+    SlurmDown(Duration),
+    /// The last table leaves the config. Slurm keeps its nodes for now.
+    LastPoolDropped,
+    NodesDeleted(String),
+
+    /// Waits for the reconciler's next write, and comes just before it.
+    Ambush(Box<Happening>),
+    /// Every fault that lasts is put right.
+    Calm,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum VmFault {
+    Evicted,
+    Restored,
+    Vanishes,
+    Unusable,
+    ContactLost,
+    Recovers,
+    Reboots,
+    /// Batch runs its start task again, and that fails.
+    StartTaskFails,
+    BatchTaskStarts,
+}
+
+impl Outside {
+    pub fn bring_about(&mut self, happening: Happening) {
+        self.note("SCRIPT", format_args!("{happening:?}"));
+        let now = self.now;
+        match happening {
+            Happening::Submit(spec) => drop(self.slurm.submit(spec)),
+            Happening::Cancel(job) => self.slurm.cancel(job),
+            Happening::Admin(name, update) if self.slurm_answers() => {
+                self.note_admins_update(&name, &update);
+                // Like a real administrator, it may ask for something that Slurm refuses.
+                let _ = self.slurm.update_nodes(&[name], &update);
+            }
+            Happening::Admin(..) => {}
+
+            Happening::Capacity(pool, most) => {
+                let set = self.set(&pool).clone();
+                self.azure.set_capacity_for(set.pool, set.priority, most);
+            }
+            Happening::Quota(pool, cores) => {
+                let quota = &mut self.azure.account_mut(self.account_of(&pool)).quota;
+                (quota.dedicated_cores, quota.spot_cores) = (cores, cores);
+            }
+            Happening::AllocationTakes(pool, allocation) => {
+                self.azure.set_timing(self.set(&pool).pool, Timing { allocation, ..self.setup.timing });
+            }
+            Happening::BadBoots(pool, fault, count) => {
+                self.azure.fail_boots(self.set(&pool).pool, fault, count)
+            }
+            Happening::MuteAgents(count) => self.agents.mute = count,
+            Happening::SmallVms(count) => self.agents.too_small = count,
+            Happening::LateVm(pool) => self.add_late_vm(&pool),
+            Happening::ToVm(nth, fault) => self.strike(nth, fault),
+            Happening::Api(fault) => self.azure.inject(fault),
+            Happening::ApiOfAccount(pool, fault) => {
+                self.azure.inject(fault.in_account(self.account_of(&pool)))
+            }
+            Happening::CredentialsRefused(time) => self.controller.refused_until = now + time,
+            Happening::ListingSkipsAVm => self.listing_skips = true,
+
+            Happening::Kill { after_calls, down_for } => {
+                self.controller.kill_after = Some((after_calls, down_for))
+            }
+            Happening::LedgerLost => self.controller.ledger_lost = true,
+            Happening::DiskFull(time) => self.controller.disk_full_until = now + time,
+            Happening::HooksLost(time) => self.controller.hooks_lost_until = now + time,
+            Happening::SlurmDown(time) => self.controller.slurm_down_until = now + time,
+            Happening::LastPoolDropped => self.drop_last_pool(),
+            Happening::NodesDeleted(pool) => self.slurm.delete_nodes(&pool),
+
+            Happening::Ambush(happening) => self.ambushes.push(*happening),
+            Happening::Calm => self.calm(),
+        }
+    }
+
+    fn account_of(&self, pool: &str) -> batch_sim::AccountKey {
+        self.azure.pool(self.set(pool).pool).account
+    }
+
+    /// Only a pool that has been asked for a VM can deliver one late.
+    fn add_late_vm(&mut self, pool: &str) {
+        let set = self.set(pool).clone();
+        if self.azure.pool(set.pool).resizes > 0
+            && self.config.node_sets.iter().any(|table| table.name == pool)
+        {
+            self.witness.late_vms += 1;
+            self.azure.add_late_vm(set.pool, set.priority);
+        }
+    }
+
+    fn strike(&mut self, nth: usize, fault: VmFault) {
+        let open_to = |vm: &&batch_sim::Vm| match fault {
+            _ if vm.departure.is_some() => false,
+            VmFault::Restored => vm.state == VmState::Preempted,
+            VmFault::Recovers => matches!(vm.state, VmState::Unusable | VmState::Unknown),
+            VmFault::Evicted => vm.priority == batch_sim::Priority::Spot && vm.state != VmState::Preempted,
+            _ => vm.state != VmState::Preempted,
+        };
+        let candidates: Vec<VmKey> = self.azure.all_vms().iter().filter(open_to).map(|vm| vm.key).collect();
+        let Some(&vm) = nth.checked_rem(candidates.len()).map(|index| &candidates[index]) else { return };
+        match fault {
+            VmFault::Evicted => self.azure.evict(vm),
+            VmFault::Restored => {
+                if !self.azure.switches.restored_vm_keeps_disk {
+                    self.agents.names.remove(&vm);
+                }
+                self.azure.restore(vm);
+            }
+            VmFault::Vanishes => self.azure.vanish(vm),
+            VmFault::Unusable => self.azure.make_unusable(vm),
+            VmFault::ContactLost => self.azure.lose_contact(vm),
+            VmFault::Recovers => self.azure.recover(vm),
+            VmFault::Reboots => self.azure.reboot(vm),
+            VmFault::StartTaskFails => self.azure.rerun_start_task(vm, Some(BootFault::StartTaskFails)),
+            VmFault::BatchTaskStarts => self.azure.set_batch_task(vm, true),
+        }
+        self.notice_stopped_vms();
+    }
+
+    fn drop_last_pool(&mut self) {
+        let config = Rc::make_mut(&mut self.config);
+        config.node_sets.pop();
+        let dropped = config.node_sets.len();
+        config.node_sets.iter_mut().for_each(|pool| pool.fallback.retain(|lender| lender.0 != dropped));
+        config
+            .partitions
+            .iter_mut()
+            .for_each(|partition| partition.node_sets.retain(|pool| pool.0 != dropped));
+    }
+
+    fn calm(&mut self) {
+        for set in self.sets.clone() {
+            self.azure.set_capacity(set.pool, None);
+            self.azure.set_timing(set.pool, self.setup.timing);
+            self.azure.clear_boot_faults(set.pool);
+            self.azure.account_mut(self.account_of(&set.name)).quota = batch_sim::Account::new("").quota;
+        }
+        (0..self.azure.all_vms().len()).for_each(|vm| self.azure.set_batch_task(VmKey(vm), false));
+        self.azure.clear_api_faults();
+        self.ambushes.clear();
+        self.agents.too_small = 0;
+        (self.agents.mute, self.listing_skips, self.controller.kill_after) = (0, false, None);
+    }
+}

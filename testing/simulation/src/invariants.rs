@@ -1,0 +1,250 @@
+//! What must hold after every step, judged from what is true outside and never from the ledger.
+//!
+//! 1. A VM that runs a job is never removed, and Batch is never left to choose which VM goes.
+//! 2. A name has one VM at a time, and a VM one name in its life. No two live names share an address.
+//! 3. Once things settle, the VMs are those of live names and the warm ones: see `settled`.
+//! 4. Every request ends: its node registers, or Slurm is told why not before its own time-out.
+//! 5. Our reasons are marked, other people's drains are kept, and other nodes are never touched.
+//! 6. Doubt removes nothing: a node that works keeps its VM and its jobs, whatever could not be read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use batch_sim::{Departure, PoolKey, Vm, VmKey, VmState};
+
+use super::happening::ADMINS_REASON;
+use super::outside::{ON_PREMISES, Outside, time_of};
+use super::run::Verdict;
+use super::seconds;
+use super::settled::most_vms;
+use super::slurm::ModelNode;
+use azbatch_core::genconf::needed_resume_timeout;
+use azbatch_core::model::event::EventKind;
+use azbatch_core::model::{Activity, JobState, Node, NodeUpdate, REASON_PREFIX, Time};
+
+#[derive(Default)]
+pub struct Witness {
+    /// The first one.
+    pub violation: Option<String>,
+    pub listed: BTreeMap<PoolKey, Listing>,
+    pub late_vms: u32,
+    /// A listing has skipped a VM, or the ledger has been lost.
+    pub needs_whole_listings: bool,
+    /// Names that an administrator has taken out of use.
+    pub drained: BTreeSet<String>,
+    /// Those of them that the reconciler has had the chance to record.
+    drains_seen: BTreeSet<String>,
+    /// The name that each VM's address was given to.
+    named: BTreeMap<VmKey, String>,
+    last_whole_round: Time,
+    /// When the reconciler last lacked Slurm, its ledger or its life for more than a moment.
+    impaired: Time,
+}
+
+pub struct Listing {
+    pub at: Time,
+    whole: bool,
+    fingerprint: u64,
+}
+
+impl Outside {
+    pub fn note_listing(&mut self, pool: PoolKey, whole: bool) {
+        self.witness
+            .listed
+            .insert(pool, Listing { at: self.now, whole, fingerprint: self.fingerprint(pool) });
+    }
+
+    pub fn listings_are_whole(&self) -> bool {
+        self.witness.listed.values().all(|listing| listing.whole)
+    }
+
+    pub fn has_unlisted_changes(&self) -> bool {
+        self.witness
+            .listed
+            .iter()
+            .any(|(&pool, listing)| !listing.whole || listing.fingerprint != self.fingerprint(pool))
+    }
+
+    pub fn note_event(&mut self, event: &EventKind) {
+        if !matches!(
+            event,
+            EventKind::Called { .. } | EventKind::VmAppeared { .. } | EventKind::VmReady { .. }
+        ) {
+            self.note("us", format_args!("{event:?}"));
+        }
+    }
+
+    /// `nodes` is what the round read, if it also saved the ledger.
+    pub fn note_round(&mut self, nodes: Option<&BTreeMap<String, Node>>) {
+        let witness = &mut self.witness;
+        if nodes.is_none() || self.now.since(witness.last_whole_round) > self.setup.nap + seconds(15) {
+            witness.impaired = self.now;
+        }
+        let Some(nodes) = nodes else { return };
+        if witness.impaired > witness.last_whole_round {
+            // While we were away, Slurm may have powered a drained node down and up again.
+            let is_back = |name: &str| {
+                self.slurm
+                    .node(name)
+                    .is_some_and(|node| node.takes_jobs() && (node.is_live() || node.cpus_in_use > 0))
+            };
+            witness.drains_seen.retain(|name| !is_back(name));
+        }
+        witness.last_whole_round = self.now;
+        // With a power-down pending, a drain cannot be told from the passing one of POWER_DOWN_ASAP.
+        let lasting = |node: &Node| !node.power_down_pending || node.activity == Activity::Down;
+        let shows =
+            |name: &&String| nodes.get(*name).is_some_and(|node| has_admins_drain(node) && lasting(node));
+        witness.drains_seen.extend(witness.drained.iter().filter(shows).cloned());
+    }
+
+    pub fn note_lost_ledger(&mut self) {
+        self.witness.drains_seen.clear();
+        self.witness.needs_whole_listings = true;
+        self.witness.impaired = self.now;
+    }
+
+    pub fn note_admins_update(&mut self, name: &str, update: &NodeUpdate) {
+        match update {
+            NodeUpdate::Drain(_) | NodeUpdate::Down(_) => drop(self.witness.drained.insert(name.to_owned())),
+            // Whoever changes its power state by hand takes the drain into their own hands.
+            _ => drop((self.witness.drained.remove(name), self.witness.drains_seen.remove(name))),
+        }
+    }
+
+    fn violated(&mut self, what: Option<String>) {
+        if let Some(what) = what.filter(|_| self.witness.violation.is_none()) {
+            self.trace_changes();
+            self.note("BROKEN", format_args!("{what}"));
+            self.witness.violation = Some(what);
+        }
+    }
+
+    pub fn check_step(&mut self) {
+        self.trace_changes();
+        let found =
+            self.job_on_a_leaving_vm().or_else(|| self.shared_address()).or_else(|| self.abandoned_request());
+        self.violated(found);
+    }
+
+    /// The VM behind a node whose slurmd answers.
+    fn working_vm(&self, node: &ModelNode) -> Option<&Vm> {
+        node.vm.filter(|_| node.silent_since.is_none() && !node.down).map(|vm| self.azure.vm(vm))
+    }
+
+    fn job_on_a_leaving_vm(&self) -> Option<String> {
+        let running = self.slurm.jobs.iter().filter(|job| job.shown.state == JobState::Running);
+        let leaves = |node: &&ModelNode| {
+            self.working_vm(node).is_some_and(|vm| vm.departure == Some(Departure::Named))
+        };
+        let node = running.flat_map(|job| self.slurm.nodes_of(job)).find(leaves)?;
+        Some(format!("1: {} runs a job on a VM that is being removed", node.name))
+    }
+
+    fn shared_address(&self) -> Option<String> {
+        let live = self.slurm.nodes.iter().filter(|node| node.is_live());
+        let mut addresses: Vec<_> = live.filter_map(|node| node.shown.address).collect();
+        addresses.sort_unstable();
+        let pair = addresses.windows(2).find(|pair| pair[0] == pair[1])?;
+        Some(format!("2: two live names have the address {}", pair[0]))
+    }
+
+    fn abandoned_request(&self) -> Option<String> {
+        let away = self.now.since(self.witness.last_whole_round) > self.setup.nap + seconds(15);
+        let (name, _) = self.slurm.timed_out.iter().find(|(name, asked)| {
+            !away && self.witness.impaired < *asked + seconds(2) && self.config.node_set_of(name).is_some()
+        })?;
+        let long_enough =
+            self.slurm.settings.resume_timeout >= needed_resume_timeout(&self.config, &self.config.node_sets);
+        long_enough.then(|| format!("4: {name} was left to hit ResumeTimeout"))
+    }
+
+    pub fn check_registration(&mut self, node: usize, vm: VmKey) {
+        let node = &self.slurm.nodes[node];
+        let rival = self.working_vm(node).filter(|rival| rival.key != vm);
+        self.violated(
+            rival.map(|rival| format!("2: vm {} takes {} from vm {}", vm.0, node.name, rival.key.0)),
+        );
+    }
+
+    pub fn check_node_update(&mut self, names: &[String], update: &NodeUpdate) {
+        for (nth, name) in names.iter().enumerate() {
+            let found = match update {
+                _ if name == ON_PREMISES => Some(format!("5: {name} is not ours to touch")),
+                NodeUpdate::Drain(reason) | NodeUpdate::Down(reason)
+                    if !reason.starts_with(REASON_PREFIX) && !reason.starts_with(ADMINS_REASON) =>
+                {
+                    Some(format!("5: the reason `{reason}` is not marked as ours"))
+                }
+                NodeUpdate::Down(_) | NodeUpdate::PowerDownForce => self.healthy_job_on(name),
+                NodeUpdate::SetAddresses(addresses) => self.second_name(name, addresses[nth]),
+                _ => None,
+            };
+            self.violated(found);
+        }
+    }
+
+    fn healthy_job_on(&self, name: &str) -> Option<String> {
+        let job = self.slurm.jobs.iter().find(|job| {
+            job.shown.state == JobState::Running
+                && self.slurm.nodes_of(job).any(|node| node.name == name)
+                && self.slurm.nodes_of(job).all(|node| self.working_vm(node).is_some())
+        })?;
+        Some(format!("6: job {} was running well, and is thrown off {name}", job.shown.id))
+    }
+
+    fn second_name(&mut self, name: &str, address: std::net::IpAddr) -> Option<String> {
+        let vm = self
+            .azure
+            .all_vms()
+            .iter()
+            .find(|vm| vm.address == address && vm.powered && vm.ready.is_some())?;
+        let first = self.witness.named.entry(vm.key).or_insert_with(|| name.to_owned());
+        (first != name).then(|| format!("2: vm {} was {first}, and is now named {name}", vm.key.0))
+    }
+
+    /// `before` holds the pool's VMs as they were just before the request.
+    pub fn check_removal(&mut self, before: &[Vm]) {
+        let found = before.iter().filter(|vm| self.azure.vm(vm.key).departure.is_some()).find_map(|vm| {
+            // A task that began after the listing is left to finish by Batch itself.
+            if vm.state == VmState::Running && time_of(vm.state_since) < self.witness.listed[&vm.pool].at {
+                return Some(format!("1: vm {} is removed while it runs a Batch task", vm.key.0));
+            }
+            let serves = |node: &&ModelNode| self.working_vm(node).is_some_and(|its| its.key == vm.key);
+            let node = self.slurm.nodes.iter().find(serves).filter(|node| node.takes_jobs())?;
+            Some(format!("6: vm {} is removed while {} is in service", vm.key.0, node.name))
+        });
+        self.violated(found);
+    }
+
+    pub fn check_resize(&mut self, pool: PoolKey) {
+        let chosen =
+            self.azure.chosen_by_batch().next().map(|vm| format!("1: Batch chose to remove vm {}", vm.key.0));
+        self.violated(chosen.or_else(|| self.over_a_limit(pool)));
+    }
+
+    /// Lent, warm and extra VMs all count toward `max_nodes` and the budget.
+    fn over_a_limit(&self, pool: PoolKey) -> Option<String> {
+        self.config.node_sets.iter().find_map(|table| {
+            let set = Some(self.set(&table.name)).filter(|set| set.pool == pool)?;
+            let target = self.azure.pool(pool).target[set.priority];
+            let buys = target as usize > self.vms_of(set).count() && self.witness.late_vms == 0;
+            (buys && target > most_vms(table))
+                .then(|| format!("3: pool {} is grown to {target}, past its limit", table.name))
+        })
+    }
+
+    pub fn check_drains_are_kept(&self) -> Verdict {
+        let kept = |name: &&String| self.slurm.node(name).is_none_or(|node| has_admins_drain(&node.view()));
+        match self.witness.drains_seen.iter().find(|name| !kept(name)) {
+            Some(name) => Err(format!("5: the administrator's drain of {name} is lost")),
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn has_admins_drain(node: &Node) -> bool {
+    // An old reason with a verdict of Slurm's added is no decision of the administrator's.
+    let reason = node.reason.as_deref().unwrap_or_default();
+    (node.drained && !node.invalid_registration && reason.starts_with(ADMINS_REASON))
+        || (node.activity == Activity::Down && reason == ADMINS_REASON)
+}

@@ -1,0 +1,238 @@
+//! Everything but the reconciler: Azure, Slurm, the agents, the disk and the script.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use batch_sim::{Account, AccountKey, PoolSpec, Switches, Timing, World};
+
+use super::agents::Agents;
+use super::happening::Happening;
+use super::invariants::Witness;
+use super::slurm::{ModelNode, Settings, Slurmctld};
+use super::trace::Trace;
+use super::{minutes, seconds};
+use azbatch_core::config::Config;
+use azbatch_core::genconf::needed_resume_timeout;
+use azbatch_core::model::{Node, Power, Priority, Time};
+
+/// A node of the site's own, which has been drained by its administrator.
+pub const ON_PREMISES: &str = "onprem-0";
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub seed: u64,
+    /// The config's `[pools.*]` tables. Each names its `vm_size`, and its account: `east` or `west`.
+    pub pools: String,
+    pub switches: Switches,
+    pub timing: Timing,
+    pub slurm: Settings,
+    /// The longest that a call to Azure or Slurm takes, while the world moves on.
+    pub latency: Duration,
+    /// The longest that the reconciler is left asleep while nothing changes. Its own pace is one second;
+    /// more makes it late for its time-outs, and a run quicker.
+    pub nap: Duration,
+    /// The reconciler exits when idle, and hooks start it.
+    pub detached: bool,
+    pub traced: bool,
+}
+
+impl Setup {
+    /// Slurm as gen-conf sets it up, and Azure at its usual pace.
+    pub fn new(pools: &str) -> Setup {
+        Setup {
+            seed: 1,
+            pools: pools.to_owned(),
+            switches: Switches::default(),
+            timing: Timing::realistic(),
+            slurm: Settings {
+                suspend_time: minutes(2),
+                resume_timeout: Duration::ZERO,
+                suspend_timeout: minutes(60),
+                configuring: seconds(15),
+                keeps_reasons: true,
+            },
+            latency: Duration::from_millis(50),
+            nap: seconds(2),
+            detached: false,
+            traced: true,
+        }
+    }
+}
+
+/// The Batch side of a `[pools.*]` table. It outlives the table.
+#[derive(Clone)]
+pub struct Set {
+    pub name: String,
+    pub pool: batch_sim::PoolKey,
+    pub priority: batch_sim::Priority,
+}
+
+/// What is wrong, or about to be, on the machine that runs the reconciler.
+#[derive(Default)]
+pub struct Controller {
+    /// The reconciler is killed when it has made so many more calls, and started again so much later.
+    pub kill_after: Option<(u32, Duration)>,
+    pub killed: bool,
+    pub restart_at: Time,
+    pub ledger_lost: bool,
+    pub disk_full_until: Time,
+    pub slurm_down_until: Time,
+    pub hooks_lost_until: Time,
+    pub refused_until: Time,
+}
+
+pub struct Outside {
+    pub now: Time,
+    pub rng: fastrand::Rng,
+    pub setup: Setup,
+    pub config: Rc<Config>,
+    pub azure: World,
+    /// By endpoint.
+    pub accounts: BTreeMap<String, AccountKey>,
+    pub sets: Vec<Set>,
+    pub slurm: Slurmctld,
+    pub agents: Agents,
+    pub controller: Controller,
+    /// The next listing of VMs skips one, as when pages shift.
+    pub listing_skips: bool,
+    /// Earliest first.
+    pub script: VecDeque<(Time, Happening)>,
+    /// What happens just before the reconciler's next write: between its reading and its acting.
+    pub ambushes: Vec<Happening>,
+    pub witness: Witness,
+    pub trace: Trace,
+}
+
+pub fn time_of(since_epoch: Duration) -> Time {
+    Time(0) + Duration::from_nanos((since_epoch.as_nanos() as u64).next_multiple_of(1_000_000))
+}
+
+fn parse_config(pools: &str) -> Config {
+    let names: Vec<&str> =
+        pools.lines().filter_map(|line| line.trim().strip_prefix("[pools.")?.strip_suffix(']')).collect();
+    let text = format!(
+        "cluster = 'demo'\nslurm.controllers = ['head']\npartitions.p.pools = {names:?}\n\
+         batch.east.endpoint = 'https://east.invalid'\nbatch.west.endpoint = 'https://west.invalid'\n{pools}"
+    );
+    Config::parse(&text, Path::new("/azbatch.toml")).unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+impl Outside {
+    pub fn new(mut setup: Setup) -> Outside {
+        let config = parse_config(&setup.pools);
+        let mut azure = World::new(setup.seed, setup.switches, setup.timing);
+        let now = time_of(azure.now());
+        let accounts: BTreeMap<_, _> = (config.accounts.iter())
+            .map(|(name, account)| (account.endpoint.clone(), azure.add_account(Account::new(name))))
+            .collect();
+        let site =
+            Node { power: Power::On, drained: true, reason: Some("fan".to_owned()), ..Node::default() };
+        let mut nodes = vec![ModelNode {
+            name: ON_PREMISES.to_owned(),
+            shown: site,
+            on_premises: true,
+            ..ModelNode::default()
+        }];
+        let mut sets = Vec::new();
+        for table in &config.node_sets {
+            let account = accounts[&table.source.account.endpoint];
+            let pool = azure.find_pool(account, &table.source.pool_id).unwrap_or_else(|| {
+                let mut spec = PoolSpec::new(&table.source.pool_id, table.source.vm_size.as_deref().unwrap());
+                spec.inter_node_communication = table.inter_node.unwrap_or(false);
+                azure.add_pool(account, spec.with_start_task("node-agent"))
+            });
+            let shown =
+                Node { cpus: azure.pool(pool).size.vcpus, features: table.name.clone(), ..Node::default() };
+            nodes.extend(table.indices().map(|index| ModelNode {
+                name: format!("{}-{index}", table.prefix),
+                shown: shown.clone(),
+                weight: table.weight,
+                ..ModelNode::default()
+            }));
+            let priority = match table.source.priority {
+                Priority::Dedicated => batch_sim::Priority::Dedicated,
+                Priority::Spot => batch_sim::Priority::Spot,
+            };
+            sets.push(Set { name: table.name.clone(), pool, priority });
+        }
+        if setup.slurm.resume_timeout.is_zero() {
+            setup.slurm.resume_timeout = needed_resume_timeout(&config, &config.node_sets);
+        }
+        Outside {
+            now,
+            rng: fastrand::Rng::with_seed(!setup.seed),
+            config: Rc::new(config),
+            azure,
+            accounts,
+            sets,
+            slurm: Slurmctld::new(setup.slurm, nodes, now),
+            agents: Agents::default(),
+            controller: Controller::default(),
+            listing_skips: false,
+            script: VecDeque::new(),
+            ambushes: Vec::new(),
+            witness: Witness::default(),
+            trace: Trace::new(now, setup.traced),
+            setup,
+        }
+    }
+
+    pub fn set(&self, name: &str) -> &Set {
+        self.sets.iter().find(|set| set.name == name).unwrap_or_else(|| panic!("there is no pool {name}"))
+    }
+
+    pub fn vms_of<'a>(&'a self, set: &'a Set) -> impl Iterator<Item = &'a batch_sim::Vm> {
+        self.azure.vms(set.pool).filter(|vm| vm.priority == set.priority)
+    }
+
+    pub fn slurm_answers(&self) -> bool {
+        self.now >= self.controller.slurm_down_until
+    }
+
+    /// Changes whenever a listing of the pool would.
+    pub fn fingerprint(&self, pool: batch_sim::PoolKey) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let state = self.azure.pool(pool);
+        let latest = self.azure.vms(pool).map(|vm| vm.state_since).max();
+        (state.allocation_since, state.modified, state.vm_count(), latest).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    pub fn next_event(&self) -> Option<Time> {
+        let with_slurm = [self.slurm.next_event(), self.agents.next_event()].into_iter().flatten().min();
+        let with_slurm = with_slurm.map(|due| due.max(self.controller.slurm_down_until));
+        let others = [self.azure.next_event().map(time_of), self.script.front().map(|(due, _)| *due)];
+        others.into_iter().chain([with_slurm]).flatten().min()
+    }
+
+    /// Lets everything happen that is due by `then`, and checks the invariants after each step.
+    pub fn advance_to(&mut self, then: Time) {
+        while let Some(due) = self.next_event().filter(|due| *due <= then) {
+            self.set_clock(due);
+            while self.script.front().is_some_and(|(due, _)| *due <= self.now) {
+                let Some((_, happening)) = self.script.pop_front() else { break };
+                self.bring_about(happening);
+            }
+            self.notice_stopped_vms();
+            if self.slurm_answers() && self.slurm.next_event().is_some_and(|due| due <= self.now) {
+                self.slurm.pass();
+            }
+            self.run_agents();
+            self.check_step();
+        }
+        self.set_clock(then);
+    }
+
+    fn set_clock(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        self.slurm.now = self.now;
+        self.azure.advance_to(self.now.since(Time(0)));
+    }
+
+    pub fn note(&mut self, who: &str, what: std::fmt::Arguments) {
+        self.trace.note(self.now, who, what);
+    }
+}
