@@ -14,7 +14,7 @@ use azbatch_core::config::Config;
 use azbatch_core::config::values::parse_time;
 use azbatch_core::model::ledger::Ledger;
 use azbatch_core::model::{BadInput, Clock, Job, JobId, Slurm, Time};
-use azbatch_report::cost::{self, By, Costing, Question};
+use azbatch_report::cost::{By, Costing, Question};
 use azbatch_report::status::{Facts, Status};
 use azbatch_report::why::{Present, Subject, recorded_job};
 use azbatch_report::{jobs, metrics};
