@@ -1,9 +1,9 @@
 //! Whether each pool under a budget has a price, without which it buys nothing.
 
 use super::Findings;
+use azbatch_azure::list_price;
 use azbatch_core::config::{Budget, Config};
 use azbatch_core::genconf::Hardware;
-use azbatch_state::prices;
 
 pub(super) fn check(config: &Config, hardware: &[Hardware], findings: &mut Findings) {
     for (pool, hardware) in config.node_sets.iter().zip(hardware) {
@@ -12,7 +12,7 @@ pub(super) fn check(config: &Config, hardware: &[Hardware], findings: &mut Findi
         }
         let listed = || {
             let size = hardware.vm_size.as_deref().ok_or_else(|| anyhow::anyhow!("its size is not known"))?;
-            prices::look_up(&pool.source.account, size, pool.source.priority, &config.currency)
+            list_price::look_up(&pool.source.account, size, pool.source.priority, &config.currency)
         };
         let mut test = findings.test("price", &pool.name);
         match pool.source.price.map_or_else(listed, Ok) {

@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::{Outcome, admin, gen_conf, hook, node_agent};
 use azbatch_core::model::ledger::Hook;
-use azbatch_state::ledger::Store;
+use azbatch_state::ledger::LedgerFile;
 
 const CLOSING_SECTIONS: &str = "\
 .SH EXIT STATUS
@@ -132,7 +132,7 @@ fn check_config(config: Option<&Path>) -> Result<()> {
 fn warn_of_vms(config: Option<&Path>) -> Result<()> {
     let state_dir = azbatch_sys::config_file::state_dir_of(config);
     let ledger =
-        Store::new(&state_dir).read().context("cannot tell whether VMs still exist; look in Azure")?;
+        LedgerFile::new(&state_dir).read().context("cannot tell whether VMs still exist; look in Azure")?;
     let busy = ledger
         .pools
         .values()

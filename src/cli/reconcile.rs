@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use azbatch_sys::config_file::ConfigFile;
 use serde_json::json;
 
 use super::{Outcome, print, print_json};
 use azbatch_controller::reconcile;
-use azbatch_controller::reconcile::narrate::{Step, steps};
+use azbatch_controller::reconcile::narrate::{Step, steps, waits};
 use azbatch_core::config::Config;
 
 #[derive(clap::Args)]
@@ -27,33 +28,32 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcome> {
-    let (file, config) = azbatch_sys::config_file::ConfigFile::open(config)?;
+    let (file, config) = ConfigFile::open(config)?;
     if arguments.dry_run {
-        return dry_run(&config, arguments.json);
+        return dry_run(file, config, arguments.json);
     }
     azbatch_sys::log::keep(Some(&config.state_dir));
     if arguments.follow {
-        reconcile::follow((file, config))?;
+        reconcile::follow(file, config)?;
     } else if arguments.detached {
         // Nobody reads our standard error.
-        reconcile::run_detached((file, config)).inspect_err(|error| log::error!("{error:#}"))?;
+        reconcile::run_detached(file, config).inspect_err(|error| log::error!("{error:#}"))?;
     } else {
-        reconcile::settle((file, config))?;
+        reconcile::settle(file, config)?;
     }
     Ok(Outcome::Done)
 }
 
-fn dry_run(config: &Config, as_json: bool) -> Result<Outcome> {
-    let (plan, troubles) = reconcile::dry_run(config)?;
-    let steps = steps(&plan);
+fn dry_run(file: ConfigFile, config: Config, as_json: bool) -> Result<Outcome> {
+    let (plan, troubles) = reconcile::dry_run(file, config)?;
+    let (steps, waits) = (steps(&plan), waits(&plan));
     if as_json {
-        print_json(&json!({ "steps": steps, "waits": plan.waits, "errors": troubles }))?;
+        print_json(&json!({ "steps": steps, "waits": waits, "errors": troubles }))?;
     } else {
         let actions = steps
             .iter()
             .map(|Step { subject, action, why }| format!("{subject}: would {action}, as {why}\n"));
-        let text: String =
-            actions.chain(plan.waits.iter().map(|wait| format!("waiting: {wait}\n"))).collect();
+        let text: String = actions.chain(waits.iter().map(|wait| format!("waiting: {wait}\n"))).collect();
         print(if text.is_empty() && troubles.is_empty() { "Batch agrees with Slurm.\n" } else { &text })?;
     }
     if !troubles.is_empty() {

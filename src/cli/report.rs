@@ -19,7 +19,7 @@ use azbatch_report::status::{Facts, Status};
 use azbatch_report::why::{Present, Subject, recorded_job};
 use azbatch_report::{jobs, metrics};
 use azbatch_state::history::History;
-use azbatch_state::ledger::{Liveness, Store};
+use azbatch_state::ledger::{LedgerFile, Liveness};
 use azbatch_state::meter::Meter;
 use azbatch_state::prices::PriceBook;
 use azbatch_sys::clock::SystemClock;
@@ -109,7 +109,7 @@ pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
 }
 
 fn read_ledger(config: &Config) -> Result<Ledger> {
-    Store::new(&config.state_dir).read()
+    LedgerFile::new(&config.state_dir).read()
 }
 
 fn status(config: &Config, meter: &mut Meter) -> Result<Status> {

@@ -10,6 +10,7 @@ mod clouds;
 mod error;
 pub mod hardware;
 mod http;
+pub mod list_price;
 mod metadata;
 mod prices;
 mod retry;

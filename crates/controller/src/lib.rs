@@ -1,4 +1,6 @@
 //! What runs beside slurmctld: the hooks that Slurm calls, and the reconciler.
 
+mod cluster_name;
+mod detach;
 pub mod hooks;
 pub mod reconcile;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::table::{self, Column};
 use azbatch_core::config::Config;
 use azbatch_core::hostlist;
-use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::ledger::{JobStage, Ledger};
 use azbatch_core::model::{Job, JobId, JobState, REASON_PREFIX};
 use azbatch_core::tres::Tres;
 use azbatch_slurm::{JobDetails, Resources};
@@ -47,14 +47,17 @@ pub(super) fn note_on(job: &Job) -> Option<&str> {
 }
 
 /// Whether our note can be why it is pending: it lacks nodes, or we have held or requeued it.
-pub(super) fn note_explains_wait(job: &Job) -> bool {
+pub(super) fn note_explains_wait(job: &Job, ledger: &Ledger) -> bool {
     match job.reason.as_str() {
-        "None" | "Resources" | "Priority" | "NodeDown" | "PartitionNodeLimit" => true,
+        "None" | "PartitionNodeLimit" => true,
         "BeginTime" => {
             job.restarts > 0 && job.eligible.is_none_or(|at| at.since(job.submitted) < LONGEST_REQUEUE_DELAY)
         }
-        held if held.starts_with("JobHeld") => note_on(job).is_some_and(|note| note.starts_with("held")),
-        other => other.starts_with("ReqNodeNotAvail") || other.starts_with("Nodes required"),
+        _ if job.is_held() => ledger
+            .jobs
+            .get(&job.id)
+            .is_some_and(|record| matches!(record.stage, JobStage::ToBeHeld | JobStage::Held)),
+        _ => job.lacks_nodes(),
     }
 }
 
@@ -103,7 +106,7 @@ pub fn rows(config: &Config, ledger: &Ledger, jobs: Vec<JobDetails>, ended_too: 
         job_id: job.id,
         display_id,
         note: note_on(&job).map(str::to_owned),
-        note_explains_wait: note_explains_wait(&job),
+        note_explains_wait: note_explains_wait(&job, ledger),
         name: job.name,
         user: job.user,
         account: job.account,

@@ -1,12 +1,11 @@
 //! Events and spans of time, in words.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::event::{Event, EventKind, JobRun, VmRef};
 use azbatch_core::model::ledger::Hook;
-use azbatch_core::model::{JobId, Priority};
+use azbatch_core::model::{JobId, Priority, span};
 
 /// One sentence. Only a start task's output takes further lines.
 pub fn sentence(event: &Event) -> String {
@@ -31,8 +30,8 @@ pub fn sentence(event: &Event) -> String {
         EventKind::Removing { pools, count } => {
             format!("Batch was asked to remove {} from {}", counted(*count, "VM"), pools.join(", "))
         }
-        EventKind::AzureError { pools, message } => {
-            format!("Azure's error for {}: {message}", pools.join(", "))
+        EventKind::AzureError { pools, error } => {
+            format!("Azure's error for {}: {error}", pools.join(", "))
         }
         EventKind::CoolingDown { pool, until, reason } => {
             format!("{pool} cools down for {}: {reason}", span(until.since(event.at)))
@@ -93,30 +92,7 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The two largest units, as in `3m 20s`.
-pub fn span(duration: Duration) -> String {
-    let seconds = duration.as_secs();
-    let (large, unit, small, small_unit) = match seconds {
-        0..60 => (seconds, 's', 0, ' '),
-        60..3600 => (seconds / 60, 'm', seconds % 60, 's'),
-        3600..86_400 => (seconds / 3600, 'h', seconds % 3600 / 60, 'm'),
-        _ => (seconds / 86_400, 'd', seconds % 86_400 / 3600, 'h'),
-    };
-    if small == 0 { format!("{large}{unit}") } else { format!("{large}{unit} {small}{small_unit}") }
-}
-
 /// Job names and a VM's output are other people's text. They must not steer a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_span_shows_its_two_largest_units() {
-        let spans = [0, 59, 60, 200, 3600, 3725, 90_000].map(|seconds| span(Duration::from_secs(seconds)));
-        assert_eq!(spans, ["0s", "59s", "1m", "3m 20s", "1h", "1h 2m", "1d 1h"]);
-    }
 }

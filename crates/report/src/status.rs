@@ -5,12 +5,13 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::narrate::{printable, span};
+use super::narrate::printable;
 use super::table::{self, Column};
 use super::{Stamp, money};
 use azbatch_core::config::{Budget, Config};
-use azbatch_core::model::ledger::{Ledger, PoolRecord, SetRecord, Stage, VmRecord};
-use azbatch_core::model::{Node, Power, Priority, Time};
+use azbatch_core::model::ledger::{Ledger, PoolRecord, SourceRecord, VmRecord, VmStage};
+use azbatch_core::model::{Node, Priority, Time, span};
+use azbatch_core::plan;
 use azbatch_state::fleet::table_of;
 use azbatch_state::ledger::Liveness;
 use azbatch_state::meter::Spent;
@@ -116,7 +117,7 @@ impl Facts<'_> {
         let mut pools = Vec::new();
         for (index, pool) in config.node_sets.iter().enumerate() {
             let record = ledger.pools.get(&pool.source.key);
-            let mut status = self.pool(&Product::of(pool, ledger), record, pool.warm, pool.budget);
+            let mut status = self.pool(&Product::of(&pool.source, ledger), record, pool.warm, pool.budget);
             status.vm_size = pool.source.vm_size.clone().or(status.vm_size);
             let wanted = wanted.get(&index).copied().unwrap_or(0);
             pools.push(PoolStatus { configured: true, max_nodes: pool.max_nodes, wanted, ..status });
@@ -134,18 +135,13 @@ impl Facts<'_> {
                 pools.extend(Some(status).filter(|status| status.vms.total() > 0));
             }
         }
-        let at_work = |pool: &PoolStatus| {
-            pool.wanted + pool.vms.total() > 0 || pool.cooldown.is_some() || pool.capped.is_some()
-        };
-        // Slurm calls no hook for a drained node, so only a reconciler can put it back in service.
-        let holds_nodes =
-            self.nodes.iter().flat_map(BTreeMap::values).any(|node| node.drained && node.reason_is_ours());
+        let no_nodes = BTreeMap::new();
         Status {
             cluster: config.cluster.clone(),
             at: Stamp(self.now),
             reconciler: Reconciler {
                 running: self.liveness.running,
-                needed: !ledger.calls.is_empty() || holds_nodes || pools.iter().any(at_work),
+                needed: plan::needs_reconciler(config, ledger, self.nodes.as_ref().unwrap_or(&no_nodes)),
                 last_round: self.liveness.last_round.map(Stamp),
             },
             slurm_error: self.nodes.err(),
@@ -166,7 +162,7 @@ impl Facts<'_> {
     /// By index into the config's pools.
     fn wanted(&self) -> BTreeMap<usize, u32> {
         let names: Vec<_> = match &self.nodes {
-            Ok(nodes) => nodes.iter().filter(|(_, node)| is_wanted(node)).map(|(name, _)| name).collect(),
+            Ok(nodes) => nodes.iter().filter(|(_, node)| node.is_live()).map(|(name, _)| name).collect(),
             Err(_) => {
                 self.ledger.nodes.iter().filter(|(_, node)| !node.released).map(|(name, _)| name).collect()
             }
@@ -185,24 +181,24 @@ impl Facts<'_> {
         let mut counts = VmCounts::default();
         for vm in vms() {
             *match vm.stage {
-                Stage::Booting | Stage::Bound => &mut counts.booting,
-                Stage::Ready => &mut counts.warm,
-                Stage::Registered if self.is_busy(vm) => &mut counts.busy,
-                Stage::Registered => &mut counts.ready,
-                Stage::Failed | Stage::Leaving => &mut counts.leaving,
+                VmStage::Booting | VmStage::Bound => &mut counts.booting,
+                VmStage::Ready => &mut counts.warm,
+                VmStage::Registered if self.is_busy(vm) => &mut counts.busy,
+                VmStage::Registered => &mut counts.ready,
+                VmStage::Failed | VmStage::Leaving => &mut counts.leaving,
             } += 1;
         }
         let spares_in_excess =
             counts.warm > warm && self.ledger.nodes.values().all(|node| node.waiting.is_none());
         let is_stray = |vm: &&VmRecord| match vm.stage {
-            Stage::Booting => false,
-            Stage::Ready => spares_in_excess,
-            Stage::Bound | Stage::Registered => self.node_of(vm).is_some_and(|node| !is_wanted(node)),
-            Stage::Failed | Stage::Leaving => true,
+            VmStage::Booting => false,
+            VmStage::Ready => spares_in_excess,
+            VmStage::Bound | VmStage::Registered => self.node_of(vm).is_some_and(|node| !node.is_live()),
+            VmStage::Failed | VmStage::Leaving => true,
         };
-        let SetRecord { cooldown, capped, last_error, .. } =
-            self.ledger.sets.get(&product.pool).cloned().unwrap_or_default();
-        let error = record.and_then(|pool| pool.error.clone());
+        let SourceRecord { cooldown, capped, last_error, .. } =
+            self.ledger.sources.get(&product.pool).cloned().unwrap_or_default();
+        let error = record.and_then(|pool| Some(pool.error.as_ref()?.to_string()));
         let price = self.book.rate(self.config, product).latest();
         PoolStatus {
             name: product.pool.clone(),
@@ -217,10 +213,12 @@ impl Facts<'_> {
                 .map(|vm| self.now.since(vm.since).as_secs())
                 .max()
                 .unwrap_or(0),
-            cooldown: cooldown
-                .map(|cooldown| Cooldown { until: Stamp(cooldown.until), reason: cooldown.reason }),
-            capped,
-            last_error: error.clone().or(last_error),
+            cooldown: cooldown.map(|cooldown| Cooldown {
+                until: Stamp(cooldown.until),
+                reason: cooldown.reason.to_string(),
+            }),
+            capped: capped.map(|cap| cap.to_string()),
+            last_error: error.clone().or(last_error.map(|error| error.to_string())),
             error,
             price_per_hour: price,
             bill: Bill {
@@ -243,10 +241,6 @@ impl Facts<'_> {
         let last_seen = || vm.name.as_ref().and_then(|name| self.ledger.nodes.get(name));
         self.node_of(vm).map_or_else(|| last_seen().is_some_and(|node| !node.jobs.is_empty()), Node::has_job)
     }
-}
-
-fn is_wanted(node: &Node) -> bool {
-    matches!(node.power, Power::PoweringUp | Power::On)
 }
 
 impl Status {
@@ -327,7 +321,8 @@ pub(super) mod tests {
     use super::*;
     use crate::test_config;
     use azbatch_core::model::ledger::{self, Cause};
-    use azbatch_core::model::{Activity, PoolKey};
+    use azbatch_core::model::reasons::{Cap, Failure};
+    use azbatch_core::model::{Activity, PoolKey, Power};
 
     /// `a` has a VM at every stage, `b` cools down and has no price, and `old` has left the config.
     pub fn eventful() -> Status {
@@ -346,21 +341,24 @@ pub(super) mod tests {
                 }));
             };
         let a = &config.node_sets[0].source.key;
-        add(a, Priority::Spot, Stage::Booting, None);
-        add(a, Priority::Spot, Stage::Ready, None);
-        add(a, Priority::Spot, Stage::Bound, Some(("a-0", Power::PoweringUp, Activity::Busy)));
-        add(a, Priority::Spot, Stage::Registered, Some(("a-1", Power::On, Activity::Busy)));
-        add(a, Priority::Spot, Stage::Registered, Some(("a-2", Power::On, Activity::Idle)));
-        add(a, Priority::Spot, Stage::Leaving, Some(("a-3", Power::PoweringDown, Activity::Idle)));
+        add(a, Priority::Spot, VmStage::Booting, None);
+        add(a, Priority::Spot, VmStage::Ready, None);
+        add(a, Priority::Spot, VmStage::Bound, Some(("a-0", Power::PoweringUp, Activity::Busy)));
+        add(a, Priority::Spot, VmStage::Registered, Some(("a-1", Power::On, Activity::Busy)));
+        add(a, Priority::Spot, VmStage::Registered, Some(("a-2", Power::On, Activity::Idle)));
+        add(a, Priority::Spot, VmStage::Leaving, Some(("a-3", Power::PoweringDown, Activity::Idle)));
         add(
             &PoolKey::new(&config.node_sets[0].source.account, "old"),
             Priority::Dedicated,
-            Stage::Leaving,
+            VmStage::Leaving,
             None,
         );
-        let cooldown =
-            ledger::Cooldown { until: Time(660_000), cause: Cause::Quota, reason: "no \"quota\"".into() };
-        ledger.sets.entry("b".into()).or_default().cooldown = Some(cooldown);
+        let cooldown = ledger::Cooldown {
+            until: Time(660_000),
+            cause: Cause::Quota,
+            reason: Failure::Error { message: "no \"quota\"".into() },
+        };
+        ledger.sources.entry("b".into()).or_default().cooldown = Some(cooldown);
         let facts = Facts {
             config: &config,
             ledger: &ledger,
@@ -393,9 +391,10 @@ Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service
 
     #[test]
     fn a_cap_or_a_node_that_we_drained_needs_a_reconciler() {
-        let needed = |capped: Option<&str>, reason: &str| {
+        let needed = |capped: Option<f64>, reason: &str| {
             let mut ledger = Ledger::default();
-            ledger.sets.entry("a".into()).or_default().capped = capped.map(str::to_owned);
+            ledger.sources.entry("a".into()).or_default().capped =
+                capped.map(|limit| Cap::Monthly { node_set: None, limit });
             let node = Node { drained: true, reason: Some(reason.into()), ..Node::default() };
             let facts = Facts {
                 config: &test_config("/state".as_ref(), ""),
@@ -408,7 +407,7 @@ Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service
             };
             facts.status().reconciler.needed
         };
-        assert!(needed(Some("the budget is spent"), "maintenance"));
+        assert!(needed(Some(8.0), "maintenance"));
         assert!(needed(None, "azbatch: the budget is spent"));
         assert!(!needed(None, "maintenance"));
     }

@@ -11,7 +11,7 @@ use crate::meter::Spent;
 use crate::prices::{PriceBook, Product, Rate};
 use azbatch_core::config::Config;
 use azbatch_core::model::event::{Event, EventKind, VmRef};
-use azbatch_core::model::ledger::{Ledger, Stage};
+use azbatch_core::model::ledger::{Ledger, VmStage};
 use azbatch_core::model::{PoolKey, Priority, Time};
 
 /// A step that a VM has not reached.
@@ -118,7 +118,7 @@ impl Fleet {
                 };
                 let Some(life) = self.begin(id, vm.allocated, product, vm.since) else { continue };
                 life.end = now.max(life.start);
-                if vm.stage == Stage::Registered && life.node.is_none() {
+                if vm.stage == VmStage::Registered && life.node.is_none() {
                     life.node = vm.name.as_deref().map(Box::from);
                     (life.bound, life.registered) = (vm.since, vm.since);
                 }

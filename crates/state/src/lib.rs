@@ -1,11 +1,11 @@
 //! What is kept in `state_dir`: the ledger, the history and the prices, and the spending that follows from them.
 
-pub mod accounting;
 pub mod fleet;
 pub mod history;
 pub mod ledger;
 pub mod meter;
 pub mod prices;
+pub mod runs;
 
 /// A config for this module's tests: `a` is spot and `b` dedicated. `more` continues `[pools.b]`.
 #[cfg(test)]

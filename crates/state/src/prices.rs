@@ -5,10 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use azbatch_core::config::{Config, NodeSet};
+use azbatch_core::config::{Config, Source};
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Account, Priority, Time};
-use azbatch_core::shapes::VmSize;
+use azbatch_core::model::{Priority, Time};
 use azbatch_sys::fs::StateDir;
 
 const FILE: &str = "prices.json";
@@ -17,7 +16,7 @@ const FORMAT: u64 = 1;
 /// What a price is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Product {
-    /// The `[pools.*]` table.
+    /// The name of the source.
     pub pool: String,
     /// In lower case; empty if unknown.
     pub size: String,
@@ -29,24 +28,20 @@ impl Product {
         Product { pool: pool.to_owned(), size: size.to_ascii_lowercase(), priority }
     }
 
-    /// What `pool` buys at present. Batch's word on the size goes before the config's.
-    pub fn of(pool: &NodeSet, ledger: &Ledger) -> Product {
-        let listed = ledger.pools.get(&pool.source.key).and_then(|record| record.vm_size.as_deref());
-        Product::new(
-            &pool.name,
-            listed.or(pool.source.vm_size.as_deref()).unwrap_or_default(),
-            pool.source.priority,
-        )
+    /// What `source` buys at present. Batch's word on the size goes before the config's.
+    pub fn of(source: &Source, ledger: &Ledger) -> Product {
+        let listed = ledger.pools.get(&source.key).and_then(|record| record.vm_size.as_deref());
+        Product::new(&source.name, listed.or(source.vm_size.as_deref()).unwrap_or_default(), source.priority)
     }
 }
 
 /// Every price that has been in force, so that old VMs keep their cost. This is a stored format.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PriceBook {
     prices: Vec<Entry>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Entry {
     #[serde(flatten)]
     product: Product,
@@ -120,20 +115,14 @@ impl PriceBook {
 
     /// The config's price holds for the past too, so that a wrong one can be put right.
     pub fn rate(&self, config: &Config, product: &Product) -> Rate {
-        let sells = |pool: &&NodeSet| {
-            let size = pool.source.vm_size.as_ref().filter(|_| !product.size.is_empty());
-            pool.name == product.pool
-                && pool.source.priority == product.priority
+        let sells = |source: &&Source| {
+            let size = source.vm_size.as_ref().filter(|_| !product.size.is_empty());
+            source.name == product.pool
+                && source.priority == product.priority
                 && size.is_none_or(|size| size.eq_ignore_ascii_case(&product.size))
         };
         let entry = self.entry(&config.currency, product);
-        match config
-            .node_sets
-            .iter()
-            .find(sells)
-            .and_then(|pool| pool.source.price)
-            .or_else(|| entry?.configured)
-        {
+        match config.sources().find(sells).and_then(|source| source.price).or_else(|| entry?.configured) {
             Some(per_hour) => Rate(vec![Step { since: Time(0), per_hour }]),
             None => Rate(entry.map(|entry| entry.steps.clone()).unwrap_or_default()),
         }
@@ -182,51 +171,6 @@ impl PriceBook {
         });
         &mut self.prices[index]
     }
-}
-
-/// The account's region, from the config or an endpoint like `https://name.eastus.batch.azure.com`.
-pub fn region(account: &Account) -> Option<String> {
-    let labels: Vec<_> = account.endpoint.split('.').collect();
-    let in_endpoint = match labels[..] {
-        [_, region, "batch", ..] | [_, region, "privatelink", "batch", ..] => {
-            Some(region.to_ascii_lowercase())
-        }
-        _ => None,
-    };
-    account.region.clone().or(in_endpoint)
-}
-
-/// Asks Azure's price list.
-pub fn look_up(account: &Account, size: &str, priority: Priority, currency: &str) -> Result<f64> {
-    let region = region(account)
-        .with_context(|| format!("its endpoint names no region; set region in [batch.{}]", account.name))?;
-    let size = spelled_as_listed(size);
-    let prices = azbatch_azure::Prices::new(account)?.hourly(&region, &size, currency)?;
-    let price = match priority {
-        Priority::Dedicated => prices.dedicated,
-        Priority::Spot => prices.spot,
-    };
-    price
-        .filter(|&price| price > 0.0)
-        .with_context(|| format!("Azure lists no {priority} price for {size} in {region}"))
-}
-
-/// Batch changes the letter case of a size's name, and the price list may heed it.
-fn spelled_as_listed(size: &str) -> String {
-    if let Some(known) = VmSize::built_in(size) {
-        return known.name.to_string();
-    }
-    // Standard_NC24ads_A100_v4: the family and any accelerator are in capitals.
-    let part = |(index, part): (usize, &str)| match index {
-        0 => part.replacen("standard", "Standard", 1),
-        1 => {
-            let (family, rest) = part.split_at(part.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-            family.to_ascii_uppercase() + rest
-        }
-        _ if part.starts_with('v') && part.len() == 2 => part.to_owned(),
-        _ => part.to_ascii_uppercase(),
-    };
-    size.to_ascii_lowercase().split('_').enumerate().map(part).collect::<Vec<_>>().join("_")
 }
 
 #[cfg(test)]
@@ -302,18 +246,5 @@ mod tests {
         assert_eq!(PriceBook::read(dir.path()).unwrap(), PriceBook::default());
         std::fs::write(dir.path().join(FILE), "{\"format\": 2, \"prices\": 0}").unwrap();
         assert!(PriceBook::read(dir.path()).unwrap_err().to_string().contains("format 2"));
-    }
-
-    #[test]
-    fn the_region_comes_from_the_endpoint_and_never_from_a_bare_address() {
-        let of = |endpoint: &str| region(&Account { endpoint: endpoint.into(), ..Account::default() });
-        assert_eq!(of("https://name.WestEurope.batch.azure.com").as_deref(), Some("westeurope"));
-        assert_eq!(of("http://127.0.0.1:9"), None);
-    }
-
-    #[test]
-    fn a_size_that_we_do_not_know_is_spelled_by_azures_convention() {
-        assert_eq!(spelled_as_listed("STANDARD_ZX96ADS_H900_V9"), "Standard_ZX96ads_H900_v9");
-        assert_eq!(spelled_as_listed("standard_f8s_v2"), "Standard_F8s_v2");
     }
 }

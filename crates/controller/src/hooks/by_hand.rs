@@ -6,11 +6,16 @@ use anyhow::{Result, bail, ensure};
 
 use azbatch_core::config::Config;
 use azbatch_core::hostlist::compress_sorted;
-use azbatch_core::model::{JobState, Node, NodeUpdate, Power, Slurm};
+use azbatch_core::model::{BadInput, JobState, Node, NodeUpdate, Power, Slurm};
+
+use crate::cluster_name::{self, OtherCluster};
 
 /// Slurm's view of those of `names` that are ours.
 pub fn look_up(config: &Config, slurm: &impl Slurm, names: &[String]) -> Result<BTreeMap<String, Node>> {
-    super::check_cluster(config, slurm)?;
+    cluster_name::check(config, slurm).map_err(|error| match error.downcast::<OtherCluster>() {
+        Ok(mismatch) => BadInput(mismatch.to_string()).into(),
+        Err(error) => error,
+    })?;
     let mut known = slurm.nodes()?;
     let (mut ours, mut unknown) = (BTreeMap::new(), Vec::new());
     for name in names {

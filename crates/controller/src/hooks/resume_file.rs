@@ -10,7 +10,8 @@ use azbatch_core::hostlist;
 use azbatch_core::model::JobId;
 use azbatch_sys::fs::read_bytes;
 
-pub(super) const VARIABLE: &str = "SLURM_RESUME_FILE";
+use crate::detach::RESUME_FILE;
+
 const LIMIT: u64 = 64 << 20;
 
 #[derive(Deserialize)]
@@ -33,9 +34,9 @@ pub struct JobsByNode(HashMap<String, JobId>);
 impl JobsByNode {
     /// `None` unless Slurm has named a file. One that cannot be used costs nothing but the hint.
     pub fn from_environment() -> Option<JobsByNode> {
-        let path = std::env::var_os(VARIABLE)?;
+        let path = std::env::var_os(RESUME_FILE)?;
         let jobs = read_bytes(Path::new(&path), LIMIT).and_then(|bytes| Self::parse(&bytes));
-        Some(jobs.inspect_err(|error| log::warn!("ignoring {VARIABLE}: {error:#}")).unwrap_or_default())
+        Some(jobs.inspect_err(|error| log::warn!("ignoring {RESUME_FILE}: {error:#}")).unwrap_or_default())
     }
 
     fn parse(bytes: &[u8]) -> Result<JobsByNode> {

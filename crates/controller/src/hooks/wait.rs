@@ -9,11 +9,11 @@ use azbatch_core::config::Config;
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::event::EventKind;
 use azbatch_core::model::ledger::{Hook, Ledger, NodeRecord, PoolRecord, VmRecord};
-use azbatch_core::model::{Activity, Clock, Node, NodeUpdate, Power, Slurm, Time};
-use azbatch_report::narrate::{printable, sentence, span};
+use azbatch_core::model::{Activity, Clock, Node, NodeUpdate, Power, Slurm, Time, span};
+use azbatch_report::narrate::{printable, sentence};
 use azbatch_report::timeline::Timeline;
 use azbatch_state::history::{Cursor, History};
-use azbatch_state::ledger::Store;
+use azbatch_state::ledger::LedgerFile;
 use azbatch_sys::clock::SystemClock;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -85,14 +85,14 @@ impl<'a> Waiter<'a> {
             std::thread::sleep(POLL);
             let now = SystemClock.now();
             if now.since(reconciler_checked) > RECONCILER_CHECK {
-                super::ensure_reconciler(self.config)?;
+                crate::detach::ensure_reconciler(self.config)?;
                 reconciler_checked = now;
             }
             // The reconciler records a failure before it tells Slurm, so this order finds the cause.
             match slurm.nodes() {
                 Ok(nodes) => {
                     answered = now;
-                    let ledger = Store::new(&self.config.state_dir).read()?;
+                    let ledger = LedgerFile::new(&self.config.state_dir).read()?;
                     self.show_events()?;
                     all_done &= self.assess(slurm, &nodes, &ledger, now)?;
                 }
@@ -111,7 +111,7 @@ impl<'a> Waiter<'a> {
                     for name in nodes {
                         if let Some(watch) = self.watches.get_mut(name).filter(|watch| watch.asked.is_some())
                         {
-                            watch.failure = Some(reason.clone());
+                            watch.failure = Some(reason.to_string());
                         }
                     }
                 }
@@ -199,7 +199,7 @@ impl Watch {
             }
             Power::Off if !self.under_way => self.slurm_has_not_acted(asked, now, view.node),
             _ => {
-                let recorded = view.record.and_then(|record| record.failure.clone());
+                let recorded = view.record.and_then(|record| Some(record.failure.as_ref()?.to_string()));
                 let cause = recorded.or_else(|| view.node.reason.clone());
                 Progress::Failed(cause.unwrap_or_else(|| "it was powered down again".into()))
             }
@@ -216,7 +216,7 @@ impl Watch {
                 Some(since) if now.since(since) > POOL_PATIENCE => Progress::Failed(format!(
                     "its VM is still there, and the reconciler keeps trying: {error}"
                 )),
-                _ => Progress::Waiting(error.clone()),
+                _ => Progress::Waiting(error.to_string()),
             };
         }
         match view.node.power {
@@ -274,7 +274,12 @@ mod tests {
     #[test]
     fn only_a_lasting_error_of_its_pool_fails_a_suspend() {
         let (node, vm) = (node(Power::PoweringDown), VmRecord::default());
-        let failing = PoolRecord { error: Some("AuthenticationFailed".into()), ..PoolRecord::default() };
+        let failing = PoolRecord {
+            error: Some(azbatch_core::model::reasons::Failure::Error {
+                message: "AuthenticationFailed".into(),
+            }),
+            ..PoolRecord::default()
+        };
         let mut watch = Watch::default();
         let mut at = |seconds: i64, pool: &PoolRecord| {
             watch.going_down(&View { vm: Some((pool, &vm)), ..view(&node) }, Time(seconds * 1000))

@@ -1,14 +1,14 @@
 //! A plan in words, for the log and for `--dry-run`.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use azbatch_core::hostlist;
 use azbatch_core::model::event::EventKind;
-use azbatch_core::model::{JobUpdate, NodeUpdate};
-use azbatch_core::plan::{Plan, PoolAction, PoolWrite, SlurmAction};
+use azbatch_core::model::{JobUpdate, NodeUpdate, span};
+use azbatch_core::plan::{Because, Plan, PoolAction, PoolWrite, SlurmAction, UnderWay, Warning};
 
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
 
@@ -26,7 +26,7 @@ pub fn steps(plan: &Plan) -> Vec<Step> {
 
 fn slurm_step(action: &SlurmAction) -> Step {
     let (subject, action, why) = match action {
-        SlurmAction::Nodes { names, update, why } => {
+        SlurmAction::Nodes { names, update, because } => {
             let action = match update {
                 NodeUpdate::SetAddresses(addresses) if addresses.len() == 1 => {
                     format!("set address {}", addresses[0])
@@ -40,7 +40,7 @@ fn slurm_step(action: &SlurmAction) -> Step {
                 NodeUpdate::PowerUp => "power up".to_owned(),
                 NodeUpdate::PowerDownWhenIdle | NodeUpdate::PowerDownForce => "power down".to_owned(),
             };
-            (hostlist::compress_sorted(names), action, *why)
+            (hostlist::compress_sorted(names), action, reason(*because))
         }
         SlurmAction::Jobs { ids, update } => {
             let (action, why) = match update {
@@ -59,44 +59,104 @@ fn slurm_step(action: &SlurmAction) -> Step {
     Step { subject, action, why: why.to_owned() }
 }
 
-fn pool_step(action: &PoolAction) -> Step {
-    let words = match &action.write {
-        PoolWrite::Claim { .. } => "mark as this cluster's".to_owned(),
-        PoolWrite::Resize { targets, .. } => {
-            format!("resize to {} dedicated and {} spot", targets.dedicated, targets.spot)
+fn reason(because: Because) -> &'static str {
+    match because {
+        Because::NoVm => "it has no VM",
+        Because::VmIsReady => "its VM is ready",
+        Because::VmIsReleased => "its VM is released",
+        Because::VmIsBroken => "its VM is broken, but may be running a job",
+        Because::VmIsTooSmall => "its VM is too small",
+        Because::NoVmWorks => "it has no VM that works",
+        Because::Down => "it is down",
+        Because::LostBySlurm => "Slurm has lost it",
+        Because::RebootIssued => "Slurm has told it to reboot",
+        Because::DrainedAndEmpty => "it is drained and its jobs have ended",
+        Because::RequestedWhileHeldBack => "it was asked for while held back",
+        Because::AdminsDrainWasCleared => "powering down cleared someone else's drain",
+        Because::OldVmCouldRegister => "only POWERING_DOWN keeps its VM from registering",
+        Because::Unservable => "it could not get a VM",
+        Because::ServableAgain => "it can be served again",
+        Because::MonthIsSpent => "the month's budget is spent, so it takes no new job",
+        Because::IdleAtTheCap => "it is idle, and the budget is reached",
+    }
+}
+
+fn pool_step(step: &PoolAction) -> Step {
+    let (action, why) = match &step.write {
+        PoolWrite::Claim { .. } => ("mark as this cluster's".into(), "this is its first use".into()),
+        PoolWrite::Resize { targets, adds, .. } => (
+            format!("resize to {} dedicated and {} spot", targets.dedicated, targets.spot),
+            if *adds == 0 {
+                "its targets differ from the VMs that exist".into()
+            } else {
+                format!("it lacks {adds} VMs")
+            },
+        ),
+        PoolWrite::StopResize { limit } => {
+            ("stop resizing".into(), format!("Azure found no capacity within {}", span(*limit)))
         }
-        PoolWrite::StopResize => "stop resizing".to_owned(),
-        PoolWrite::Remove { ids, .. } => format!("remove {}", ids.join(" ")),
+        PoolWrite::Remove { ids, .. } => {
+            (format!("remove {}", ids.join(" ")), "Slurm does not need them".into())
+        }
     };
-    Step { subject: action.pool.to_string(), action: words, why: action.why.clone() }
+    Step { subject: step.pool.to_string(), action, why }
 }
 
-pub(super) fn log(plan: &Plan, repeats: &mut Repeats) {
-    for event in &plan.events {
-        match event {
-            EventKind::CoolingDown { reason, until, .. } => {
-                log::warn!("{reason}; cooling down until {until}")
+/// What the plan waits for.
+pub fn waits(plan: &Plan) -> Vec<String> {
+    let words = |what: &UnderWay| match what {
+        UnderWay::SlurmIsSilent => "Slurm is not answering".into(),
+        UnderWay::HookCall => "a hook has been called since Slurm was read".into(),
+        UnderWay::Purchase(source) => format!("nodes wait for VMs of pool {source}"),
+        UnderWay::Obstacle(failure) => failure.to_string(),
+        UnderWay::Registration => "VMs have their names, and slurmd has yet to register".into(),
+        UnderWay::Drain => "nodes are being drained".into(),
+        UnderWay::PowerDown => "Slurm is about to power nodes down".into(),
+        UnderWay::Removal => "nodes stay POWERING_DOWN until their VMs are gone".into(),
+        UnderWay::Requeue => "jobs that lost a node are being requeued".into(),
+        UnderWay::PoolChange(id) => format!("Batch pool {id} is changing"),
+        UnderWay::FirstListing(id) => format!("Batch pool {id} is unread"),
+    };
+    plan.under_way.iter().map(words).collect()
+}
+
+/// Writes to the log, and keeps a trouble that lasts from filling it. Times are the monotonic clock's.
+#[derive(Default)]
+pub(super) struct Log {
+    warned: HashMap<String, Duration>,
+}
+
+impl Log {
+    pub fn plan(&mut self, plan: &Plan, now: Duration) {
+        for event in &plan.events {
+            match event {
+                EventKind::CoolingDown { reason, until, .. } => {
+                    log::warn!("{reason}; cooling down until {until}")
+                }
+                EventKind::VmFailed { vm, reason, .. } => log::warn!("pool {}: {reason}: {}", vm.pool, vm.id),
+                _ => {}
             }
-            EventKind::VmFailed { vm, reason, .. } => log::warn!("pool {}: {reason}: {}", vm.pool, vm.id),
-            _ => {}
+        }
+        for Warning::UnknownSize { node, feature, partition, sizes, gets } in &plan.warnings {
+            let sizes = sizes.join(", ");
+            let warning = format!(
+                "node {node} has the feature {feature}, which looks like a VM size but is none of partition \
+                 {partition}'s ({sizes}); it gets a VM of pool {gets}"
+            );
+            self.warn(&warning, now);
+        }
+        if log::log_enabled!(log::Level::Info) {
+            steps(plan)
+                .iter()
+                .for_each(|Step { subject, action, why }| log::info!("{subject}: {action}, as {why}"));
         }
     }
-    plan.warnings.iter().for_each(|warning| repeats.warn(warning));
-    for Step { subject, action, why } in steps(plan) {
-        log::info!("{subject}: {action}, as {why}");
-    }
-}
 
-/// Keeps a trouble that lasts from filling the log.
-#[derive(Default)]
-pub(super) struct Repeats(HashMap<String, Instant>);
-
-impl Repeats {
-    pub fn warn(&mut self, message: &str) {
-        self.0.retain(|_, said| said.elapsed() < REPEAT_AFTER);
-        if !self.0.contains_key(message) {
+    pub fn warn(&mut self, message: &str, now: Duration) {
+        self.warned.retain(|_, at| now < *at + REPEAT_AFTER);
+        if !self.warned.contains_key(message) {
             log::warn!("{message}");
-            self.0.insert(message.to_owned(), Instant::now());
+            self.warned.insert(message.to_owned(), now);
         }
     }
 }

@@ -7,7 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Time};
+use super::account::Account;
+use super::time::Time;
+
+/// The pool metadata item that says which cluster drives a Batch pool.
+pub const OWNER_KEY: &str = "slurm-azbatch-cluster";
 
 /// One Batch account.
 pub trait Cloud {

@@ -6,8 +6,11 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::cloud::{Counts, Priority};
 use super::ledger::Hook;
-use super::{Counts, Job, JobId, JobState, Priority, Time};
+use super::reasons::{Failure, ReleaseReason};
+use super::slurm::{Job, JobId, JobState};
+use super::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -19,13 +22,14 @@ pub struct Event {
 /// Identifies a VM for all time, and says whose bill it is on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct VmRef {
-    /// The `[pools.*]` table that it counts toward, or else the Batch pool's id.
+    /// The name of its source, or the Batch pool's id if the config has no source for it.
     pub pool: String,
     pub id: String,
     pub allocated: Option<Time>,
 }
 
-/// `pool` is the name of a `[pools.*]` table throughout, except where `pools` lists those of a Batch pool.
+/// `pool` names a `[pools.*]` table: the node set in `Requested`, and the source everywhere else. `pools` names
+/// the sources of one Batch pool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum EventKind {
@@ -34,17 +38,17 @@ pub enum EventKind {
         nodes: Vec<String>,
         job: Option<JobId>,
     },
-    /// Slurm shows these names powering up.
+    /// Slurm shows these nodes powering up.
     Requested {
         pool: String,
         nodes: Vec<String>,
         job: Option<JobId>,
     },
-    /// Their own pool has no VM to give, so these names wait for one of `pool`.
+    /// Their own source has no VM to give, so these nodes wait for one of `pool`.
     Borrowing {
         pool: String,
         nodes: Vec<String>,
-        reason: String,
+        reason: Failure,
     },
     Resizing {
         pools: Vec<String>,
@@ -58,12 +62,13 @@ pub enum EventKind {
     /// Azure's answer to a request, or its account of a resize that fell short.
     AzureError {
         pools: Vec<String>,
-        message: String,
+        #[serde(alias = "message")]
+        error: Failure,
     },
     CoolingDown {
         pool: String,
         until: Time,
-        reason: String,
+        reason: Failure,
     },
     CooledDown {
         pool: String,
@@ -94,7 +99,7 @@ pub enum EventKind {
     VmFailed {
         vm: VmRef,
         node: Option<String>,
-        reason: String,
+        reason: Failure,
     },
     StartTaskOutput {
         vm: VmRef,
@@ -108,21 +113,21 @@ pub enum EventKind {
     VmReleased {
         vm: VmRef,
         node: Option<String>,
-        reason: String,
+        reason: ReleaseReason,
     },
     VmGone {
         vm: VmRef,
         node: Option<String>,
     },
-    /// Slurm is told that these names are down.
+    /// Slurm is told that these nodes are down.
     NodesFailed {
         nodes: Vec<String>,
         jobs: Vec<JobId>,
-        reason: String,
+        reason: Failure,
     },
     JobHeld {
         job: JobId,
-        reason: String,
+        reason: Failure,
     },
     /// One run of a job is over. A job that is requeued or resized has several.
     JobRan(JobRun),

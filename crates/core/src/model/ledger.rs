@@ -1,32 +1,42 @@
 //! What we remember between rounds. These types are the ledger's stored format.
 //!
-//! A *set* is one `[pools.*]` table of the config; a *pool* is the Batch pool behind one or two sets.
+//! Each `alias` is the name that the field had in format 1.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Counts, JobId, PoolKey, Priority, Time};
+use super::account::Account;
+use super::cloud::{Counts, PoolKey, Priority};
+use super::reasons::{Cap, Failure, Wait};
+use super::slurm::JobId;
+use super::time::Time;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// The nodes that are not off, by name.
+pub type NodeRecords = BTreeMap<String, NodeRecord>;
+/// The sources about which there is something to remember, by name.
+pub type SourceRecords = BTreeMap<String, SourceRecord>;
+pub type PoolRecords = BTreeMap<PoolKey, PoolRecord>;
+/// The jobs that have lost a node.
+pub type JobRecords = BTreeMap<JobId, JobRecord>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     /// What hooks have recorded since Slurm was last read.
-    pub calls: Vec<Call>,
-    /// Names that are not off.
-    pub nodes: BTreeMap<String, NodeRecord>,
-    pub sets: BTreeMap<String, SetRecord>,
-    pub pools: BTreeMap<PoolKey, PoolRecord>,
-    /// Jobs that lost a node.
-    pub jobs: BTreeMap<JobId, JobRecord>,
+    pub calls: Vec<HookCall>,
+    pub nodes: NodeRecords,
+    pub sources: SourceRecords,
+    pub pools: PoolRecords,
+    pub jobs: JobRecords,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Call {
+pub struct HookCall {
     pub hook: Hook,
     pub at: Time,
     pub nodes: Vec<String>,
@@ -44,19 +54,20 @@ pub enum Hook {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeRecord {
+    /// When Slurm was first seen to want it up.
     pub asked: Time,
     /// The jobs last seen on it.
     #[serde(skip_serializing_if = "is_default")]
     pub jobs: Vec<JobId>,
-    /// How many sets of its fallback chain have failed it. It never goes back to those.
-    #[serde(skip_serializing_if = "is_default")]
-    pub passed: usize,
-    /// What it waits for, in words.
-    pub waiting: Option<String>,
-    /// Why it must go down. Kept until Slurm shows that it has.
-    pub failure: Option<String>,
-    /// Someone else's reason for draining it, to put back after Slurm has cleared it.
-    pub foreign_drain: Option<String>,
+    /// How many of its node set's sources have failed it. It never goes back to those.
+    #[serde(alias = "passed", skip_serializing_if = "is_default")]
+    pub sources_tried: usize,
+    pub waiting: Option<Wait>,
+    /// Why it must go down. This is kept until Slurm shows that it has.
+    pub failure: Option<Failure>,
+    /// An administrator's reason for draining it, to put back after Slurm has cleared it.
+    #[serde(alias = "foreign_drain")]
+    pub admins_drain: Option<String>,
     /// Slurm has been seen powering it down, so a later power-up is a new request.
     #[serde(skip_serializing_if = "is_default")]
     pub released: bool,
@@ -64,10 +75,10 @@ pub struct NodeRecord {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SetRecord {
+pub struct SourceRecord {
     pub cooldown: Option<Cooldown>,
     /// The reason for the last cool-down, also after it has ended.
-    pub last_error: Option<String>,
+    pub last_error: Option<Failure>,
     /// Boots that have failed in a row.
     #[serde(skip_serializing_if = "is_default")]
     pub boot_failures: u32,
@@ -79,15 +90,15 @@ pub struct SetRecord {
     /// Quota ran out while VMs were on their way out, so it gets one more try once they are gone.
     #[serde(skip_serializing_if = "is_default")]
     pub awaits_quota: bool,
-    /// Why the budget lets it buy nothing.
-    pub capped: Option<String>,
+    /// The budget that lets it buy nothing.
+    pub capped: Option<Cap>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cooldown {
     pub until: Time,
     pub cause: Cause,
-    pub reason: String,
+    pub reason: Failure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,7 +107,7 @@ pub enum Cause {
     Capacity,
     Quota,
     Boot,
-    /// The pool could not be read or may not be used. This ends as soon as that is put right.
+    /// The Batch pool could not be read or may not be used. This ends as soon as that is put right.
     Access,
 }
 
@@ -111,14 +122,14 @@ pub struct PoolRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub inter_node_communication: bool,
     /// Why it cannot be read or used at present.
-    pub error: Option<String>,
+    pub error: Option<Failure>,
     /// The last write, until its outcome has been seen.
     pub operation: Option<Operation>,
     pub resizing_since: Option<Time>,
     /// The last operation bought VMs, so removals go next.
     #[serde(skip_serializing_if = "is_default")]
     pub grew_last: bool,
-    /// Its targets are not zero, or not known to be: VMs may yet appear.
+    /// Its targets are not zero, or not known to be, so VMs may yet appear.
     #[serde(skip_serializing_if = "is_default")]
     pub unsettled: bool,
     /// By id. The store writes these apart, a line each.
@@ -134,9 +145,9 @@ pub struct Operation {
     pub targets: Counts,
     /// The VMs that it adds; none for a removal or a corrected target.
     pub adds: Counts,
-    /// VMs of the account were on their way out, and held quota.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub crowded: bool,
+    /// VMs of the account were on their way out when it was sent, and still held quota.
+    #[serde(default, alias = "crowded", skip_serializing_if = "is_default")]
+    pub leaving_vms_held_quota: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -147,23 +158,24 @@ pub struct VmRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub priority: Priority,
     pub address: Option<IpAddr>,
-    pub stage: Stage,
+    pub stage: VmStage,
     /// When it reached that stage.
     pub since: Time,
-    /// The one name that it has in its life. A leaving VM keeps it, and so keeps the name fenced.
+    /// The one node that it serves in its life. A leaving VM keeps the name, which holds the node back.
     pub name: Option<String>,
     /// When a listing first lacked it.
     pub missing: Option<Time>,
 }
 
+/// Where a VM is in its life. `plan::vm::change` has the transitions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stage {
+pub enum VmStage {
     #[default]
     Booting,
-    /// Ready, without a name.
+    /// Ready, without a node.
     Ready,
-    /// Named, and not yet registered.
+    /// It has a node, and its slurmd has yet to register.
     Bound,
     Registered,
     /// It never came up. Its start task's output is saved, and then it goes.
@@ -172,38 +184,50 @@ pub enum Stage {
     Leaving,
 }
 
-impl Stage {
-    pub fn serves_a_name(self) -> bool {
-        matches!(self, Stage::Bound | Stage::Registered)
+impl VmStage {
+    pub fn serves_a_node(self) -> bool {
+        matches!(self, VmStage::Bound | VmStage::Registered)
     }
 
     pub fn is_spare(self) -> bool {
-        matches!(self, Stage::Booting | Stage::Ready)
+        matches!(self, VmStage::Booting | VmStage::Ready)
     }
 
     pub fn is_retired(self) -> bool {
-        matches!(self, Stage::Failed | Stage::Leaving)
+        matches!(self, VmStage::Failed | VmStage::Leaving)
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobRecord {
+    pub stage: JobStage,
     /// When it last lost a node.
     pub at: Time,
-    pub reason: String,
+    pub reason: Failure,
     /// Its restart count then. A higher one shows that Slurm has requeued it.
     pub restarts: u32,
-    /// It is still to be spared the wait that follows a requeue.
-    #[serde(skip_serializing_if = "is_default")]
-    pub hurry: bool,
-    /// The sets whose quota was too small for it although no other job held any.
-    #[serde(skip_serializing_if = "is_default")]
+    /// The sources whose quota was too small for it although no other job held any.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub over_quota: Vec<String>,
-    /// The same set's quota has been too small twice, so it is to be held.
-    #[serde(skip_serializing_if = "is_default")]
-    pub hold: bool,
-    /// The budget has room for only some of its VMs. Their names stay in service, so it would fail again at once.
-    #[serde(skip_serializing_if = "is_default")]
-    pub too_costly: bool,
+}
+
+/// What we still owe a job that has lost a node. `plan::jobs` has the transitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JobStage {
+    /// It is to be spared the two minutes that Slurm makes a requeued job wait.
+    Requeueing,
+    /// The budget pays for only some of its VMs, so it would fail again at once. It waits those minutes.
+    TooCostly,
+    /// The same source's quota has been too small for it twice.
+    ToBeHeld,
+    Held,
+    /// We owe it nothing, and only remember which quotas it has met.
+    LeftToSlurm,
+}
+
+impl JobStage {
+    pub fn needs_attention(self) -> bool {
+        !matches!(self, JobStage::Held | JobStage::LeftToSlurm)
+    }
 }

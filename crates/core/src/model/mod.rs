@@ -1,28 +1,27 @@
-//! The vocabulary that every other part speaks. Nothing here does I/O.
+//! The vocabulary that every other part speaks.
 
 pub mod announcement;
 pub mod event;
 pub mod ledger;
+pub mod reasons;
 
 mod account;
+mod bad_input;
 mod cloud;
 mod slurm;
 mod spending;
 mod time;
+mod words;
 
 pub use account::{Account, Auth, AzureCloud};
-pub use cloud::{Cloud, CloudError, Counts, PoolKey, PoolState, Priority, ResizeError, Vm, VmState};
+pub use bad_input::BadInput;
+pub use cloud::{
+    Cloud, CloudError, Counts, OWNER_KEY, PoolKey, PoolState, Priority, ResizeError, Vm, VmState,
+};
 pub use slurm::{
     Activity, Job, JobId, JobState, JobUpdate, NO_ADDRESS, NextState, Node, NodeUpdate, Power, REASON_PREFIX,
     Reboot, Slurm,
 };
 pub use spending::Spending;
 pub use time::{Clock, Time};
-
-/// The pool metadata item that says which cluster drives a pool.
-pub const OWNER_KEY: &str = "slurm-azbatch-cluster";
-
-/// A mistake in what the user typed or wrote. Anywhere in an error's chain, it makes the exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadInput(pub String);
+pub use words::span;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
 
-use super::Time;
+use super::time::Time;
 
 /// Starts every reason and comment that we write. We undo only those.
 pub const REASON_PREFIX: &str = "azbatch:";
@@ -56,6 +56,11 @@ impl Node {
     /// A job is allocated to it or still leaving it. A state that we do not know counts as one.
     pub fn has_job(&self) -> bool {
         self.completing || matches!(self.activity, Activity::Busy | Activity::Other)
+    }
+
+    /// Slurm has it up, or is powering it up.
+    pub fn is_live(&self) -> bool {
+        matches!(self.power, Power::On | Power::PoweringUp)
     }
 
     pub fn reason_is_ours(&self) -> bool {
@@ -147,6 +152,18 @@ pub struct Job {
     pub partition: String,
     /// The allocated TRES as Slurm prints them; the requested ones while it is pending.
     pub tres: String,
+}
+
+impl Job {
+    pub fn is_held(&self) -> bool {
+        self.state == JobState::Pending && self.reason.starts_with("JobHeld")
+    }
+
+    /// Whether it is pending for a reason that drained nodes can cause.
+    pub fn lacks_nodes(&self) -> bool {
+        let reasons = ["Resources", "ReqNodeNotAvail", "Nodes required", "NodeDown", "Priority"];
+        self.state == JobState::Pending && reasons.iter().any(|word| self.reason.starts_with(word))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

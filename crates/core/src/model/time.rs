@@ -64,5 +64,8 @@ impl fmt::Display for Time {
 }
 
 pub trait Clock {
+    /// The time of day, which can be set forward or back.
     fn now(&self) -> Time;
+    /// The time since some fixed moment, which only ever advances. Pauses are measured on this.
+    fn elapsed(&self) -> Duration;
 }

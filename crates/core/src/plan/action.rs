@@ -5,38 +5,38 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::model::event::{EventKind, VmRef};
-use crate::model::{Counts, JobId, JobUpdate, NO_ADDRESS, NodeUpdate, PoolKey};
+use crate::model::reasons::Failure;
+use crate::model::{Counts, JobId, JobUpdate, NodeUpdate, PoolKey};
 
 #[derive(Debug, Default)]
 pub struct Plan {
     /// To be applied in this order.
     pub slurm: Vec<SlurmAction>,
-    /// At most one for each pool.
+    /// At most one for each Batch pool.
     pub pools: Vec<PoolAction>,
-    /// VMs to be told their names.
+    /// The nodes whose VMs are to be told their names, with those VMs' addresses.
     pub announce: Vec<(String, IpAddr)>,
     pub events: Vec<EventKind>,
-    /// What is under way, in words. Empty once Batch agrees with Slurm.
-    pub waits: Vec<String>,
-    /// Things for an administrator to put right.
-    pub warnings: Vec<String>,
-    /// How closely each pool is to be watched.
+    /// Empty once Batch agrees with Slurm.
+    pub under_way: Vec<UnderWay>,
+    pub warnings: Vec<Warning>,
+    /// How closely each Batch pool is to be watched.
     pub paces: BTreeMap<PoolKey, Pace>,
     /// Nothing exists that would need a reconciler.
     pub idle: bool,
 }
 
 impl Plan {
+    /// Nothing is under way, and Slurm is asked for nothing.
+    pub fn is_at_rest(&self) -> bool {
+        self.slurm.is_empty() && self.under_way.is_empty()
+    }
+
     /// Drops what must not happen unless the ledger has recorded it.
     pub fn keep_only_releases(&mut self) {
         self.announce.clear();
-        self.pools.retain(|action| !matches!(action.write, PoolWrite::Resize { grows: true, .. }));
-        self.slurm.retain(|action| match action {
-            SlurmAction::Nodes { update: NodeUpdate::SetAddresses(addresses), .. } => {
-                addresses.iter().all(|address| *address == NO_ADDRESS)
-            }
-            _ => true,
-        });
+        self.pools.retain(|action| !matches!(action.write, PoolWrite::Resize { adds: 1.., .. }));
+        self.slurm.retain(|action| !matches!(action, SlurmAction::Nodes { because: Because::VmIsReady, .. }));
     }
 }
 
@@ -47,10 +47,61 @@ pub enum Pace {
     Empty,
 }
 
+/// Something that has begun, and that a later round will see the end of.
+#[derive(Clone, Debug, PartialEq)]
+pub enum UnderWay {
+    SlurmIsSilent,
+    HookCall,
+    /// Nodes wait for VMs of this source.
+    Purchase(String),
+    /// Nodes wait for an obstacle to pass.
+    Obstacle(Failure),
+    Registration,
+    Drain,
+    PowerDown,
+    /// Nodes stay POWERING_DOWN until their VMs are gone.
+    Removal,
+    Requeue,
+    /// The Batch pool with this id is changing.
+    PoolChange(String),
+    /// The Batch pool with this id has not been listed yet.
+    FirstListing(String),
+}
+
+/// Something for an administrator to put right.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Warning {
+    /// A node made with `scontrol create` has a feature that looks like a VM size, but is none of its
+    /// partition's `sizes`.
+    UnknownSize { node: String, feature: String, partition: String, sizes: Vec<String>, gets: String },
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum SlurmAction {
-    Nodes { names: Vec<String>, update: NodeUpdate, why: &'static str },
+    Nodes { names: Vec<String>, update: NodeUpdate, because: Because },
     Jobs { ids: Vec<JobId>, update: JobUpdate },
+}
+
+/// Why a node is updated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Because {
+    NoVm,
+    VmIsReady,
+    VmIsReleased,
+    VmIsBroken,
+    VmIsTooSmall,
+    NoVmWorks,
+    Down,
+    LostBySlurm,
+    RebootIssued,
+    DrainedAndEmpty,
+    RequestedWhileHeldBack,
+    AdminsDrainWasCleared,
+    OldVmCouldRegister,
+    Unservable,
+    ServableAgain,
+    MonthIsSpent,
+    IdleAtTheCap,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,80 +110,16 @@ pub struct PoolAction {
     /// The pool's ETag when this was planned.
     pub etag: String,
     pub write: PoolWrite,
-    pub why: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolWrite {
-    Claim {
-        metadata: Vec<(String, String)>,
-    },
-    /// Holds only while the pool's current counts are still `current`.
-    Resize {
-        current: Counts,
-        targets: Counts,
-        timeout: Duration,
-        grows: bool,
-    },
-    StopResize,
+    /// Marks the pool as this cluster's, before its first use.
+    Claim { metadata: Vec<(String, String)> },
+    /// Holds only while the pool's counts are still `current`. With no `adds`, it sets the targets to what exists.
+    Resize { current: Counts, targets: Counts, timeout: Duration, adds: u32 },
+    /// The resize has gone on for longer than `limit`.
+    StopResize { limit: Duration },
     /// The start task's output of each of `failed` is saved first.
-    Remove {
-        ids: Vec<String>,
-        failed: Vec<VmRef>,
-    },
-}
-
-/// Gathers updates name by name, and gives them back as few commands in a safe order.
-#[derive(Default)]
-pub(super) struct SlurmUpdates {
-    nodes: BTreeMap<(NodeUpdate, &'static str), Vec<String>>,
-    addresses: Vec<(String, IpAddr)>,
-    unaddressed: Vec<String>,
-    jobs: BTreeMap<JobUpdate, Vec<JobId>>,
-}
-
-impl SlurmUpdates {
-    pub fn node(&mut self, name: &str, update: NodeUpdate, why: &'static str) {
-        self.nodes.entry((update, why)).or_default().push(name.to_owned());
-    }
-
-    pub fn address(&mut self, name: &str, address: IpAddr) {
-        self.addresses.push((name.to_owned(), address));
-    }
-
-    /// Gives a live name [`NO_ADDRESS`].
-    pub fn unaddress(&mut self, name: &str) {
-        self.unaddressed.push(name.to_owned());
-    }
-
-    pub fn job(&mut self, id: JobId, update: JobUpdate) {
-        self.jobs.entry(update).or_default().push(id);
-    }
-
-    pub fn jobs_updated(&self) -> usize {
-        self.jobs.values().map(Vec::len).sum()
-    }
-
-    /// Comments come first, while their jobs still exist. Then `NodeUpdate`'s own order matters: names are
-    /// held back before a job is thrown off another, and DOWN precedes POWER_DOWN_FORCE, which alone would
-    /// leave the job completing for minutes.
-    pub fn into_actions(self) -> Vec<SlurmAction> {
-        let (comments, restarts): (Vec<_>, Vec<_>) =
-            self.jobs.into_iter().partition(|(update, _)| matches!(update, JobUpdate::AdminComment(_)));
-        let job = |(update, ids)| SlurmAction::Jobs { ids, update };
-        let mut actions: Vec<_> = comments.into_iter().map(job).collect();
-        let placeholders = vec![NO_ADDRESS; self.unaddressed.len()];
-        let (bound, addresses): (Vec<_>, Vec<_>) = self.addresses.into_iter().unzip();
-        for (names, addresses, why) in
-            [(self.unaddressed, placeholders, "it has no VM"), (bound, addresses, "its VM is ready")]
-        {
-            if !names.is_empty() {
-                actions.push(SlurmAction::Nodes { names, update: NodeUpdate::SetAddresses(addresses), why });
-            }
-        }
-        let nodes = self.nodes.into_iter();
-        actions.extend(nodes.map(|((update, why), names)| SlurmAction::Nodes { names, update, why }));
-        actions.extend(restarts.into_iter().map(job));
-        actions
-    }
+    Remove { ids: Vec<String>, failed: Vec<VmRef> },
 }

@@ -1,87 +1,70 @@
-//! How many more VMs the caps allow.
+//! How many more VMs the budgets allow.
 
-use crate::config::{Budget, Config};
+use crate::config::{Budget, Config, Source};
 use crate::model::Spending;
+use crate::model::reasons::Cap;
 
 /// Lets a cap of exactly three VMs' price buy three, whatever rounding does.
 const SLACK: f64 = 1e-9;
 
-pub(super) struct Allowance {
+pub struct Allowance {
     pub vms: u32,
     /// The cap that allows no more.
-    pub reason: String,
+    pub cap: Cap,
     /// What exists already is at the month's cap, or over the hour's.
     pub overspent: bool,
-    pub month_is_spent: bool,
 }
 
-fn is_capped(config: &Config, set: usize) -> bool {
-    config.node_sets[set].budget != Budget::default() || config.budget != Budget::default()
+impl Allowance {
+    pub fn month_is_spent(&self) -> bool {
+        matches!(self.cap, Cap::Monthly { .. })
+    }
 }
 
-/// The set is capped and its price is still being looked up: it buys nothing, but fails nothing either.
-pub(super) fn awaits_price(config: &Config, spending: &Spending, set: usize) -> bool {
-    is_capped(config, set) && spending.awaited.contains(&config.node_sets[set].name)
+fn is_capped(config: &Config, source: &Source) -> bool {
+    config[source.owner].budget != Budget::default() || config.budget != Budget::default()
 }
 
-/// What the tightest cap leaves for `set`, while each set has `vms(set)` VMs. None if nothing caps it.
-pub(super) fn allowance(
+/// The source is capped and its price is still being looked up. It then buys nothing, but fails nothing either.
+pub fn awaits_price(config: &Config, spending: &Spending, source: &Source) -> bool {
+    is_capped(config, source) && spending.awaited.contains(&source.name)
+}
+
+/// What the tightest cap leaves for `source`, while each source has `vms(source)` VMs. None if nothing caps it.
+pub fn allowance(
     config: &Config,
     spending: &Spending,
-    set: usize,
-    vms: impl Fn(usize) -> u32,
+    source: &Source,
+    vms: impl Fn(&Source) -> u32,
 ) -> Option<Allowance> {
-    let pool = &config.node_sets[set];
-    if !is_capped(config, set) || awaits_price(config, spending, set) {
+    if !is_capped(config, source) || awaits_price(config, spending, source) {
         return None;
     }
-    let price_of = |set: usize| {
-        config.node_sets[set]
-            .source
-            .price
-            .or_else(|| spending.prices.get(&config.node_sets[set].name).copied())
-    };
-    let Some(price) = price_of(set) else {
-        let reason = format!("pool {0} has a budget but no known price; set price in pools.{0}", pool.name);
-        return Some(Allowance { vms: 0, reason, overspent: false, month_is_spent: false });
-    };
-    let hourly = |set: usize| price_of(set).unwrap_or(0.0) * f64::from(vms(set));
-    let own = within(
-        &format!("pool {}'s", pool.name),
-        pool.budget,
-        price,
-        hourly(set),
-        spending.this_month.get(&pool.name).copied().unwrap_or(0.0),
-    );
-    let cluster = within(
-        "the cluster's",
-        config.budget,
-        price,
-        (0..config.node_sets.len()).map(hourly).sum(),
-        spending.this_month.values().sum(),
-    );
-    own.into_iter()
-        .chain(cluster)
-        .min_by_key(|allowance| (!allowance.month_is_spent, !allowance.overspent, allowance.vms))
-}
-
-fn within(whose: &str, budget: Budget, price: f64, hourly: f64, this_month: f64) -> Option<Allowance> {
-    if let Some(cap) = budget.per_month.filter(|cap| this_month >= *cap) {
+    let price_of = |source: &Source| source.price.or_else(|| spending.prices.get(&source.name).copied());
+    let Some(price) = price_of(source) else {
         return Some(Allowance {
             vms: 0,
-            reason: format!("{whose} budget of {cap} a month is spent"),
-            overspent: true,
-            month_is_spent: true,
+            cap: Cap::NoPrice { source: source.name.clone() },
+            overspent: false,
         });
-    }
-    let cap = budget.per_hour?;
-    let left = cap - hourly + SLACK;
-    // The cast saturates: below zero gives none, and a price of zero gives all.
-    let vms = (left / price) as u32;
-    Some(Allowance {
-        vms,
-        reason: format!("{whose} budget of {cap} an hour is reached"),
-        overspent: left < 0.0,
-        month_is_spent: false,
-    })
+    };
+    let within = |node_set: Option<String>, budget: Budget, hourly: f64, this_month: f64| {
+        if let Some(limit) = budget.per_month.filter(|limit| this_month >= *limit) {
+            return Some(Allowance { vms: 0, cap: Cap::Monthly { node_set, limit }, overspent: true });
+        }
+        let limit = budget.per_hour?;
+        let left = limit - hourly + SLACK;
+        // The cast saturates: below zero gives none, and a price of zero gives all.
+        Some(Allowance {
+            vms: (left / price) as u32,
+            cap: Cap::Hourly { node_set, limit },
+            overspent: left < 0.0,
+        })
+    };
+    let hourly = |source: &Source| price_of(source).unwrap_or(0.0) * f64::from(vms(source));
+    let (set, spent) = (&config[source.owner], spending.this_month.get(&source.name).copied().unwrap_or(0.0));
+    let own = within(Some(set.name.clone()), set.budget, hourly(source), spent);
+    let clusters =
+        within(None, config.budget, config.sources().map(hourly).sum(), spending.this_month.values().sum());
+    own.into_iter().chain(clusters).min_by_key(|it| (!it.month_is_spent(), !it.overspent, it.vms))
 }

@@ -1,66 +1,91 @@
-//! How many VMs each set lacks, or has too many.
+//! How many VMs each Batch pool lacks, and which it has too many.
 
-use super::budget;
-use super::reasons;
-use super::round::{Round, VmAt};
-use super::stock::Stock;
-use crate::model::ledger::Cause;
+use super::draft::Draft;
+use super::snapshot::Snapshot;
+use super::supply::Supply;
+use super::{budget, cooldown};
+use crate::config::Source;
+use crate::model::Counts;
+use crate::model::ledger::{Cause, PoolRecord, PoolRecords, SourceRecords};
+use crate::model::reasons::Failure;
 
+/// What its sources want of one Batch pool.
 #[derive(Default)]
-pub(super) struct Demand {
-    pub missing: u32,
-    /// Unnamed VMs that nobody wants, the least useful first.
-    pub surplus: Vec<VmAt>,
+pub struct Demand {
+    pub missing: Counts,
+    /// The ids of the VMs that nobody wants, the least useful first.
+    pub unwanted: Vec<String>,
 }
 
-impl Round<'_> {
-    /// One demand for each set.
-    pub(super) fn weigh_demand(&mut self, stocks: Vec<Stock>) -> Vec<Demand> {
-        // Jobs come first in the budget; warm and extra VMs get what is left.
-        let mut kept: Vec<u32> = stocks.iter().map(Stock::committed).collect();
-        let mut demands = Vec::new();
-        for (set, stock) in stocks.into_iter().enumerate() {
-            let pool = &self.config.node_sets[set];
-            let allowance = budget::allowance(self.config, &self.observed.spending, set, |set| kept[set]);
-            let optional = (pool.warm.saturating_add(stock.extra))
-                .min(pool.max_nodes.saturating_sub(stock.committed()))
-                .min(allowance.map_or(u32::MAX, |allowance| allowance.vms));
-            kept[set] += optional;
-
-            let (wanted, spares) = (stock.promised + optional, stock.spares());
-            let missing = if self.cooldown(set).is_some() { 0 } else { wanted.saturating_sub(spares) };
-            // Slurm is about to ask for more, and a VM that exists is the quickest to give.
-            let surplus = spares.saturating_sub(wanted + stock.reserved) as usize;
-            let surplus = stock.booting.into_iter().chain(stock.ready).take(surplus).collect();
-            self.time_want(set, missing);
-            demands.push(Demand { missing, surplus });
-        }
-        demands
-    }
-
-    /// Gives up on a set whose pool cannot even be asked: it is unreachable, or busy with something else.
-    fn time_want(&mut self, set: usize, missing: u32) {
-        let (pool, now) = (&self.config.node_sets[set], self.now);
-        let record = self.ledger.pools.get(&pool.source.key);
-        let error = record.and_then(|record| record.error.clone());
-        let allocating = self.fresh_view(&pool.source.key).is_some_and(|view| {
-            view.state.as_ref().is_some_and(|state| !state.steady)
-                && record.and_then(|record| record.operation.as_ref()).is_some_and(|operation| {
-                    operation.adds != Default::default()
-                        && now.since(operation.at) <= pool.source.allocation_timeout
-                })
+/// Gives one demand for each of the snapshot's Batch pools.
+pub fn weigh(
+    seen: &Snapshot,
+    supply: Supply,
+    pools: &PoolRecords,
+    sources: &mut SourceRecords,
+    draft: &mut Draft,
+) -> Vec<Demand> {
+    let optional = optional_vms(seen, &supply);
+    let mut demands = Vec::new();
+    for (pool, record) in seen.pools.iter().zip(pools.values()) {
+        let useless = record.vms.iter().filter(|(_, vm)| {
+            vm.stage.is_retired() || (vm.stage.is_spare() && pool.source(vm.priority).is_none())
         });
-        let since = &mut self.set_record(set).wanting_since;
-        if missing == 0 || allocating {
-            *since = None;
-        } else if now.since(*since.get_or_insert(now)) > pool.source.allocation_timeout {
-            let limit = reasons::span(pool.source.allocation_timeout);
-            let answers = self.fresh_view(&pool.source.key).is_some();
-            let cause = if answers { Cause::Capacity } else { Cause::Access };
-            let detail = if answers { "the pool stayed busy" } else { "Batch did not answer" };
-            let reason =
-                format!("no VM could be asked for within {limit}: {}", error.as_deref().unwrap_or(detail));
-            self.cool_down(set, cause, &reason);
+        let mut demand =
+            Demand { unwanted: useless.map(|(id, _)| id.clone()).collect(), ..Demand::default() };
+        for &source in &pool.sources {
+            let stock = &supply[source];
+            let wanted = stock.promised + optional[source.id.0];
+            let missing = if stock.cooldown.is_some() { 0 } else { wanted.saturating_sub(stock.spares()) };
+            // Slurm is about to ask for the reserved nodes, and a VM that exists is the quickest to give them.
+            let surplus = stock.spares().saturating_sub(wanted + stock.reserved) as usize;
+            demand.missing[source.priority] = missing;
+            demand.unwanted.extend(stock.booting.iter().chain(&stock.ready).take(surplus).cloned());
+            give_up_if_pool_cannot_be_asked(seen, source, missing > 0, record, sources, draft);
         }
+        demands.push(demand);
+    }
+    demands
+}
+
+/// The warm and extra VMs of each source. They get what the budget leaves after the jobs' VMs.
+fn optional_vms(seen: &Snapshot, supply: &Supply) -> Vec<u32> {
+    let mut optional: Vec<u32> = Vec::new();
+    for source in seen.config.sources() {
+        let kept = |source: &Source| supply[source].committed() + optional.get(source.id.0).unwrap_or(&0);
+        let allowance = budget::allowance(seen.config, &seen.observed.spending, source, kept);
+        let wished = seen.config[source.owner].warm.saturating_add(supply[source].extra);
+        let room = source.max_vms.saturating_sub(supply[source].committed());
+        optional.push(wished.min(room).min(allowance.map_or(u32::MAX, |allowance| allowance.vms)));
+    }
+    optional
+}
+
+/// Cools a source down once its Batch pool has been unreachable, or busy with something else, for too long.
+fn give_up_if_pool_cannot_be_asked(
+    seen: &Snapshot,
+    source: &Source,
+    lacks_vms: bool,
+    record: &PoolRecord,
+    sources: &mut SourceRecords,
+    draft: &mut Draft,
+) {
+    let (listing, limit) = (seen.pool_of(source).fresh_listing, source.allocation_timeout);
+    let is_allocating = listing.and_then(|listing| listing.state.as_ref()).is_some_and(|state| !state.steady)
+        && record
+            .operation
+            .as_ref()
+            .is_some_and(|it| it.adds != Counts::default() && seen.now.since(it.at) <= limit);
+    let since = &mut cooldown::record_of(source, sources).wanting_since;
+    if !lacks_vms || is_allocating {
+        *since = None;
+    } else if seen.now.since(*since.get_or_insert(seen.now)) > limit {
+        let seconds = limit.as_secs();
+        let failure = match (listing, record.error.clone()) {
+            (Some(_), None) => Failure::PoolStayedBusy { seconds },
+            (_, error) => Failure::Unreachable { seconds, error: error.map(Box::new) },
+        };
+        let cause = if listing.is_some() { Cause::Capacity } else { Cause::Access };
+        cooldown::start(seen, source, cause, &failure, sources, draft);
     }
 }

@@ -1,105 +1,178 @@
-//! Tells jobs why they lost a node, and gets them placed again.
+//! Tells jobs why they lost a node or why they wait, and gets them placed again.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use super::reasons;
-use super::round::Round;
+use super::action::UnderWay;
+use super::draft::{Draft, for_slurm};
+use super::losses::{Loss, Losses};
+use super::snapshot::Snapshot;
+use crate::config::NodeSetId;
 use crate::model::event::EventKind;
-use crate::model::{Job, JobId, JobState, JobUpdate, REASON_PREFIX};
+use crate::model::ledger::{JobRecord, JobRecords, JobStage};
+use crate::model::reasons::{Cap, Failure};
+use crate::model::{Job, JobId, JobState, JobUpdate, REASON_PREFIX, Time};
 
-/// A job that has not been requeued by then never will be: it asked to outlive its nodes.
+/// A job that has not been requeued by then never will be, because it asked to outlive its nodes.
 const PATIENCE: Duration = Duration::from_secs(180);
 /// Slurm tells times to the second.
 const ROUNDING: Duration = Duration::from_secs(1);
 /// Each comment is a request to slurmctld, so a long queue is told over several rounds.
 const COMMENTS_A_ROUND: usize = 200;
 
-impl<'a> Round<'a> {
-    fn job(&self, id: JobId) -> Option<&'a Job> {
-        self.slurm.jobs.iter().find(|job| job.id == id && job.state != JobState::Ended)
+/// Records this round's losses, and moves each job that has lost a node on to its next stage.
+pub fn follow(seen: &Snapshot, losses: Losses, records: &mut JobRecords, draft: &mut Draft) {
+    if losses.groups.is_empty() && records.is_empty() {
+        return;
     }
-
-    /// Slurm requeues a heterogeneous job whole, and makes each of its components wait.
-    pub(super) fn note_lost_job(&mut self, id: JobId, reason: &str) {
-        let (Some(job), slurm) = (self.job(id), self.slurm) else { return };
-        if job.leader.is_none() {
-            return self.note_loss(job, reason);
+    let jobs = seen.slurm.jobs.iter().filter(|job| job.state != JobState::Ended);
+    let jobs: HashMap<JobId, &Job> = jobs.map(|job| (job.id, job)).collect();
+    for Loss { failure, nodes, jobs: ids } in &losses.groups {
+        for &lost in ids.iter().filter_map(|id| jobs.get(id)) {
+            // Slurm requeues a heterogeneous job whole, and makes each of its components wait.
+            let others = lost.leader.iter().flat_map(|_| jobs.values()).copied();
+            for job in others.filter(|job| job.leader == lost.leader && job.id != lost.id).chain([lost]) {
+                let record = after_loss(records.remove(&job.id), job, failure, &losses, seen.now);
+                records.insert(job.id, record);
+            }
         }
-        for component in slurm.jobs.iter().filter(|other| other.leader == job.leader) {
-            self.note_loss(component, reason);
+        let (nodes, jobs) = (nodes.clone(), ids.iter().copied().collect());
+        draft.record(EventKind::NodesFailed { nodes, jobs, reason: failure.clone() });
+    }
+    records.retain(|id, record| {
+        let Some(job) = jobs.get(id) else { return false };
+        if record.stage.needs_attention() {
+            comment(job, &record.reason, draft);
+        }
+        let (stage, update) = next_stage(record, job, seen.now);
+        update.into_iter().for_each(|update| draft.update_job(job.id, update));
+        if (record.stage, stage) == (JobStage::ToBeHeld, JobStage::Held) {
+            record.over_quota.clear();
+            draft.record(EventKind::JobHeld { job: job.id, reason: record.reason.clone() });
+        }
+        if stage.needs_attention() {
+            draft.under_way(UnderWay::Requeue);
+        }
+        record.stage = stage;
+        stage != JobStage::LeftToSlurm || (!record.over_quota.is_empty() && job.state != JobState::Running)
+    });
+}
+
+fn after_loss(
+    before: Option<JobRecord>,
+    job: &Job,
+    failure: &Failure,
+    losses: &Losses,
+    now: Time,
+) -> JobRecord {
+    let noted_already = before.as_ref().is_some_and(|record| record.at == now);
+    let stage = before.as_ref().map(|record| record.stage).filter(|stage| stage.needs_attention());
+    let mut stage = stage.unwrap_or(JobStage::Requeueing);
+    if losses.too_costly.contains(&job.id) {
+        stage = JobStage::TooCostly;
+    }
+    // Another source may have quota of its own, so a job is held only when it comes back to the same one.
+    let mut over_quota = before.map(|record| record.over_quota).unwrap_or_default();
+    for (_, source) in losses.over_quota.iter().filter(|(id, _)| *id == job.id && !noted_already) {
+        match over_quota.contains(source) {
+            true => stage = JobStage::ToBeHeld,
+            false => over_quota.push(source.clone()),
         }
     }
+    let reason = match stage {
+        JobStage::ToBeHeld => Failure::HeldForQuota { job: job.id, cause: failure.clone().into() },
+        _ => failure.clone(),
+    };
+    JobRecord { stage, at: now, reason, restarts: job.restarts, over_quota }
+}
 
-    fn note_loss(&mut self, job: &Job, reason: &str) {
-        let id = job.id;
-        let record = self.ledger.jobs.entry(id).or_default();
-        (record.at, record.restarts, record.hurry) = (self.now, job.restarts, true);
-        record.reason = if record.hold {
-            format!("held, as it does not fit the quota; raise that, then `scontrol release {id}`: {reason}")
-        } else {
-            reason.to_owned()
+/// The job's next stage, and what Slurm is to do for it meanwhile.
+fn next_stage(record: &JobRecord, job: &Job, now: Time) -> (JobStage, Option<JobUpdate>) {
+    use JobStage::{Held, LeftToSlurm, Requeueing, ToBeHeld};
+    match (record.stage, job.state) {
+        (ToBeHeld | Held, _) if job.is_held() => (Held, None),
+        (Held | LeftToSlurm, _) => (LeftToSlurm, None),
+        _ if now.since(record.at) >= PATIENCE => (LeftToSlurm, None),
+        (ToBeHeld, JobState::Pending) => (ToBeHeld, Some(JobUpdate::Hold)),
+        // Slurm makes a requeued job wait two minutes, from the moment that it stops completing.
+        (Requeueing, JobState::Pending) if job.eligible > Some(now + ROUNDING) => {
+            (Requeueing, Some(JobUpdate::StartNow))
+        }
+        (_, JobState::Pending) if record.at != now => (LeftToSlurm, None),
+        (_, JobState::Configuring | JobState::Running) if job.restarts > record.restarts => {
+            (LeftToSlurm, None)
+        }
+        (stage, _) => (stage, None),
+    }
+}
+
+/// Tells each pending job of the first cap that holds one of its partitions back. Telling it of several would
+/// change its comment in every round.
+pub fn explain_caps(seen: &Snapshot, caps: &[(NodeSetId, Cap)], records: &JobRecords, draft: &mut Draft) {
+    let cap_for = |job: &Job| {
+        let partitions = || {
+            seen.config.partitions.iter().filter(|it| job.partition.split(',').any(|name| name == it.name))
         };
-    }
+        caps.iter().find(|(set, _)| partitions().any(|partition| partition.node_sets.contains(set)))
+    };
+    let is_being_requeued =
+        |job: &Job| records.get(&job.id).is_some_and(|record| record.stage.needs_attention());
+    let waiting = seen.slurm.jobs.iter().filter(|job| job.lacks_nodes() && !is_being_requeued(job));
+    let capped = waiting.filter_map(|job| Some((job, Failure::Capped { cap: cap_for(job)?.1.clone() })));
+    capped.filter(|(job, reason)| comment(job, reason, draft)).take(COMMENTS_A_ROUND).for_each(drop);
+}
 
-    /// Another set may have quota of its own, so a job is held only when it comes back to the same one.
-    pub(super) fn note_over_quota(&mut self, id: JobId, set: &str) {
-        let record = self.ledger.jobs.entry(id).or_default();
-        if record.over_quota.iter().any(|earlier| earlier == set) {
-            record.hold = true;
-        } else {
-            record.over_quota.push(set.to_owned());
-        }
+/// Keeps whatever someone else wrote, and says whether the comment changes.
+fn comment(job: &Job, reason: &Failure, draft: &mut Draft) -> bool {
+    let theirs = job.admin_comment.split(REASON_PREFIX).next().unwrap_or_default().trim_end();
+    let comment = format!("{theirs} {}", for_slurm(reason)).trim_start().to_owned();
+    let changes = comment != job.admin_comment;
+    if changes {
+        draft.update_job(job.id, JobUpdate::AdminComment(comment));
     }
+    changes
+}
 
-    /// Comments on a pending job, unless it is being told why it lost a node.
-    pub(super) fn explain(&mut self, job: &Job, reason: &str) {
-        let told = self.ledger.jobs.get(&job.id).is_some_and(|job| job.hurry);
-        if !told && self.updates.jobs_updated() < COMMENTS_A_ROUND {
-            self.comment(job, reason);
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// Keeps whatever someone else wrote.
-    fn comment(&mut self, job: &Job, reason: &str) {
-        let theirs = job.admin_comment.split(REASON_PREFIX).next().unwrap_or_default().trim_end();
-        let comment = format!("{theirs} {}", reasons::for_slurm(reason)).trim_start().to_owned();
-        if comment != job.admin_comment {
-            self.updates.job(job.id, JobUpdate::AdminComment(comment));
-        }
-    }
-
-    pub(super) fn follow_jobs(&mut self) {
-        for (id, mut record) in std::mem::take(&mut self.ledger.jobs) {
-            let Some(job) = self.job(id) else { continue };
-            let noted_now = record.at == self.now;
-            if record.hurry {
-                self.comment(job, &record.reason);
-            }
-            match job.state {
-                _ if !record.hurry => {}
-                JobState::Pending if record.hold && job.reason.starts_with("JobHeld") => {
-                    self.plan.events.push(EventKind::JobHeld { job: id, reason: record.reason });
-                    continue;
-                }
-                JobState::Pending if record.hold => self.updates.job(id, JobUpdate::Hold),
-                // Slurm makes a requeued job wait two minutes, from the moment that it stops completing.
-                JobState::Pending if !record.too_costly && job.eligible > Some(self.now + ROUNDING) => {
-                    self.updates.job(id, JobUpdate::StartNow)
-                }
-                JobState::Pending => record.hurry = noted_now,
-                JobState::Configuring | JobState::Running if job.restarts > record.restarts => {
-                    record.hurry = false
-                }
-                _ => {}
-            }
-            record.hurry &= self.now.since(record.at) < PATIENCE;
-            record.too_costly &= record.hurry;
-            if record.hurry {
-                self.wait("jobs that lost a node are being requeued");
-            }
-            if record.hurry || (!record.over_quota.is_empty() && job.state != JobState::Running) {
-                self.ledger.jobs.insert(id, record);
-            }
+    #[test]
+    fn each_stage_leads_where_slurms_state_of_the_job_says() {
+        use {JobStage::*, JobState::*};
+        // The stage, Slurm's state, what else is so, and what follows.
+        let table = [
+            (Requeueing, Running, "", (Requeueing, None)),
+            (Requeueing, Completing, "requeued", (Requeueing, None)),
+            (Requeueing, Pending, "delayed", (Requeueing, Some(JobUpdate::StartNow))),
+            (Requeueing, Pending, "requeued", (LeftToSlurm, None)),
+            (Requeueing, Configuring, "requeued", (LeftToSlurm, None)),
+            (Requeueing, Running, "long ago", (LeftToSlurm, None)),
+            (TooCostly, Completing, "", (TooCostly, None)),
+            (TooCostly, Pending, "delayed", (LeftToSlurm, None)),
+            (ToBeHeld, Pending, "delayed", (ToBeHeld, Some(JobUpdate::Hold))),
+            (ToBeHeld, Pending, "held", (Held, None)),
+            (Held, Pending, "held", (Held, None)),
+            (Held, Pending, "", (LeftToSlurm, None)),
+            (LeftToSlurm, Pending, "delayed", (LeftToSlurm, None)),
+        ];
+        for (stage, state, also, expected) in table {
+            let record = JobRecord {
+                stage,
+                at: Time(0),
+                reason: Failure::Evicted,
+                restarts: 0,
+                over_quota: Vec::new(),
+            };
+            let job = Job {
+                state,
+                reason: if also == "held" { "JobHeldUser" } else { "None" }.into(),
+                restarts: u32::from(also == "requeued"),
+                eligible: (also == "delayed").then_some(Time(121_000)),
+                ..Job::default()
+            };
+            let now = if also == "long ago" { Time(0) + PATIENCE } else { Time(1000) };
+            assert_eq!(next_stage(&record, &job, now), expected, "{stage:?}, {state:?}, {also}");
         }
     }
 }

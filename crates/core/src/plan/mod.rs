@@ -1,75 +1,114 @@
-//! The planner: from the config, the ledger and what was observed, the next step. It does no I/O.
+//! The planner: from the config, the ledger and what was observed, what to do next.
 //!
-//! A *set* is one `[pools.*]` table, known by its index in the config; a *pool* is a Batch pool.
-//! Every step is level-triggered. The ledger is saved before any action is taken, so a step may assume
-//! that what it recorded survives, but never that what it asked for was done.
+//! Every round judges the whole cluster afresh. The ledger is saved before any action is taken, so a step may
+//! assume that what it recorded survives, but never that what it asked for was done.
+//!
+//! Each step reads the `Snapshot`, which never changes, and is handed just those records that it may change.
 
 mod action;
-mod adopt;
 mod budget;
 mod cooldown;
 mod deadline;
 mod demand;
-mod dynamic;
-mod health;
-mod holds;
-mod inventory;
+mod draft;
+mod drains;
 mod jobs;
-mod names;
+mod losses;
+mod node;
 mod observed;
 mod outcome;
 pub mod ownership;
-mod reasons;
+mod pace;
+mod promise;
 mod requests;
 mod resize;
-mod round;
-mod stock;
+mod shortfall;
+mod snapshot;
+mod supply;
+mod vm;
 
-pub use action::{Pace, Plan, PoolAction, PoolWrite, SlurmAction};
-pub use observed::{Observed, PoolSight, PoolView, SlurmView};
+use std::collections::BTreeMap;
+
+pub use action::{Because, Pace, Plan, PoolAction, PoolWrite, SlurmAction, UnderWay, Warning};
+pub use cooldown::cut_cooldowns_short;
+pub use node::state::is_drained_by_admin;
+pub use observed::{Listing, Observed, PoolObservation, SlurmView};
 
 use crate::config::Config;
-use crate::model::Time;
-use crate::model::ledger::Ledger;
-use round::Round;
+use crate::model::event::EventKind;
+use crate::model::ledger::{HookCall, Ledger, SourceRecord};
+use crate::model::{Node, Time};
+use draft::Draft;
+use losses::Losses;
+use snapshot::Snapshot;
+use supply::Supply;
 
 /// Brings `ledger` up to date with what was observed, and says what to do.
 pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time) -> Plan {
-    inventory::enrol_pools(config, ledger);
+    vm::inventory::enrol_pools(config, &mut ledger.pools);
+    // Only Slurm knows which VMs are needed, so without it nothing is bought and nothing is removed.
     let Some(slurm) = &observed.slurm else {
-        return while_slurm_is_silent(ledger, observed);
+        let idle = !needs_reconciler(config, ledger, &BTreeMap::new()) && !observed.unfinished;
+        return Plan { under_way: vec![UnderWay::SlurmIsSilent], idle, ..Plan::default() };
     };
-    let mut round = Round::new(config, ledger, observed, slurm, now);
-    round.note_calls();
+    let (mut draft, mut losses) = (Draft::default(), Losses::default());
+    let seen = &Snapshot::new(config, ledger, observed, slurm, now);
+    let Ledger { calls, nodes, sources, pools, jobs } = ledger;
+    consume_calls(seen, calls, &mut draft);
 
-    let first_seen = round.take_inventory();
-    round.adopt_vms(&first_seen);
-    round.judge_vms();
-    round.end_cooldowns();
-    round.learn_outcomes();
+    vm::inventory::update(seen, pools, nodes, &mut draft);
+    vm::adopt::rebuild_bindings(seen, nodes, pools, &mut draft);
+    let boots = vm::state::judge_all(seen, pools, nodes, &mut draft);
+    cooldown::count_boots(seen, boots, sources, &mut draft);
+    cooldown::update(seen, sources, &mut draft);
+    outcome::learn(seen, pools, sources, &mut draft);
 
-    let names = round.follow_names();
-    let mut stocks = round.count_stock(&names);
-    round.serve_requests(&names.requests, &mut stocks);
-    round.hold_names(&names, &stocks);
-    let demands = round.weigh_demand(stocks);
-    round.resize_pools(&demands);
-    round.follow_jobs();
-    round.finish()
+    let report = node::follow::all(seen, pools, nodes, sources, &mut losses, &mut draft);
+    let mut supply = Supply::count(seen, pools, sources, &report);
+    requests::serve(seen, &report.requests, &mut supply, pools, nodes, &mut losses, &mut draft);
+    drains::hold_back_unservable(seen, &report.resting, &supply, &mut draft);
+    let caps = drains::enforce_caps(seen, &report.in_service, &supply, sources, &mut draft);
+    jobs::follow(seen, losses, jobs, &mut draft);
+    jobs::explain_caps(seen, &caps, jobs, &mut draft);
+
+    let demands = demand::weigh(seen, supply, pools, sources, &mut draft);
+    pace::set(seen, &demands, pools, &mut draft);
+    resize::choose_operations(seen, &demands, pools, sources, &mut draft);
+    pace::forget_dropped_pools(seen, &draft.paces, pools);
+    sources.retain(|name, record| {
+        *record != SourceRecord::default() && config.sources().any(|source| source.name == *name)
+    });
+
+    let mut plan = draft.finish(seen.warnings.clone());
+    plan.idle = plan.is_at_rest() && !needs_reconciler(config, ledger, &slurm.nodes);
+    plan
 }
 
-/// Lets every set try again in the next round, as after a change that may have removed the cause.
-pub fn cut_cooldowns_short(ledger: &mut Ledger, now: Time) {
-    for cooldown in ledger.sets.values_mut().filter_map(|set| set.cooldown.as_mut()) {
-        cooldown.until = now;
+/// Whether anything exists that only a reconciler can bring to an end.
+pub fn needs_reconciler(config: &Config, ledger: &Ledger, nodes: &BTreeMap<String, Node>) -> bool {
+    // Slurm calls no hook for a drained node, so only a reconciler that stays can put it back in service.
+    let needs_us = |(name, node): (&String, &Node)| {
+        (node.is_live() || node::state::is_drained_by_us(node))
+            && (config.node_set_of(name).is_some() || node::dynamic::partition_of(config, node).is_some())
+    };
+    !ledger.calls.is_empty()
+        || !ledger.nodes.is_empty()
+        || ledger.jobs.values().any(|job| job.stage.needs_attention())
+        || ledger.sources.values().any(|source| source.cooldown.is_some() || source.capped.is_some())
+        || ledger
+            .pools
+            .values()
+            .any(|pool| !pool.vms.is_empty() || pool.unsettled || pool.operation.is_some())
+        || nodes.iter().any(needs_us)
+}
+
+/// A hook's record is only a hint, so it moves to the history once Slurm has been read after it.
+fn consume_calls(seen: &Snapshot, calls: &mut Vec<HookCall>, draft: &mut Draft) {
+    let unseen = seen.slurm.at..=seen.now;
+    for HookCall { hook, nodes, job, .. } in calls.extract_if(.., |call| !unseen.contains(&call.at)) {
+        draft.record(EventKind::Called { hook, nodes, job });
     }
-}
-
-/// Only Slurm knows which VMs are needed, so without it nothing is bought and nothing is removed.
-fn while_slurm_is_silent(ledger: &Ledger, observed: &Observed) -> Plan {
-    Plan {
-        waits: vec!["Slurm is not answering".to_owned()],
-        idle: round::holds_nothing(ledger) && !observed.unfinished,
-        ..Plan::default()
+    if !calls.is_empty() {
+        draft.under_way(UnderWay::HookCall);
     }
 }

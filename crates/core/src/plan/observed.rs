@@ -8,7 +8,7 @@ use crate::model::{CloudError, Counts, Job, Node, PoolKey, PoolState, Priority, 
 pub struct Observed {
     /// Read for this round. Absent while slurmctld is silent, or is another cluster's.
     pub slurm: Option<SlurmView>,
-    pub pools: BTreeMap<PoolKey, PoolSight>,
+    pub pools: BTreeMap<PoolKey, PoolObservation>,
     pub spending: Spending,
     /// Why the ledger could not be written last time.
     pub store_error: Option<String>,
@@ -24,21 +24,22 @@ pub struct SlurmView {
     pub jobs: Vec<Job>,
 }
 
-/// All that is known of one Batch pool.
+/// How our calls about one Batch pool have gone.
 #[derive(Debug, Default)]
-pub struct PoolSight {
+pub struct PoolObservation {
     /// The last whole listing, however old.
-    pub view: Option<PoolView>,
+    pub listing: Option<Listing>,
     /// When the last read ended, well or badly.
     pub tried: Option<Time>,
     pub read_error: Option<CloudError>,
     pub write_error: Option<CloudError>,
-    /// A write has been started since `view` was read.
+    /// A write has been started since `listing` was read.
     pub outdated: bool,
 }
 
+/// A Batch pool and its VMs at one moment.
 #[derive(Debug)]
-pub struct PoolView {
+pub struct Listing {
     /// When the listing ended.
     pub at: Time,
     /// Read before the VMs were. Absent if Azure has no such pool.
@@ -46,7 +47,7 @@ pub struct PoolView {
     pub vms: BTreeMap<String, Vm>,
 }
 
-impl PoolView {
+impl Listing {
     /// For each priority, the larger of Batch's count and the VMs listed, dead ones too.
     pub fn existing(&self) -> Counts {
         let mut counts = Counts::default();

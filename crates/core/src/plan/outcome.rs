@@ -1,77 +1,90 @@
-//! Learns how the last write to each pool ended.
+//! Learns how the last write to each Batch pool ended.
 
-use super::observed::PoolView;
-use super::reasons;
-use super::round::Round;
+use super::draft::Draft;
+use super::observed::Listing;
+use super::snapshot::{Pool, Snapshot};
+use super::{cooldown, shortfall};
+use crate::config::Source;
 use crate::model::event::EventKind;
-use crate::model::ledger::{Cause, Operation};
-use crate::model::{CloudError, PoolKey, PoolState, Priority};
+use crate::model::ledger::{Cause, Operation, PoolRecords, SourceRecords};
+use crate::model::reasons::{Failure, Lack};
+use crate::model::{CloudError, PoolState};
 
-impl Round<'_> {
-    pub(super) fn learn_outcomes(&mut self) {
-        for key in self.pool_keys() {
-            let Some(sight) = self.sight(&key) else { continue };
-            let azure_error = sight.read_error.as_ref().or(sight.write_error.as_ref());
-            let azure_error = azure_error.filter(|error| !matches!(error, CloudError::Conflict(_)));
-            let error = azure_error.map(ToString::to_string).or_else(|| self.refusal(&key));
-            let pools = self.set_names(&key);
-            let Some(record) = self.ledger.pools.get_mut(&key) else { continue };
-            if let (Some(message), None) = (&error, &record.error) {
-                self.plan.events.push(EventKind::AzureError { pools, message: message.clone() });
+pub fn learn(seen: &Snapshot, pools: &mut PoolRecords, sources: &mut SourceRecords, draft: &mut Draft) {
+    for (pool, record) in seen.each_pool(pools) {
+        let Some(observation) = pool.observation else { continue };
+        let error = observation.read_error.as_ref().or(observation.write_error.as_ref());
+        let error = error.filter(|error| !matches!(error, CloudError::Conflict(_)));
+        let error = error.map(|error| Failure::Error { message: error.to_string() }).or(pool.refusal.clone());
+        if let (Some(error), None) = (&error, &record.error) {
+            draft.record(EventKind::AzureError { pools: pool.source_names(), error: error.clone() });
+        }
+        record.error = error;
+
+        let Some(operation) = &record.operation else { continue };
+        if let Some(CloudError::Refused(message)) = &observation.write_error {
+            let failure = Failure::Error { message: message.clone() };
+            for source in growing_sources(pool, operation) {
+                cooldown::start(seen, source, Cause::Capacity, &failure, sources, draft);
             }
-            record.error = error;
-
-            let Some(operation) = record.operation.clone() else { continue };
-            let over = match (&sight.write_error, &sight.view) {
-                (Some(CloudError::Refused(message)), _) => {
-                    for (_, set) in self.sets_growing(&key, &operation) {
-                        self.cool_down(set, Cause::Capacity, message);
+        } else {
+            let Some(listing) = pool.listing.filter(|_| !observation.outdated) else { continue };
+            // Under the same ETag it never took effect. If it still does, its If-Match keeps the next from doubling it.
+            match listing.state.as_ref().filter(|state| state.etag != operation.etag) {
+                Some(state) if !state.steady => continue,
+                Some(state) if state.target == operation.targets => {
+                    for source in growing_sources(pool, operation) {
+                        judge_resize(seen, source, operation, (listing, state), sources, draft);
                     }
-                    true
                 }
-                (_, Some(view)) if !sight.outdated => self.has_ended(&key, &operation, view),
-                _ => false,
-            };
-            if let Some(record) = self.ledger.pools.get_mut(&key).filter(|_| over) {
-                record.operation = None;
+                _ => {}
             }
         }
+        record.operation = None;
     }
+}
 
-    pub(super) fn sets_growing(&self, key: &PoolKey, operation: &Operation) -> Vec<(Priority, usize)> {
-        let growing = Priority::BOTH.into_iter().filter(|&priority| operation.adds[priority] > 0);
-        growing.filter_map(|priority| Some((priority, self.set_at(key, priority)?))).collect()
+/// The sources for which the operation adds VMs.
+pub fn growing_sources<'a>(pool: &Pool<'a>, operation: &Operation) -> impl Iterator<Item = &'a Source> {
+    pool.sources.iter().copied().filter(|source| operation.adds[source.priority] > 0)
+}
+
+fn judge_resize(
+    seen: &Snapshot,
+    source: &Source,
+    operation: &Operation,
+    (listing, state): (&Listing, &PoolState),
+    sources: &mut SourceRecords,
+    draft: &mut Draft,
+) {
+    let record = cooldown::record_of(source, sources);
+    record.wanting_since = None;
+    let had_its_second_try = std::mem::take(&mut record.awaits_quota);
+    if listing.existing()[source.priority] >= state.target[source.priority] {
+        return;
     }
-
-    fn has_ended(&mut self, key: &PoolKey, operation: &Operation, view: &PoolView) -> bool {
-        match &view.state {
-            Some(state) if state.etag != operation.etag && !state.steady => false,
-            Some(state) if state.etag != operation.etag && state.target == operation.targets => {
-                self.weigh_resize(key, operation, view, state);
-                true
-            }
-            // It never took effect. If it still does, its If-Match keeps the next one from doubling it.
-            _ => true,
+    let (lack, failure) = shortfall::explain(&state.resize_errors, source.priority);
+    draft.record(EventKind::AzureError { pools: vec![source.name.clone()], error: failure.clone() });
+    if shortfall::quota_of(lack).is_none() {
+        cooldown::start(seen, source, Cause::Capacity, &failure, sources, draft);
+    } else if operation.leaving_vms_held_quota && !had_its_second_try {
+        record.awaits_quota = true;
+    } else {
+        for other in seen.config.sources().filter(|other| lacks_the_same_quota(seen, source, lack, other)) {
+            cooldown::start(seen, other, Cause::Quota, &failure, sources, draft);
         }
     }
+}
 
-    fn weigh_resize(&mut self, key: &PoolKey, operation: &Operation, view: &PoolView, state: &PoolState) {
-        let existing = view.existing();
-        for (priority, set) in self.sets_growing(key, operation) {
-            let record = self.set_record(set);
-            record.wanting_since = None;
-            let awaited_quota = std::mem::take(&mut record.awaits_quota);
-            if existing[priority] >= state.target[priority] {
-                continue;
-            }
-            let shortfall = reasons::shortfall(&state.resize_errors, priority);
-            let pools = vec![self.config.node_sets[set].name.clone()];
-            self.plan.events.push(EventKind::AzureError { pools, message: shortfall.reason.clone() });
-            if shortfall.quota.is_some() && operation.crowded && !awaited_quota {
-                self.set_record(set).awaits_quota = true;
-            } else {
-                self.cool_down_for(set, &shortfall);
-            }
-        }
-    }
+/// Quota is the account's, so where one VM of `source` did not fit, none as large will.
+fn lacks_the_same_quota(seen: &Snapshot, source: &Source, lack: Lack, other: &Source) -> bool {
+    let cpus_of = |source: &Source| {
+        let node = seen.config[source.owner].node_names().next()?;
+        Some(seen.slurm.nodes.get(&node)?.cpus)
+    };
+    let same_size = || seen.size_of(source).is_some_and(|size| seen.size_of(other) == Some(size));
+    // Slurm's CPUs are cores or threads, so only twice as many prove that a size has at least as many vCPUs.
+    let larger = || cpus_of(source).is_some_and(|cpus| cpus_of(other) >= Some(cpus.saturating_mul(2)));
+    let shares = other.account.endpoint == source.account.endpoint && other.priority == source.priority;
+    other.id == source.id || (shares && (same_size() || (lack != Lack::SeriesQuota && larger())))
 }

@@ -1,327 +1,273 @@
-//! Finds a VM for each waiting name, job by job, and binds a job's names once all of them have one.
+//! Finds VMs for the waiting nodes, job by job, and binds a job's nodes once all of them have one.
 
 use core::net::IpAddr;
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
 
-use super::action::Pace;
-use super::names::{Failures, Request};
-use super::round::Round;
-use super::stock::{Stock, count};
+use super::action::{Pace, UnderWay};
+use super::draft::Draft;
+use super::losses::Losses;
+use super::node::follow::Request;
+use super::promise::{self, Denial, Promise, PromisedVm, Prospect};
+use super::snapshot::Snapshot;
+use super::supply::{Supply, count};
+use super::vm::change::VmChange;
+use crate::config::{NodeSet, Source, SourceId};
 use crate::model::event::EventKind;
-use crate::model::ledger::Cause;
+use crate::model::ledger::{Cause, NodeRecord, NodeRecords, PoolRecords};
+use crate::model::reasons::{Failure, Wait};
 use crate::model::{Job, Time};
 
-/// How long a request waits for a new look at a set that was unusable, in case it has been put right.
-const RECHECK: Duration = Duration::from_secs(5);
-
-/// The names that one job waits for, or a single name that was powered up by hand.
+/// The nodes that one job waits for, or a single node that was powered up by hand.
 struct Group<'r, 'a> {
     job: Option<&'a Job>,
-    requests: Vec<&'r Request<'a>>,
+    members: Vec<(&'r Request<'a>, &'r mut NodeRecord)>,
 }
 
-/// A promise of one VM.
-struct Promise {
-    source: usize,
-    /// The source's place in the name's fallback chain.
-    place: usize,
-    supply: Supply,
-    /// Why the sets before it were passed over.
-    passed_over: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Supply {
-    Ready,
-    Booting,
-    ToBuy,
-}
-
-/// Why a set has no VM for a name.
-struct Lack {
-    reason: String,
-    kind: LackKind,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum LackKind {
-    Failed,
-    /// It may pass by itself, so a job that failing would kill waits instead.
-    Passing,
-    /// Like `Passing`, and the cause is a budget.
-    Capped,
-    /// Like `Capped`, although the budget has room for some of the job's VMs.
-    TooCostly,
-    /// The set was unusable when last read, which was before this request.
-    Unconfirmed,
-}
-
-impl<'a> Round<'a> {
-    pub(super) fn serve_requests(&mut self, requests: &[Request<'a>], stocks: &mut [Stock]) {
-        let mut failures = Failures::new();
-        // Ready VMs promised to jobs that still wait for Azure. A later job may swap its own promise for one.
-        let mut loose = vec![0; stocks.len()];
-        let mut addresses = HashSet::new();
-        for group in self.group(requests) {
-            self.note_new_requests(&group);
-            for request in group.requests.iter().filter(|request| !request.name.node.dynamic_cloud) {
-                stocks[request.set].reserved -= 1;
-            }
-            if let Some(reason) = group.requests.iter().find_map(|request| self.given_up(request.name.name)) {
-                failures.entry(reason).or_default().extend(group.requests.iter().map(|request| request.name));
+pub fn serve<'a>(
+    seen: &Snapshot<'a>,
+    requests: &[Request<'a>],
+    supply: &mut Supply,
+    pools: &mut PoolRecords,
+    nodes: &mut NodeRecords,
+    losses: &mut Losses,
+    draft: &mut Draft,
+) {
+    // A job that still waits for Azure cannot use its ready VMs yet. A later job may take them, and leave its
+    // own promise in exchange.
+    let mut exchangeable: BTreeMap<SourceId, u32> = BTreeMap::new();
+    let mut addresses_given = HashSet::new();
+    for mut group in groups(seen, requests, nodes) {
+        group.record_new_requests(seen.now, draft);
+        for (request, _) in group.members.iter().filter(|(request, _)| !request.node.shown.dynamic_cloud) {
+            supply[&request.set.source].reserved -= 1;
+        }
+        if let Some(failure) = group.overdue(seen) {
+            group.fail(&failure, losses, draft);
+            continue;
+        }
+        let promises = match group.promise_all(seen, supply) {
+            Ok(promises) => promises,
+            Err(refusal) => {
+                group.wait_or_fail(seen, refusal, supply, losses, draft);
                 continue;
             }
-            let promises = match self.promise_all(&group, stocks) {
-                Ok(promises) => promises,
-                Err((set, lack)) => {
-                    self.refuse(&group, set, lack, stocks, &mut failures);
-                    continue;
-                }
-            };
-            self.note_borrowing(&group, &promises);
-            let mut unready: BTreeMap<usize, u32> = BTreeMap::new();
-            for promise in promises.iter().filter(|promise| promise.supply != Supply::Ready) {
-                *unready.entry(promise.source).or_default() += 1;
-            }
-            let fenced = group.requests.iter().any(|request| request.fenced);
-            if !fenced && unready.iter().all(|(&source, &missing)| missing <= loose[source]) {
-                unready.iter().for_each(|(&source, missing)| loose[source] -= missing);
-                self.bind_group(&group, &promises, stocks, &mut addresses);
-                continue;
-            }
-            if promises.iter().any(|promise| promise.supply == Supply::ToBuy) {
-                let ready = promises.iter().filter(|promise| promise.supply == Supply::Ready);
-                ready.for_each(|promise| loose[promise.source] += 1);
-            }
-            self.keep_waiting(&group, &promises, stocks);
+        };
+        group.record_borrowing(&promises, draft);
+        let unready = tally(promises.iter().filter(|promise| promise.vm != PromisedVm::Ready));
+        let can_exchange = unready.iter().all(|(id, (_, vms))| exchangeable.get(id) >= Some(vms));
+        if can_exchange && group.members.iter().all(|(request, _)| !request.fenced) {
+            unready.iter().for_each(|(id, (_, vms))| *exchangeable.entry(*id).or_default() -= vms);
+            group.bind(seen, &promises, supply, pools, &mut addresses_given, draft);
+            continue;
         }
-        self.fail_names(failures);
-    }
-
-    /// Oldest job first, and then the names without one.
-    fn group<'r>(&self, requests: &'r [Request<'a>]) -> Vec<Group<'r, 'a>> {
-        let mut by_job: BTreeMap<_, Group> = BTreeMap::new();
-        let mut alone = Vec::new();
-        for request in requests {
-            match self.jobs_on.get(request.name.name).and_then(|jobs| jobs.first()) {
-                Some(&job) => {
-                    let group = by_job.entry((job.submitted, job.id));
-                    group.or_insert(Group { job: Some(job), requests: Vec::new() }).requests.push(request);
-                }
-                None => alone.push(Group { job: None, requests: vec![request] }),
-            }
+        if promises.iter().any(|promise| promise.vm == PromisedVm::ToBuy) {
+            let ready = promises.iter().filter(|promise| promise.vm == PromisedVm::Ready);
+            ready.for_each(|promise| *exchangeable.entry(promise.source.id).or_default() += 1);
         }
-        by_job.into_values().chain(alone).collect()
+        group.keep_waiting(seen, &promises, supply, draft);
     }
+}
 
-    fn asked(&self, request: &Request) -> Time {
-        self.ledger.nodes.get(request.name.name).map_or(self.now, |record| record.asked)
+/// The oldest job comes first, and the nodes without a job last.
+fn groups<'r, 'a>(
+    seen: &Snapshot<'a>,
+    requests: &'r [Request<'a>],
+    nodes: &'r mut NodeRecords,
+) -> Vec<Group<'r, 'a>> {
+    let by_name: BTreeMap<_, _> = requests.iter().map(|request| (request.node.name, request)).collect();
+    let (mut by_job, mut alone) = (BTreeMap::new(), Vec::new());
+    for member in nodes.iter_mut().filter_map(|(name, record)| Some((*by_name.get(name.as_str())?, record))) {
+        match seen.jobs_on(member.0.node.name).first() {
+            Some(&job) => {
+                let group = by_job.entry((job.submitted, job.id));
+                group.or_insert(Group { job: Some(job), members: Vec::new() }).members.push(member);
+            }
+            None => alone.push(Group { job: None, members: vec![member] }),
+        }
     }
+    by_job.into_values().chain(alone).collect()
+}
 
-    fn note_new_requests(&mut self, group: &Group) {
-        let mut by_set: BTreeMap<usize, Vec<String>> = BTreeMap::new();
-        for request in group.requests.iter().filter(|request| self.asked(request) == self.now) {
-            by_set.entry(request.set).or_default().push(request.name.name.to_owned());
+/// How many of the promises each source has made.
+fn tally<'p, 'a: 'p>(
+    promises: impl IntoIterator<Item = &'p Promise<'a>>,
+) -> BTreeMap<SourceId, (&'a Source, u32)> {
+    let mut tally = BTreeMap::new();
+    promises
+        .into_iter()
+        .for_each(|promise| tally.entry(promise.source.id).or_insert((promise.source, 0)).1 += 1);
+    tally
+}
+
+/// Why a group cannot have all of its VMs.
+struct GroupDenial<'a> {
+    /// The node set of the first node for which there is no VM.
+    set: &'a NodeSet,
+    denial: Denial,
+    some_were_promised: bool,
+}
+
+impl<'a> Group<'_, 'a> {
+    fn record_new_requests(&self, now: Time, draft: &mut Draft) {
+        let mut by_set: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+        for (request, _) in self.members.iter().filter(|(_, record)| record.asked == now) {
+            by_set.entry(&request.set.name).or_default().push(request.node.name.to_owned());
         }
         for (set, nodes) in by_set {
-            let (pool, job) = (self.config.node_sets[set].name.clone(), group.job.map(|job| job.id));
-            self.plan.events.push(EventKind::Requested { pool, nodes, job });
+            draft.record(EventKind::Requested {
+                pool: set.to_owned(),
+                nodes,
+                job: self.job.map(|job| job.id),
+            });
         }
     }
 
-    /// Promises a VM to every name of the group, or to none.
-    fn promise_all(&self, group: &Group, stocks: &mut [Stock]) -> Result<Vec<Promise>, (usize, Lack)> {
+    fn overdue(&self, seen: &Snapshot) -> Option<Failure> {
+        let limit = seen.deadline.binding;
+        let (_, record) = self.members.iter().find(|(_, record)| seen.now.since(record.asked) > limit)?;
+        Some(Failure::GaveUp { seconds: limit.as_secs(), last_wait: record.waiting.clone().map(Box::new) })
+    }
+
+    fn fail(&self, failure: &Failure, losses: &mut Losses, draft: &mut Draft) {
+        self.members
+            .iter()
+            .for_each(|(request, record)| losses.fail(request.node, &record.jobs, failure, draft));
+    }
+
+    /// Promises a VM to every node of the group, or to none.
+    fn promise_all(
+        &self,
+        seen: &Snapshot<'a>,
+        supply: &mut Supply,
+    ) -> Result<Vec<Promise<'a>>, Box<GroupDenial<'a>>> {
         let mut promises: Vec<Promise> = Vec::new();
-        for request in &group.requests {
-            match self.promise(request, stocks) {
-                Ok(promise) => {
-                    stocks[promise.source].promised += 1;
-                    promises.push(promise);
-                }
-                Err(mut lack) => {
-                    if lack.kind == LackKind::Capped && !promises.is_empty() {
-                        lack.kind = LackKind::TooCostly;
-                    }
-                    promises.iter().for_each(|promise| stocks[promise.source].promised -= 1);
-                    return Err((request.set, lack));
-                }
-            }
+        for (request, record) in &self.members {
+            let promise = promise::find(seen, request, record, supply).map_err(|denial| {
+                promises.iter().for_each(|promise| supply[promise.source].promised -= 1);
+                GroupDenial { set: request.set, denial, some_were_promised: !promises.is_empty() }
+            })?;
+            supply[promise.source].promised += 1;
+            promises.push(promise);
         }
         Ok(promises)
     }
 
-    fn promise(&self, request: &Request, stocks: &[Stock]) -> Result<Promise, Lack> {
-        let passed = self.ledger.nodes.get(request.name.name).map_or(0, |record| record.passed);
-        let last = self.chain(request.set).count() - 1;
-        let mut lacks: Vec<Lack> = Vec::new();
-        for (place, source) in self.chain(request.set).enumerate().skip(passed.min(last)) {
-            match self.supply(request, source, stocks) {
-                Ok(supply) => {
-                    let passed_over = lacks.pop().map(|lack| lack.reason);
-                    return Ok(Promise { source, place, supply, passed_over });
-                }
-                Err(lack) => lacks.push(lack),
-            }
-        }
-        let has = |kind| lacks.iter().any(|lack| lack.kind == kind);
-        let kind =
-            [LackKind::Unconfirmed, LackKind::Capped, LackKind::Passing].into_iter().find(|&kind| has(kind));
-        let earlier =
-            self.cooldown(request.set).filter(|_| passed.min(last) > 0).map(|cooldown| &cooldown.reason);
-        let reasons: Vec<&str> =
-            earlier.into_iter().chain(lacks.iter().map(|lack| &lack.reason)).map(String::as_str).collect();
-        Err(Lack { reason: reasons.join("; "), kind: kind.unwrap_or(LackKind::Failed) })
-    }
-
-    fn supply(&self, request: &Request, source: usize, stocks: &[Stock]) -> Result<Supply, Lack> {
-        let (pool, stock) = (&self.config.node_sets[source], &stocks[source]);
-        let own = source == request.set && !request.name.node.dynamic_cloud;
-        if (own && stock.committed() >= pool.max_nodes) || (!own && self.room(source, stocks) == 0) {
-            return Err(Lack {
-                reason: format!("pool {} is at its max_nodes", pool.name),
-                kind: LackKind::Passing,
-            });
-        }
-        if stock.promised < count(&stock.ready) {
-            return Ok(Supply::Ready);
-        }
-        if stock.promised < stock.spares() {
-            return Ok(Supply::Booting);
-        }
-        if let Some(cooldown) = self.cooldown(source) {
-            let tried = self.sight(&pool.source.key).and_then(|sight| sight.tried);
-            let confirmed =
-                tried >= Some(self.asked(request)) || self.now.since(self.asked(request)) > RECHECK;
-            let unconfirmed = cooldown.cause == Cause::Access && !confirmed;
-            let kind = if unconfirmed { LackKind::Unconfirmed } else { LackKind::Failed };
-            return Err(Lack { reason: cooldown.reason.clone(), kind });
-        }
-        match self.allowance(source, stocks) {
-            Some(allowance) if allowance.vms == 0 => {
-                Err(Lack { reason: allowance.reason, kind: LackKind::Capped })
-            }
-            _ => Ok(Supply::ToBuy),
-        }
-    }
-
-    fn refuse(
+    fn wait_or_fail(
         &mut self,
-        group: &Group<'_, 'a>,
-        set: usize,
-        lack: Lack,
-        stocks: &[Stock],
-        failures: &mut Failures<'a>,
+        seen: &Snapshot<'a>,
+        refusal: Box<GroupDenial<'a>>,
+        supply: &Supply,
+        losses: &mut Losses,
+        draft: &mut Draft,
     ) {
-        let pool = &self.config.node_sets[set];
-        let waited = group.requests.iter().map(|request| self.now.since(self.asked(request))).max();
-        let fragile = group.job.is_some_and(|job| !job.requeueable);
-        let wait = match lack.kind {
-            LackKind::Failed => false,
-            LackKind::Passing | LackKind::Capped | LackKind::TooCostly => {
-                fragile && waited < Some(pool.source.allocation_timeout)
+        let GroupDenial { set, denial: Denial { failure, prospect }, some_were_promised } = *refusal;
+        let asked = self.members.iter().map(|(_, record)| record.asked).min().unwrap_or(seen.now);
+        let until = asked + set.source.allocation_timeout;
+        // Failing its nodes would end a job that Slurm cannot requeue, so such a job waits while there is hope.
+        let has_hope =
+            prospect != Prospect::None && seen.now < until && self.job.is_some_and(|job| !job.requeueable);
+        if has_hope || prospect == Prospect::AfterAnotherLook {
+            seen.sources_of(set).for_each(|source| draft.watch(&source.key, Pace::Changing));
+            for (_, record) in &mut self.members {
+                record.waiting = Some(Wait::Obstacle { obstacle: failure.clone(), until });
             }
-            LackKind::Unconfirmed => true,
-        };
-        if wait {
-            for source in self.chain(set) {
-                self.watch(&self.config.node_sets[source].source.key, Pace::Changing);
+            return draft.under_way(UnderWay::Obstacle(failure));
+        }
+        if let Some(job) = self.job {
+            if quota_is_too_small(seen, &set.source, supply) {
+                losses.over_quota.push((job.id, set.source.name.clone()));
             }
-            for request in &group.requests {
-                self.note_waiting(request, &lack.reason);
+            if prospect == Prospect::OnceBudgetIsFree && some_were_promised {
+                losses.too_costly.push(job.id);
             }
-            return self.wait(lack.reason);
         }
-        if let Some(job) = group.job.filter(|_| self.quota_is_too_small(set, stocks)) {
-            self.note_over_quota(job.id, &pool.name);
-        }
-        if let Some(job) = group.job.filter(|_| lack.kind == LackKind::TooCostly) {
-            self.ledger.jobs.entry(job.id).or_default().too_costly = true;
-        }
-        failures.entry(lack.reason).or_default().extend(group.requests.iter().map(|request| request.name));
+        self.fail(&failure, losses, draft);
     }
 
-    /// Quota ran out although no other job holds any, so waiting will not help.
-    fn quota_is_too_small(&self, set: usize, stocks: &[Stock]) -> bool {
-        let endpoint = &self.config.node_sets[set].source.account.endpoint;
-        let mut account = self
-            .config
-            .node_sets
-            .iter()
-            .zip(stocks)
-            .filter(|(pool, _)| pool.source.account.endpoint == *endpoint);
-        self.cooldown(set).is_some_and(|cooldown| cooldown.cause == Cause::Quota)
-            && account.all(|(_, stock)| stock.committed() == 0)
-    }
-
-    fn note_borrowing(&mut self, group: &Group, promises: &[Promise]) {
-        let mut moved: BTreeMap<(usize, &String), Vec<String>> = BTreeMap::new();
-        for (request, promise) in group.requests.iter().zip(promises) {
-            let Some(record) = self.ledger.nodes.get_mut(request.name.name) else { continue };
-            record.passed = promise.place;
-            if let Some(reason) = &promise.passed_over {
-                moved.entry((promise.source, reason)).or_default().push(request.name.name.to_owned());
+    fn record_borrowing(&mut self, promises: &[Promise], draft: &mut Draft) {
+        let mut moved: BTreeMap<&str, (&Failure, Vec<String>)> = BTreeMap::new();
+        for ((request, record), promise) in self.members.iter_mut().zip(promises) {
+            record.sources_tried = promise.position;
+            if let Some(failure) = &promise.passed_over {
+                moved
+                    .entry(&promise.source.name)
+                    .or_insert((failure, Vec::new()))
+                    .1
+                    .push(request.node.name.to_owned());
             }
         }
-        for ((source, reason), nodes) in moved {
-            let pool = self.config.node_sets[source].name.clone();
-            self.plan.events.push(EventKind::Borrowing { pool, nodes, reason: reason.clone() });
+        for (source, (failure, nodes)) in moved {
+            draft.record(EventKind::Borrowing { pool: source.to_owned(), nodes, reason: failure.clone() });
         }
     }
 
-    fn bind_group(
+    fn bind(
         &mut self,
-        group: &Group,
+        seen: &Snapshot,
         promises: &[Promise],
-        stocks: &mut [Stock],
-        given: &mut HashSet<IpAddr>,
+        supply: &mut Supply,
+        pools: &mut PoolRecords,
+        addresses_given: &mut HashSet<IpAddr>,
+        draft: &mut Draft,
     ) {
-        for (request, promise) in group.requests.iter().zip(promises) {
-            let stock = &mut stocks[promise.source];
-            let Some(at) = stock.ready.pop() else { continue };
-            let address = self.view(&at.pool).and_then(|view| view.vms.get(&at.id)?.address);
-            // Pools in different networks can hand out the same address.
-            let Some(address) = address.filter(|address| given.insert(*address)) else {
-                stock.booting.push(at);
+        for ((request, record), &Promise { source, .. }) in self.members.iter_mut().zip(promises) {
+            let (stock, pool) = (&mut supply[source], seen.pool_of(source));
+            let Some(id) = stock.ready.pop() else { continue };
+            // Batch pools in different networks can hand out the same address.
+            let address = pool.listing.and_then(|listing| listing.vms.get(&id)?.address);
+            let address = address.filter(|address| addresses_given.insert(*address));
+            let Some((address, vm)) =
+                address.zip(pools.get_mut(&pool.key).and_then(|it| it.vms.get_mut(&id)))
+            else {
+                stock.booting.push(id);
                 continue;
             };
             (stock.promised, stock.serving) = (stock.promised - 1, stock.serving + 1);
-            self.bind(&request.name, &at, address);
-            self.updates.address(request.name.name, address);
-            self.plan.announce.push((request.name.name.to_owned(), address));
-            self.note_waiting(request, "slurmd to register");
+            VmChange::bind(request.node, address).apply(pool, &id, vm, seen.now, draft);
+            record.waiting = Some(Wait::Registration { until: seen.now + source.boot_timeout });
+            draft.set_address(request.node.name, Some(address));
+            draft.announce(request.node.name, address);
         }
-        self.wait("VMs have their names, and slurmd has yet to register");
     }
 
-    fn keep_waiting(&mut self, group: &Group, promises: &[Promise], stocks: &mut [Stock]) {
-        let mut shares: BTreeMap<usize, u32> = BTreeMap::new();
-        for (request, promise) in group.requests.iter().zip(promises) {
-            *shares.entry(promise.source).or_default() += 1;
-            let pool = &self.config.node_sets[promise.source].name;
-            let waiting = match promise.supply {
-                _ if request.fenced => "its failed VM to be removed".to_owned(),
-                Supply::Ready => "the job's other VMs".to_owned(),
-                Supply::Booting => format!("a VM of pool {pool} to boot"),
-                Supply::ToBuy => format!("Azure to allocate a VM in pool {pool}"),
-            };
-            self.note_waiting(request, &waiting);
+    fn keep_waiting(
+        &mut self,
+        seen: &Snapshot<'a>,
+        promises: &[Promise],
+        supply: &mut Supply,
+        draft: &mut Draft,
+    ) {
+        for ((request, record), promise) in self.members.iter_mut().zip(promises) {
+            let (source, stock) = (promise.source.name.clone(), &supply[promise.source]);
+            record.waiting = Some(match promise.vm {
+                _ if request.fenced => Wait::RemovalOfFailedVm,
+                PromisedVm::Ready => Wait::OtherVmsOfJob,
+                PromisedVm::Booting => Wait::Boot { source, until: stock.boot_deadline },
+                PromisedVm::ToBuy => {
+                    let then =
+                        seen.sources_of(request.set).nth(promise.position + 1).map(|next| next.name.clone());
+                    Wait::Allocation { source, until: stock.allocation_deadline, then }
+                }
+            });
         }
-        for (source, share) in shares {
-            let pool = &self.config.node_sets[source];
-            if let Some((_, fraction)) = pool.overallocate.range(..=count(promises)).next_back() {
-                // 20 x 0.1 is a shade over 2 in floating point.
-                let extra = (f64::from(share) * fraction - 1e-9).ceil() as u32;
-                stocks[source].extra = stocks[source].extra.saturating_add(extra);
+        for (source, vms) in tally(promises).into_values() {
+            if let Some((_, share)) =
+                seen.config[source.owner].overallocate.range(..=count(promises)).next_back()
+            {
+                // In floating point, 20 x 0.1 is a shade over 2.
+                let extra = (f64::from(vms) * share - 1e-9).ceil() as u32;
+                supply[source].extra = supply[source].extra.saturating_add(extra);
             }
-            self.watch(&pool.source.key, Pace::Changing);
-            self.wait(format!("nodes wait for VMs of pool {}", pool.name));
+            draft.watch(&source.key, Pace::Changing);
+            draft.under_way(UnderWay::Purchase(source.name.clone()));
         }
     }
+}
 
-    fn note_waiting(&mut self, request: &Request, waiting: &str) {
-        if let Some(record) = self.ledger.nodes.get_mut(request.name.name) {
-            record.waiting = Some(waiting.to_owned());
-        }
-    }
+/// Quota ran out although no other job holds any, so waiting will not help.
+fn quota_is_too_small(seen: &Snapshot, source: &Source, supply: &Supply) -> bool {
+    let mut same_account =
+        seen.config.sources().filter(|other| other.account.endpoint == source.account.endpoint);
+    supply[source].cooldown.as_ref().is_some_and(|cooldown| cooldown.cause == Cause::Quota)
+        && same_account.all(|other| supply[other].committed() == 0)
 }

@@ -1,19 +1,23 @@
 //! How a job or a node stands, and what happens next.
+//!
+//! What is waited for, until when and what follows are the planner's answers, read from the ledger.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Present;
+use super::present::Present;
 use crate::Stamp;
 use crate::jobs::{note_explains_wait, note_on};
-use azbatch_core::config::NodeSet;
 use azbatch_core::config::values::Limit;
+use azbatch_core::config::{NodeSet, NodeSetId, Source};
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::event::{Event, EventKind};
-use azbatch_core::model::ledger::{Stage, VmRecord};
+use azbatch_core::model::ledger::PoolRecord;
+use azbatch_core::model::reasons::{Cap, Wait};
 use azbatch_core::model::{Activity, Job, JobState, Node, Power, REASON_PREFIX, Time};
+use azbatch_core::plan;
 
 const UNKNOWN: &str = "is in an unknown state, since Slurm does not answer";
 
@@ -57,7 +61,7 @@ impl Present<'_> {
         let mut held_back = Vec::new();
         for pool in &self.config.node_sets {
             if partitions().any(|partition| partition.node_sets.contains(&pool.id)) {
-                let obstacles = self.obstacles(pool);
+                let obstacles = self.obstacles(&pool.source);
                 held_back.extend(if obstacles.is_empty() { self.drained_nodes(pool.id) } else { obstacles });
             }
         }
@@ -68,14 +72,14 @@ impl Present<'_> {
             let step = soon("no pool is held back, so it is up to Slurm's scheduler");
             return (with_old_note(state, job), vec![step]);
         }
-        match note_on(job).filter(|_| note_explains_wait(job)) {
+        match note_on(job).filter(|_| note_explains_wait(job, self.ledger)) {
             Some(note) => (format!("{state}: {note}"), next),
             None => (with_old_note(state, job), next),
         }
     }
 
     /// A pool that can still buy some VMs may yet have too few nodes in service for a large job.
-    fn drained_nodes(&self, pool: azbatch_core::config::NodeSetId) -> Vec<Step> {
+    fn drained_nodes(&self, pool: NodeSetId) -> Vec<Step> {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for (name, node) in self.slurm.iter().flat_map(|(nodes, _)| nodes) {
             if node.drained && self.config.node_set_of(name).is_some_and(|set| set.id == pool) {
@@ -92,11 +96,10 @@ impl Present<'_> {
     fn configuring(&self, job: &Job) -> Outlook {
         let mut waits = BTreeMap::<_, Vec<_>>::new();
         let mut next = Vec::<Step>::new();
-        let vms = self.named_vms();
         for name in
             job.nodes.iter().filter(|name| self.node(name).is_some_and(|node| node.power != Power::On))
         {
-            let (wait, steps) = self.powering_up(name, vms.get(name.as_str()).copied());
+            let (wait, steps) = self.powering_up(name);
             waits.entry(wait).or_default().push(name);
             for step in steps {
                 if !next.iter().any(|known| known.text == step.text) {
@@ -117,16 +120,17 @@ impl Present<'_> {
             return (if self.slurm.is_some() { "is unknown to Slurm" } else { UNKNOWN }.into(), Vec::new());
         };
         let pool = self.config.node_set_of(name);
-        let vm = self.named_vms().get(name).copied();
+        let has_its_vm = |pool: &&PoolRecord| pool.vms.values().any(|vm| vm.name.as_deref() == Some(name));
+        let vm = self.ledger.pools.values().find(has_its_vm);
         let (state, next) = match node.power {
             Power::PoweringUp => {
-                let (wait, next) = self.powering_up(name, vm);
+                let (wait, next) = self.powering_up(name);
                 (format!("is waiting for {wait}"), next)
             }
             Power::On => self.up(name, node, pool, events),
             Power::PoweringDown | Power::Off if vm.is_some() => {
                 let mut next = vec![soon("Batch removes its VM, and then the name is free again")];
-                next.extend(vm.and_then(|(_, pool)| self.pool_error(pool?)));
+                next.extend(vm.and_then(|pool| pool_error(&pool.pool_id, pool)));
                 next.extend(self.stalled());
                 ("is powering down".into(), next)
             }
@@ -135,8 +139,8 @@ impl Present<'_> {
                 self.stalled().into_iter().chain([soon("the name is freed")]).collect(),
             ),
             Power::Off => {
-                let mut next = pool.map(|pool| self.obstacles(pool)).unwrap_or_default();
-                if node.drained && !node.reason_is_ours() {
+                let mut next = pool.map(|pool| self.obstacles(&pool.source)).unwrap_or_default();
+                if plan::is_drained_by_admin(node) {
                     next.push(soon("it takes no job until someone undrains it"));
                 } else if next.is_empty() {
                     next.push(soon("Slurm powers it up when a job needs it"));
@@ -189,101 +193,63 @@ impl Present<'_> {
     }
 
     /// What the node waits for, and the timers that end the wait.
-    fn powering_up(&self, name: &str, vm: Option<(&VmRecord, Option<&NodeSet>)>) -> Outlook {
-        let record = self.ledger.nodes.get(name);
-        let wait = record.and_then(|record| record.waiting.clone());
-        let wait = wait.unwrap_or_else(|| "the reconciler to take it up".into());
-        let mut next: Vec<_> = self.stalled().into_iter().collect();
-        if let Some((vm, Some(pool))) = vm.filter(|(vm, _)| vm.stage == Stage::Bound) {
-            next.push(at(
-                vm.since + pool.source.boot_timeout,
-                "a VM whose slurmd has not registered is given up",
-            ));
-        } else if let Some(own) = self.config.node_set_of(name) {
-            let chain = [own.id].into_iter().chain(own.fallback.iter().copied());
-            let mut chain =
-                chain.skip(record.map_or(0, |record| record.passed)).map(|pool| &self.config[pool]);
-            if let Some(pool) = chain.next() {
-                next.extend(self.supply(pool, chain.next()));
+    fn powering_up(&self, name: &str) -> Outlook {
+        let mut next = Vec::from_iter(self.stalled());
+        let Some(wait) = self.ledger.nodes.get(name).and_then(|record| record.waiting.as_ref()) else {
+            return ("the reconciler to take it up".into(), next);
+        };
+        match wait {
+            Wait::Allocation { source, until, then } => {
+                let waited_on = self.config.sources().filter(|it| it.name == *source);
+                next.extend(waited_on.flat_map(|source| self.obstacles(source)));
+                let then = then.as_ref().map_or("the node fails".into(), |other| format!("{other} is tried"));
+                next.push(at(*until, format!("if {source} has given no VM, {then}")));
             }
+            Wait::Boot { source, until } => {
+                next.push(at(*until, format!("a VM of {source} that is not ready is replaced")))
+            }
+            Wait::Registration { until } => {
+                next.push(at(*until, "a VM whose slurmd has not registered is given up"))
+            }
+            Wait::Obstacle { until, .. } => next.push(at(*until, "if that is still so, the node fails")),
+            Wait::OtherVmsOfJob | Wait::RemovalOfFailedVm | Wait::Recorded(_) => {}
         }
-        (wait, next)
+        (wait.to_string(), next)
     }
 
-    fn supply(&self, pool: &NodeSet, fallback: Option<&NodeSet>) -> Vec<Step> {
-        let mut next = self.obstacles(pool);
-        let Some(record) = self.ledger.pools.get(&pool.source.key) else { return next };
-        let wanting = self.ledger.sets.get(&pool.name).and_then(|set| set.wanting_since);
-        if let Some(since) = record.resizing_since.or(wanting) {
-            let then = fallback.map_or("the node fails".into(), |other| format!("{} is tried", other.name));
-            next.push(at(
-                since + pool.source.allocation_timeout,
-                format!("if {} has given no VM, {then}", pool.name),
-            ));
-        }
-        let booting = record
-            .vms
-            .values()
-            .filter(|vm| vm.stage == Stage::Booting && vm.priority == pool.source.priority);
-        if let Some(since) = booting.map(|vm| vm.since).min() {
-            next.push(at(
-                since + pool.source.boot_timeout,
-                format!("a VM of {} that is not ready is replaced", pool.name),
-            ));
-        }
-        next
-    }
-
-    /// What keeps a pool from giving VMs, and when that ends.
-    fn obstacles(&self, pool: &NodeSet) -> Vec<Step> {
-        let set = self.ledger.sets.get(&pool.name);
-        let name = &pool.name;
-        let cooldown = set.and_then(|set| set.cooldown.as_ref());
+    /// What keeps a source from giving VMs, and when that ends.
+    fn obstacles(&self, source: &Source) -> Vec<Step> {
+        let (name, record) = (&source.name, self.ledger.sources.get(&source.name));
+        let error = self.ledger.pools.get(&source.key).and_then(|pool| pool_error(name, pool));
+        let cooldown = record.and_then(|record| record.cooldown.as_ref());
         let cooldown =
             cooldown.map(|it| at(it.until, format!("{name} is tried again; it failed with: {}", it.reason)));
-        let capped = set.and_then(|set| set.capped.as_ref());
-        let capped = capped.map(|reason| {
-            if reason.contains(" a month") {
-                let first =
+        let cap = record.and_then(|record| record.capped.as_ref()).map(|cap| match cap {
+            Cap::Monthly { .. } => {
+                let next_month =
                     (self.now.start_of_month() + Duration::from_secs(32 * 24 * 3600)).start_of_month();
-                at(first, format!("{name} buys VMs again, or sooner if the cap is raised: {reason}"))
-            } else {
-                soon(format!("{name} buys VMs again when the budget has room: {reason}"))
+                at(next_month, format!("{name} buys VMs again, or sooner if the cap is raised: {cap}"))
             }
+            _ => soon(format!("{name} buys VMs again when the budget has room: {cap}")),
         });
-        self.pool_error(pool).or(cooldown).into_iter().chain(capped).collect()
-    }
-
-    fn pool_error(&self, pool: &NodeSet) -> Option<Step> {
-        let error = self.ledger.pools.get(&pool.source.key)?.error.as_ref()?;
-        Some(soon(format!("{} is used again once this has cleared: {error}", pool.name)))
+        error.or(cooldown).into_iter().chain(cap).collect()
     }
 
     fn stalled(&self) -> Option<Step> {
         (!self.liveness.running)
             .then(|| soon("nothing moves until a reconciler runs; start slurm-azbatch.service"))
     }
+}
 
-    /// Each with the pool that it is from, if that is still in the config.
-    fn named_vms(&self) -> BTreeMap<&str, (&VmRecord, Option<&NodeSet>)> {
-        let vms = self.ledger.pools.iter().flat_map(|(key, pool)| pool.vms.values().map(move |vm| (key, vm)));
-        vms.filter_map(|(key, vm)| {
-            let pool = self
-                .config
-                .node_sets
-                .iter()
-                .find(|pool| pool.source.key == *key && pool.source.priority == vm.priority);
-            Some((vm.name.as_deref()?, (vm, pool)))
-        })
-        .collect()
-    }
+fn pool_error(name: &str, pool: &PoolRecord) -> Option<Step> {
+    pool.error.as_ref().map(|error| soon(format!("{name} is used again once this has cleared: {error}")))
 }
 
 /// What keeps a job pending however many nodes there are.
 fn own_obstacle(job: &Job) -> Option<String> {
     let change = |what| format!("it cannot start until {what}");
     Some(match job.reason.as_str() {
-        held if held.starts_with("JobHeld") => format!("it waits for `scontrol release {}`", job.id),
+        _ if job.is_held() => format!("it waits for `scontrol release {}`", job.id),
         "Dependency" => "it waits for the jobs that it depends on".into(),
         "DependencyNeverSatisfied" => change("its Dependency is changed"),
         "PartitionTimeLimit" => change("its TimeLimit is lowered or its partition's MaxTime is raised"),

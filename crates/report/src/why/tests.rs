@@ -1,8 +1,17 @@
-use super::*;
+use anyhow::Result;
+use azbatch_core::config::Config;
+use azbatch_core::model::event::{EventKind, JobRun};
+use azbatch_core::model::reasons::{Cap, Failure, Wait};
+use azbatch_state::history::History;
+use azbatch_state::ledger::Liveness;
+use jiff::tz::TimeZone;
+
+use super::story::{entries, tidy};
+use super::{Present, Subject};
 use crate::script::{Script, minute, run, vm};
 use crate::test_config;
-use azbatch_core::model::ledger::{Cause, Cooldown, NodeRecord};
-use azbatch_core::model::{Counts, Power};
+use azbatch_core::model::ledger::{Cause, Cooldown, JobRecord, JobStage, Ledger, NodeRecord};
+use azbatch_core::model::{BadInput, Counts, Job, JobState, Node, Power};
 
 fn resize(pool: &str) -> EventKind {
     EventKind::Resizing {
@@ -16,7 +25,14 @@ fn resize(pool: &str) -> EventKind {
 fn first_boots() -> Script {
     let mut script = Script::default();
     script.requested(1, "a-0", 7).at(1, resize("a")).appeared("a2");
-    script.at(3, EventKind::VmFailed { vm: vm("a2"), node: None, reason: "exit 32".into() });
+    script.at(
+        3,
+        EventKind::VmFailed {
+            vm: vm("a2"),
+            node: None,
+            reason: Failure::Error { message: "exit 32".into() },
+        },
+    );
     script.at(
         4,
         EventKind::StartTaskOutput { vm: vm("a2"), output: "mounting\n\x1b[31mno such share\n".into() },
@@ -61,11 +77,14 @@ fn tell_from(
     Ok(String::from_utf8(text)?)
 }
 
-fn resizing(config: &Config) -> Ledger {
+fn resizing(_: &Config) -> Ledger {
     let mut ledger = Ledger::default();
-    let waiting = NodeRecord { asked: minute(30), waiting: Some("a VM".into()), ..NodeRecord::default() };
+    let waiting = NodeRecord {
+        asked: minute(30),
+        waiting: Some(Wait::Allocation { source: "a".into(), until: minute(35), then: None }),
+        ..NodeRecord::default()
+    };
     ledger.nodes.insert("a-0".into(), waiting);
-    ledger.pools.entry(config.node_sets[0].source.key.clone()).or_default().resizing_since = Some(minute(30));
     ledger
 }
 
@@ -99,7 +118,7 @@ fn a_nodes_story_starts_at_its_last_request_and_ends_with_the_next_timer() {
 00:30:00        +0s  Slurm asked for a-0 for job 8
 00:30:00        +0s  resize of a: spot VMs from 0 to 1
 
-Now:  a-0 is waiting for a VM
+Now:  a-0 is waiting for Azure to allocate a VM in pool a
 Next: at 00:35:00 (in 4m), if a has given no VM, the node fails
 ";
     let node = || Subject::Node("a-0".into());
@@ -111,7 +130,11 @@ Next: at 00:35:00 (in 4m), if a has given no VM, the node fails
 fn a_job_that_joins_a_booting_node_shares_its_story() {
     let job = Job { id: 9, state: JobState::Configuring, nodes: vec!["a-0".into()], ..Job::default() };
     let story = tell(Subject::JobId(9), false, resizing, vec![job]).unwrap();
-    assert!(story.contains("a-0 for job 8") && story.contains("waiting for a VM (a-0)"), "{story}");
+    assert!(
+        story.contains("a-0 for job 8")
+            && story.contains("waiting for Azure to allocate a VM in pool a (a-0)"),
+        "{story}"
+    );
     assert!(!story.contains("job 7"), "{story}");
 }
 
@@ -156,8 +179,12 @@ fn a_job_that_ended_after_its_node_came_up_need_not_have_run() {
 fn a_pending_job_is_told_when_its_pool_is_tried_again() {
     let cooling = |_: &Config| {
         let mut ledger = Ledger::default();
-        let cooldown = Cooldown { until: minute(40), cause: Cause::Capacity, reason: "sold out".into() };
-        ledger.sets.entry("b".into()).or_default().cooldown = Some(cooldown);
+        let cooldown = Cooldown {
+            until: minute(40),
+            cause: Cause::Capacity,
+            reason: Failure::Error { message: "sold out".into() },
+        };
+        ledger.sources.entry("b".into()).or_default().cooldown = Some(cooldown);
         ledger
     };
     let job = Job { id: 9, partition: "q,p".into(), reason: "Resources".into(), ..Job::default() };
@@ -179,7 +206,8 @@ fn a_note_whose_cause_has_gone_is_told_as_past() {
 
 fn spent(_: &Config) -> Ledger {
     let mut ledger = Ledger::default();
-    ledger.sets.entry("a".into()).or_default().capped = Some("pool a's budget of 8 a month is spent".into());
+    ledger.sources.entry("a".into()).or_default().capped =
+        Some(Cap::Monthly { node_set: Some("a".into()), limit: 8.0 });
     ledger
 }
 
@@ -207,7 +235,18 @@ fn a_note_is_the_cause_only_of_a_wait_that_we_can_have_caused() {
     for job in [pending("Dependency"), pending("JobHeldUser"), delayed(0, 2), delayed(1, 600)] {
         assert!(!is_cause(job, "no money"));
     }
-    assert!(is_cause(pending("JobHeldUser"), "held, as it does not fit the quota"));
+}
+
+#[test]
+fn a_note_is_the_cause_of_a_hold_that_we_placed() {
+    let held = |_: &Config| {
+        let (at, reason) = (minute(30), Failure::Evicted);
+        let record = JobRecord { stage: JobStage::Held, at, reason, restarts: 0, over_quota: Vec::new() };
+        Ledger { jobs: [(9, record)].into(), ..Ledger::default() }
+    };
+    let job = Job { admin_comment: "azbatch: no quota".into(), ..pending("JobHeldUser") };
+    let story = tell(Subject::JobId(9), false, held, vec![job]).unwrap();
+    assert!(story.contains("is pending (JobHeldUser): no quota\n"), "{story}");
 }
 
 #[test]

@@ -193,9 +193,13 @@ mod tests {
     use super::*;
     use azbatch_core::model::Time;
     use azbatch_core::model::event::{EventKind, VmRef};
+    use azbatch_core::model::reasons::Failure;
 
     fn chatter(at: i64) -> Event {
-        Event { at: Time(at), kind: EventKind::JobHeld { job: 1, reason: "two\nlines, é".into() } }
+        Event {
+            at: Time(at),
+            kind: EventKind::JobHeld { job: 1, reason: Failure::Recorded("two\nlines, é".into()) },
+        }
     }
 
     fn billing(at: i64) -> Event {
@@ -237,8 +241,10 @@ mod tests {
     fn lines_that_the_buffer_cuts_are_read_whole_and_once() {
         let dir = tempfile::tempdir().unwrap();
         let mut history = History::new(dir.path());
-        let long =
-            Event { at: Time(0), kind: EventKind::JobHeld { job: 1, reason: "é".repeat(BUFFER_BYTES) } };
+        let long = Event {
+            at: Time(0),
+            kind: EventKind::JobHeld { job: 1, reason: Failure::Recorded("é".repeat(BUFFER_BYTES)) },
+        };
         let written: Vec<_> = (0..5000).map(chatter).chain([long]).chain((0..5000).map(billing)).collect();
         history.append(&written).unwrap();
         let mut cursor = Cursor::default();

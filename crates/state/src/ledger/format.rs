@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder};
 
-use azbatch_core::model::ledger::{Call, JobRecord, Ledger, NodeRecord, PoolRecord, SetRecord, VmRecord};
+use super::format_1;
+
+use azbatch_core::model::ledger::{
+    HookCall, JobRecord, Ledger, NodeRecord, PoolRecord, SourceRecord, VmRecord,
+};
 use azbatch_core::model::{JobId, PoolKey};
 
-pub const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 2;
 const PREAMBLE: &str = "# Written by slurm-azbatch. Times are milliseconds since 1970.\n";
 const CALL_HEADER: &str = "\n[[calls]]\n";
 
@@ -21,48 +27,56 @@ const LINES_PER_CHUNK: usize = 200;
 pub enum Unreadable {
     #[error("{0}")]
     Damaged(String),
-    #[error("it has format {0}, and this release knows only format {FORMAT}; upgrade slurm-azbatch")]
+    #[error("it has format {0}, and this release knows formats up to {FORMAT}; upgrade slurm-azbatch")]
     Newer(u64),
 }
 
 /// Any run of whole lines, under the header of their table.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Chunk {
-    sets: BTreeMap<String, SetRecord>,
+#[derive(Deserialize)]
+#[serde(bound = "Job: DeserializeOwned")]
+struct Chunk<Job> {
+    #[serde(default, alias = "sets")]
+    sources: BTreeMap<String, SourceRecord>,
+    #[serde(default)]
     pools: BTreeMap<PoolKey, PoolRecord>,
-    jobs: BTreeMap<JobId, JobRecord>,
+    #[serde(default)]
+    jobs: BTreeMap<JobId, Job>,
+    #[serde(default)]
     nodes: BTreeMap<String, NodeRecord>,
+    #[serde(default)]
     vms: BTreeMap<PoolKey, BTreeMap<String, VmRecord>>,
-    calls: Vec<Call>,
+    #[serde(default)]
+    calls: Vec<HookCall>,
 }
 
-/// Looks no further than the first line that says something.
-pub fn check(text: &str) -> Result<(), Unreadable> {
+/// The text's format number. This looks no further than the first line that says something.
+pub fn check(text: &str) -> Result<u64, Unreadable> {
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
     let number = first
         .and_then(|line| line.split('#').next()?.split_once('='))
         .filter(|(key, _)| key.trim() == "format")
         .and_then(|(_, number)| number.trim().parse().ok());
     match number {
-        Some(FORMAT) => Ok(()),
+        Some(known @ 1..=FORMAT) => Ok(known),
         Some(newer) if newer > FORMAT => Err(Unreadable::Newer(newer)),
         _ => Err(Unreadable::Damaged("it does not start with a format number".into())),
     }
 }
 
 pub fn parse(text: &str) -> Result<Ledger, Unreadable> {
-    check(text)?;
-    parse_tables(text)
+    match check(text)? {
+        1 => parse_tables::<format_1::Job>(text),
+        _ => parse_tables::<JobRecord>(text),
+    }
 }
 
 /// The calls that hooks have added to `before` to make `after`, if that is all that happened.
-pub fn appended_calls(before: &str, after: &str) -> Option<Vec<Call>> {
+pub fn appended_calls(before: &str, after: &str) -> Option<Vec<HookCall>> {
     let tail = after.strip_prefix(before).filter(|tail| tail.is_empty() || tail.starts_with(CALL_HEADER))?;
-    parse_tables(tail).ok().map(|ledger| ledger.calls)
+    parse_tables::<JobRecord>(tail).ok().map(|ledger| ledger.calls)
 }
 
-fn parse_tables(text: &str) -> Result<Ledger, Unreadable> {
+fn parse_tables<Job: DeserializeOwned + Into<JobRecord>>(text: &str) -> Result<Ledger, Unreadable> {
     let mut ledger = Ledger::default();
     let mut header = "";
     let mut chunk = String::new();
@@ -70,7 +84,7 @@ fn parse_tables(text: &str) -> Result<Ledger, Unreadable> {
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         let starts_table = line.starts_with('[');
         if starts_table || (lines_in_chunk >= LINES_PER_CHUNK && !header.starts_with("[[")) {
-            merge(&mut ledger, &chunk, first_line)?;
+            merge::<Job>(&mut ledger, &chunk, first_line)?;
             chunk.clear();
             (first_line, lines_in_chunk) = (number, 0);
             if starts_table {
@@ -83,19 +97,23 @@ fn parse_tables(text: &str) -> Result<Ledger, Unreadable> {
         chunk.push_str(line);
         lines_in_chunk += 1;
     }
-    merge(&mut ledger, &chunk, first_line)?;
+    merge::<Job>(&mut ledger, &chunk, first_line)?;
     Ok(ledger)
 }
 
-fn merge(ledger: &mut Ledger, text: &str, first_line: usize) -> Result<(), Unreadable> {
-    let chunk: Chunk = toml::from_str(text).map_err(|error| {
+fn merge<Job: DeserializeOwned + Into<JobRecord>>(
+    ledger: &mut Ledger,
+    text: &str,
+    first_line: usize,
+) -> Result<(), Unreadable> {
+    let chunk: Chunk<Job> = toml::from_str(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = first_line + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         Unreadable::Damaged(format!("line {line}: {}", error.message()))
     })?;
-    ledger.sets.extend(chunk.sets);
+    ledger.sources.extend(chunk.sources);
     ledger.pools.extend(chunk.pools);
-    ledger.jobs.extend(chunk.jobs);
+    ledger.jobs.extend(chunk.jobs.into_iter().map(|(id, job)| (id, job.into())));
     ledger.nodes.extend(chunk.nodes);
     ledger.calls.extend(chunk.calls);
     for (key, vms) in chunk.vms {
@@ -107,25 +125,22 @@ fn merge(ledger: &mut Ledger, text: &str, first_line: usize) -> Result<(), Unrea
 
 pub fn render(ledger: &Ledger) -> Result<String> {
     let mut text = format!("{PREAMBLE}format = {FORMAT}\n");
-    write_table(&mut text, "sets", &ledger.sets)?;
+    write_table(&mut text, "sources", &ledger.sources)?;
     write_table(&mut text, "pools", &ledger.pools)?;
     write_table(&mut text, "jobs", &ledger.jobs)?;
     write_table(&mut text, "nodes", &ledger.nodes)?;
     for (key, pool) in &ledger.pools {
-        let mut name = "vms.".to_owned();
-        write_key(&mut name, &key.to_string());
-        write_table(&mut text, &name, &pool.vms)?;
+        write_table(&mut text, &format!("vms.{}", key.to_string().to_toml_key()), &pool.vms)?;
     }
     write_calls(&mut text, &ledger.calls)?;
     Ok(text)
 }
 
-pub fn write_calls(text: &mut String, calls: &[Call]) -> Result<()> {
+pub fn write_calls(text: &mut String, calls: &[HookCall]) -> Result<()> {
     for call in calls {
         text.push_str(CALL_HEADER);
         for (key, value) in fields(&serde_json::to_value(call)?) {
-            write_pair(text, key, value);
-            text.push('\n');
+            writeln!(text, "{key} = {}", on_one_line(value))?;
         }
     }
     Ok(())
@@ -137,8 +152,12 @@ fn write_table(text: &mut String, name: &str, rows: &BTreeMap<impl ToString, imp
         writeln!(text, "\n[{name}]")?;
     }
     for (key, record) in rows {
-        write_pair(text, &key.to_string(), &serde_json::to_value(record)?);
-        text.push('\n');
+        writeln!(
+            text,
+            "{} = {}",
+            key.to_string().to_toml_key(),
+            on_one_line(&serde_json::to_value(record)?)
+        )?;
     }
     Ok(())
 }
@@ -148,56 +167,23 @@ fn fields(record: &Value) -> impl Iterator<Item = (&String, &Value)> {
     record.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
 }
 
-fn write_pair(text: &mut String, key: &str, value: &Value) {
-    write_key(text, key);
-    text.push_str(" = ");
-    write_value(text, value);
-}
-
-fn write_key(text: &mut String, key: &str) {
-    let bare = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-    if !key.is_empty() && key.bytes().all(bare) { text.push_str(key) } else { write_string(text, key) }
-}
-
-fn write_value(text: &mut String, value: &Value) {
+fn on_one_line(value: &Value) -> String {
     match value {
-        Value::String(string) => write_string(text, string),
-        Value::Array(items) => {
-            text.push('[');
-            for (index, item) in items.iter().enumerate() {
-                text.push_str(if index == 0 { "" } else { ", " });
-                write_value(text, item);
-            }
-            text.push(']');
-        }
+        Value::String(text) => TomlStringBuilder::new(text).as_basic().to_toml_value(),
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(on_one_line)).join(", ")),
         Value::Object(_) => {
-            text.push('{');
-            for (index, (key, field)) in fields(value).enumerate() {
-                text.push_str(if index == 0 { " " } else { ", " });
-                write_pair(text, key, field);
-            }
-            text.push_str(" }");
+            let pairs = fields(value).map(|(key, field)| format!("{key} = {}", on_one_line(field)));
+            format!("{{ {} }}", Vec::from_iter(pairs).join(", "))
         }
-        number_or_boolean => text.push_str(&number_or_boolean.to_string()),
+        number_or_boolean => number_or_boolean.to_string(),
     }
-}
-
-fn write_string(text: &mut String, string: &str) {
-    text.push('"');
-    for character in string.chars() {
-        match character {
-            '"' | '\\' => text.extend(['\\', character]),
-            control if control.is_control() => text.push_str(&format!("\\u{:04X}", u32::from(control))),
-            plain => text.push(plain),
-        }
-    }
-    text.push('"');
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use azbatch_core::model::ledger::{Hook, Stage};
+    use azbatch_core::model::ledger::{Hook, JobStage, VmStage};
+    use azbatch_core::model::reasons::{Failure, Wait};
     use azbatch_core::model::{Account, Time};
 
     fn ledger_of(nodes: usize, words: &str) -> Ledger {
@@ -207,22 +193,46 @@ mod tests {
         pool.account = account;
         for index in 0..nodes {
             let name = format!("a-{index}");
-            let vm = VmRecord { stage: Stage::Bound, name: Some(name.clone()), ..VmRecord::default() };
+            let vm = VmRecord { stage: VmStage::Bound, name: Some(name.clone()), ..VmRecord::default() };
             pool.vms.insert(format!("{words}{index}"), vm);
-            let node = NodeRecord { jobs: vec![1, 2], waiting: Some(words.into()), ..NodeRecord::default() };
+            let node = NodeRecord {
+                jobs: vec![1, 2],
+                waiting: Some(Wait::Recorded(words.into())),
+                ..NodeRecord::default()
+            };
             ledger.nodes.insert(name, node);
         }
-        ledger.sets.entry(words.into()).or_default();
-        ledger.jobs.entry(7).or_default().reason = words.into();
-        ledger.calls.push(Call { hook: Hook::Resume, at: Time(5), nodes: vec![words.into()], job: None });
+        ledger.sources.entry(words.into()).or_default();
+        let reason = Failure::Error { message: words.into() };
+        ledger.jobs.insert(
+            7,
+            JobRecord { stage: JobStage::Held, at: Time(1), reason, restarts: 0, over_quota: Vec::new() },
+        );
+        ledger.calls.push(HookCall { hook: Hook::Resume, at: Time(5), nodes: vec![words.into()], job: None });
         ledger
     }
 
     /// A field that was renamed would be dropped without a word, and so go missing here.
     #[test]
-    fn nothing_in_a_ledger_of_format_1_is_lost() {
-        let stored = include_str!("../../../../tests/data/formats/ledger-1.toml");
+    fn nothing_in_a_ledger_of_format_2_is_lost() {
+        let stored = include_str!("../../../../tests/data/formats/ledger-2.toml");
         assert_eq!(render(&parse(stored).unwrap()).unwrap(), stored);
+    }
+
+    #[test]
+    fn a_ledger_of_format_1_changes_only_in_its_names_and_its_jobs_stages() {
+        let stored = include_str!("../../../../tests/data/formats/ledger-1.toml");
+        let changes = [
+            ("format = 1", "format = 2"),
+            ("[sets]", "[sources]"),
+            ("crowded", "leaving_vms_held_quota"),
+            ("passed", "sources_tried"),
+            ("foreign_drain", "admins_drain"),
+            ("hold = true, hurry = true", "stage = 'to-be-held'"),
+        ];
+        let expected = changes.iter().fold(stored.to_owned(), |text, (old, new)| text.replace(old, new));
+        let migrated = render(&parse(stored).unwrap()).unwrap();
+        assert_eq!(migrated.parse::<toml::Table>().unwrap(), expected.parse().unwrap());
     }
 
     #[test]

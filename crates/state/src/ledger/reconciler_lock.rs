@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::store::Locked;
-use super::{LOCK_MODE, heartbeat};
+use super::locking::{LOCK_MODE, Locked, READABLE_MODE};
 use azbatch_core::model::Time;
 use azbatch_sys::fs::StateDir;
 
@@ -18,6 +17,9 @@ use azbatch_sys::fs::StateDir;
 const LOCK: &str = "reconciler.lock";
 /// Whoever wants the holder to leave keeps this file locked, so a request dies with its maker.
 const YIELD: &str = "reconciler.yield";
+/// Holds the time of the last round, in milliseconds since 1970.
+pub(super) const HEARTBEAT: &str = "heartbeat";
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const TAKE_OVER_POLL: Duration = Duration::from_millis(100);
 
@@ -89,9 +91,9 @@ impl ReconcilerLock {
 
     /// Says that a round has been completed. It writes only every few seconds.
     pub fn beat(&self, now: Time) {
-        if self.last_beat.get().is_none_or(|last| now < last || now.since(last) >= heartbeat::INTERVAL) {
+        if self.last_beat.get().is_none_or(|last| now < last || now.since(last) >= HEARTBEAT_INTERVAL) {
             self.last_beat.set(Some(now));
-            if let Err(error) = heartbeat::write(&self.dir, now) {
+            if let Err(error) = self.dir.write(HEARTBEAT, format!("{}\n", now.0), READABLE_MODE) {
                 log::debug!("{error:#}");
             }
         }

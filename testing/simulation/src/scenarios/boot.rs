@@ -87,7 +87,7 @@ fn a_vm_that_registers_just_as_it_is_given_up_keeps_its_job_and_its_address() {
     run.happen(ToVm(0, VmFault::Unusable));
     // What the reconciler records and does when it reads Slurm a moment before slurmd registers.
     let vms = run.0.disk.ledger.pools.values_mut().flat_map(|pool| pool.vms.values_mut());
-    vms.for_each(|vm| vm.stage = azbatch_core::model::ledger::Stage::Failed);
+    vms.for_each(|vm| vm.stage = azbatch_core::model::ledger::VmStage::Failed);
     run.runs_within(seconds(10), job);
     run.happen(Admin("a-0".to_owned(), NodeUpdate::SetAddresses(vec![azbatch_core::model::NO_ADDRESS])));
     run.pass(minutes(2));

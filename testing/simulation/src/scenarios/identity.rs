@@ -1,7 +1,7 @@
 //! A name and its VM stay together.
 
 use super::*;
-use azbatch_core::model::ledger::{Call, Hook};
+use azbatch_core::model::ledger::{Hook, HookCall};
 
 #[test]
 fn hooks_for_a_busy_node_change_nothing() {
@@ -9,7 +9,7 @@ fn hooks_for_a_busy_node_change_nothing() {
     let job = run.start(srun(1));
     let (before, at) = (run.node("a-0"), run.outside().now);
     for hook in [Hook::Resume, Hook::Resume, Hook::Suspend, Hook::ResumeFail] {
-        run.0.outside_mut().slurm.calls.push(Call { hook, at, nodes: vec!["a-0".to_owned()], job: None });
+        run.0.outside_mut().slurm.calls.push(HookCall { hook, at, nodes: vec!["a-0".to_owned()], job: None });
     }
     run.pass(minutes(2));
     assert_eq!((run.node("a-0"), run.job(job).state, run.bought("a")), (before, JobState::Running, 1));

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use batch_sim::VmKey;
 
-use azbatch_core::model::ledger::Call;
+use azbatch_core::model::ledger::HookCall;
 use azbatch_core::model::{Activity, Job, JobId, JobState, Node, Power, Time};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -110,7 +110,7 @@ pub struct Slurmctld {
     /// Job n is at index n - 1.
     pub jobs: Vec<ModelJob>,
     /// Hook calls that have not been handed on yet.
-    pub calls: Vec<Call>,
+    pub calls: Vec<HookCall>,
     /// Names that have hit ResumeTimeout, with the time of their request.
     pub timed_out: Vec<(String, Time)>,
     /// Counts changes, so that a watcher can tell whether it has missed one.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use batch_sim::VmKey;
 
 use super::{ModelNode, SLURMD_TIMEOUT, Slurmctld};
-use azbatch_core::model::ledger::{Call, Hook};
+use azbatch_core::model::ledger::{Hook, HookCall};
 use azbatch_core::model::{Power, Time};
 
 const NOT_RESPONDING: &str = "Not responding";
@@ -80,7 +80,7 @@ impl Slurmctld {
         let name = self.nodes[index].name.clone();
         match self.calls.last_mut().filter(|call| call.hook == hook && call.at == self.now) {
             Some(call) => call.nodes.push(name),
-            None => self.calls.push(Call { hook, at: self.now, nodes: vec![name], job: None }),
+            None => self.calls.push(HookCall { hook, at: self.now, nodes: vec![name], job: None }),
         }
     }
 

@@ -3,15 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-
-use super::{READABLE_MODE, reconciler_lock};
+use super::reconciler_lock::{self, HEARTBEAT};
 use azbatch_core::model::Time;
-use azbatch_sys::fs::StateDir;
 
-/// Holds the time of the last round, in milliseconds since 1970.
-const FILE: &str = "heartbeat";
-pub(super) const INTERVAL: Duration = Duration::from_secs(5);
 const STALE_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,7 +17,7 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn read(state_dir: &Path, now: Time) -> Liveness {
-        let text = std::fs::read_to_string(state_dir.join(FILE)).unwrap_or_default();
+        let text = std::fs::read_to_string(state_dir.join(HEARTBEAT)).unwrap_or_default();
         let mut liveness = Liveness { running: false, last_round: text.trim().parse().ok().map(Time) };
         // An ordinary user may not touch the lock, and has only the heartbeat to go by.
         liveness.running = reconciler_lock::probe(state_dir).unwrap_or(liveness.is_fresh(now));
@@ -34,8 +28,4 @@ impl Liveness {
     pub fn is_fresh(&self, now: Time) -> bool {
         self.last_round.is_some_and(|last| now.since(last) < STALE_AFTER)
     }
-}
-
-pub(super) fn write(dir: &StateDir, now: Time) -> Result<()> {
-    dir.write(FILE, format!("{}\n", now.0), READABLE_MODE)
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::format::{self, Unreadable};
-use super::{LOCK_MODE, READABLE_MODE};
-use azbatch_core::model::ledger::{Call, Ledger};
+use super::locking::{LOCK_MODE, Locked, READABLE_MODE};
+use azbatch_core::model::ledger::{HookCall, Ledger};
 use azbatch_sys::fs::{Stamp, StateDir, decode_text};
 
 const FILE: &str = "ledger.toml";
@@ -20,7 +20,7 @@ const LOCK: &str = "ledger.lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The ledger in one `state_dir`. Only the holder of the [`super::ReconcilerLock`] may update it.
-pub struct Store {
+pub struct LedgerFile {
     state_dir: PathBuf,
     /// The ledger in force.
     ledger: Ledger,
@@ -30,9 +30,9 @@ pub struct Store {
     stamp: Option<Stamp>,
 }
 
-impl Store {
-    pub fn new(state_dir: &Path) -> Store {
-        Store {
+impl LedgerFile {
+    pub fn new(state_dir: &Path) -> LedgerFile {
+        LedgerFile {
             state_dir: state_dir.to_owned(),
             ledger: Ledger::default(),
             stored: Ledger::default(),
@@ -55,13 +55,13 @@ impl Store {
         }
     }
 
-    /// The ledger as the last [`Store::update`] left it.
+    /// The ledger as the last [`LedgerFile::update`] left it.
     pub fn in_force(&self) -> &Ledger {
         &self.ledger
     }
 
     /// Records a hook's calls without parsing the rest.
-    pub fn append_calls(&self, calls: &[Call]) -> Result<()> {
+    pub fn append_calls(&self, calls: &[HookCall]) -> Result<()> {
         let (dir, _lock) = self.lock()?;
         let mut text = match self.load(&dir)? {
             Some(text) => text,
@@ -71,7 +71,7 @@ impl Store {
         dir.write(FILE, text, READABLE_MODE)
     }
 
-    /// Whether the file has changed since the last [`Store::update`]. Cheap enough to poll.
+    /// Whether the file has changed since the last [`LedgerFile::update`]. Cheap enough to poll.
     pub fn changed(&self) -> bool {
         self.current_stamp() != self.stamp
     }
@@ -124,10 +124,10 @@ impl Store {
         Ok(())
     }
 
-    /// The file's text, if there is one that starts with our format's number.
+    /// The file's text, if there is one that starts with a format number that we know.
     fn load(&self, dir: &StateDir) -> Result<Option<String>> {
         let Some(bytes) = dir.read(FILE)? else { return Ok(None) };
-        match decode(bytes).and_then(|text| format::check(&text).map(|()| text)) {
+        match decode(bytes).and_then(|text| format::check(&text).map(|_| text)) {
             Ok(text) => Ok(Some(text)),
             Err(damage @ Unreadable::Damaged(_)) => self.set_aside(dir, &damage).map(|()| None),
             Err(newer) => Err(newer).with_context(|| self.cannot_use()),
@@ -174,15 +174,6 @@ fn decode(bytes: Vec<u8>) -> Result<String, Unreadable> {
     decode_text(bytes).map_err(|error| Unreadable::Damaged(error.to_string()))
 }
 
-/// Closing the file is not enough: a child that another thread has just forked shares the lock.
-pub(super) struct Locked(pub File);
-
-impl Drop for Locked {
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
@@ -191,35 +182,35 @@ mod tests {
     use azbatch_core::model::Time;
     use azbatch_core::model::ledger::Hook;
 
-    fn call(job: u32) -> Call {
-        Call { hook: Hook::Resume, at: Time(1), nodes: vec!["a-0".into()], job: Some(job) }
+    fn call(job: u32) -> HookCall {
+        HookCall { hook: Hook::Resume, at: Time(1), nodes: vec!["a-0".into()], job: Some(job) }
     }
 
-    fn take_calls(store: &mut Store) -> Vec<Call> {
+    fn take_calls(store: &mut LedgerFile) -> Vec<HookCall> {
         let (calls, written) = store.update(|ledger| std::mem::take(&mut ledger.calls)).unwrap();
         written.unwrap();
         calls
     }
 
-    fn add_node(store: &mut Store, name: &str) {
+    fn add_node(store: &mut LedgerFile, name: &str) {
         store.update(|ledger| ledger.nodes.insert(name.into(), Default::default())).unwrap().1.unwrap();
     }
 
     #[test]
     fn reading_a_missing_ledger_gives_an_empty_one_and_makes_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        assert_eq!(Store::new(&dir.path().join("none")).read().unwrap(), Ledger::default());
-        assert_eq!(Store::new(dir.path()).read().unwrap(), Ledger::default());
+        assert_eq!(LedgerFile::new(&dir.path().join("none")).read().unwrap(), Ledger::default());
+        assert_eq!(LedgerFile::new(dir.path()).read().unwrap(), Ledger::default());
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
     }
 
     #[test]
     fn a_hook_wakes_the_reconciler_and_its_own_writes_do_not() {
         let dir = tempfile::tempdir().unwrap();
-        let mut store = Store::new(dir.path());
+        let mut store = LedgerFile::new(dir.path());
         add_node(&mut store, "a-0");
         assert!(!store.changed());
-        Store::new(dir.path()).append_calls(&[call(1), call(2)]).unwrap();
+        LedgerFile::new(dir.path()).append_calls(&[call(1), call(2)]).unwrap();
         assert!(store.changed());
         assert_eq!(take_calls(&mut store), [call(1), call(2)]);
         assert!(!store.changed());
@@ -230,21 +221,21 @@ mod tests {
     #[test]
     fn an_update_that_changes_nothing_writes_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        let mut store = Store::new(dir.path());
+        let mut store = LedgerFile::new(dir.path());
         add_node(&mut store, "a-0");
         let before = store.current_stamp();
-        add_node(&mut Store::new(dir.path()), "a-0");
+        add_node(&mut LedgerFile::new(dir.path()), "a-0");
         assert!(store.current_stamp() == before);
     }
 
     #[test]
     fn overlapping_hooks_lose_no_call_and_repeat_none() {
         let dir = tempfile::tempdir().unwrap();
-        let mut store = Store::new(dir.path());
+        let mut store = LedgerFile::new(dir.path());
         let mut calls = Vec::new();
         std::thread::scope(|scope| {
             for job in 0..16 {
-                let hook = Store::new(dir.path());
+                let hook = LedgerFile::new(dir.path());
                 scope.spawn(move || hook.append_calls(&[call(job)]).unwrap());
                 calls.extend(take_calls(&mut store));
             }
@@ -258,14 +249,14 @@ mod tests {
     fn what_could_not_be_written_stays_in_force_and_is_written_later() {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join(FILE);
-        let mut store = Store::new(dir.path());
+        let mut store = LedgerFile::new(dir.path());
         let obstruct = |ledger: &mut Ledger| {
             ledger.nodes.insert("a-0".into(), Default::default());
             fs::create_dir(&file).unwrap();
         };
         assert!(store.update(obstruct).unwrap().1.is_err());
         fs::remove_dir(&file).unwrap();
-        Store::new(dir.path()).append_calls(&[call(1)]).unwrap();
+        LedgerFile::new(dir.path()).append_calls(&[call(1)]).unwrap();
         assert_eq!(take_calls(&mut store), [call(1)]);
         assert!(store.read().unwrap().nodes.contains_key("a-0"));
     }
@@ -275,7 +266,7 @@ mod tests {
         for damaged in [&b""[..], b"\0\0\0", b"\xff", b"format = 1\n[nodes]\na-0 = { asked = "] {
             let dir = tempfile::tempdir().unwrap();
             fs::write(dir.path().join(FILE), damaged).unwrap();
-            let mut store = Store::new(dir.path());
+            let mut store = LedgerFile::new(dir.path());
             assert!(format!("{:#}", store.read().unwrap_err()).contains(FILE));
             add_node(&mut store, "b-0");
             assert_eq!(store.read().unwrap().nodes.keys().collect::<Vec<_>>(), ["b-0"]);
@@ -286,12 +277,12 @@ mod tests {
     #[test]
     fn a_newer_ledger_is_refused_untouched_by_everyone() {
         let dir = tempfile::tempdir().unwrap();
-        let newer = "# later\nformat = 2\nnew syntax";
+        let newer = "# later\nformat = 99\nnew syntax";
         fs::write(dir.path().join(FILE), newer).unwrap();
-        let mut store = Store::new(dir.path());
+        let mut store = LedgerFile::new(dir.path());
         let errors = [store.read().err(), store.append_calls(&[call(1)]).err(), store.update(|_| ()).err()];
         for error in errors {
-            assert!(format!("{:#}", error.unwrap()).contains("format 2"));
+            assert!(format!("{:#}", error.unwrap()).contains("format 99"));
         }
         assert!(store.update(|_| ()).is_err());
         assert_eq!(fs::read_to_string(dir.path().join(FILE)).unwrap(), newer);

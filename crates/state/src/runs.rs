@@ -1,90 +1,10 @@
-//! The reconciler's bookkeeping: jobs that have run, prices, and what the month has cost.
+//! Follows jobs from round to round, so that each run reaches the history once.
 
 use std::collections::{HashMap, HashSet};
-use std::thread::JoinHandle;
-use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-
-use crate::meter::Meter;
-use crate::prices::{self, PriceBook, Product};
-use azbatch_core::config::{Budget, Config, NodeSet};
 use azbatch_core::model::event::{EventKind, JobRun};
-use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Job, JobId, JobState, Spending, Time};
+use azbatch_core::model::{Job, JobId, JobState, Time};
 
-/// Spot prices change about once a month.
-const PRICE_LIFE: Duration = Duration::from_secs(24 * 3600);
-const PRICE_RETRY: Duration = Duration::from_secs(60);
-
-pub struct Accounting {
-    runs: Runs,
-    prices: Prices,
-    meter: Meter,
-    /// So that a lasting error is logged once, not in every round.
-    last_error: Option<String>,
-}
-
-impl Accounting {
-    pub fn new(config: &Config) -> Accounting {
-        Accounting {
-            runs: Runs::default(),
-            prices: Prices::new(config),
-            meter: Meter::new(),
-            last_error: None,
-        }
-    }
-
-    /// For a dry run: waits for prices, and writes nothing.
-    pub fn spending_once(config: &Config, ledger: &Ledger, now: Time) -> Spending {
-        let mut accounting = Accounting::new(config);
-        accounting.prices.writable = false;
-        loop {
-            let spending = accounting.spending(config, ledger, now);
-            if accounting.prices.look_ups.is_empty()
-                || !has_budget(config, |budget| budget != Budget::default())
-            {
-                return spending;
-            }
-            std::thread::sleep(Duration::from_millis(20));
-        }
-    }
-
-    /// The runs on our nodes that have ended since the last call, for the history.
-    pub fn finished_jobs(
-        &mut self,
-        config: &Config,
-        ledger: &Ledger,
-        jobs: &[Job],
-        now: Time,
-    ) -> Vec<EventKind> {
-        let ours = |node: &String| config.node_set_of(node).is_some() || ledger.nodes.contains_key(node);
-        self.runs.finished(jobs, ours, now)
-    }
-
-    /// It never waits for the network, and no failure of it stops the cluster.
-    pub fn spending(&mut self, config: &Config, ledger: &Ledger, now: Time) -> Spending {
-        let mut spending = Spending::default();
-        let mut outcome = self.prices.refresh(config, ledger, &mut spending, now);
-        if has_budget(config, |budget| budget.per_month.is_some()) {
-            outcome = outcome.and(self.meter.advance(config, ledger, now));
-            let spent = self.meter.this_month(config, &self.prices.book);
-            spending.this_month = spent.into_iter().map(|(pool, spent)| (pool, spent.known)).collect();
-        }
-        let error = outcome.err().map(|error| format!("{error:#}"));
-        if let Some(error) = error.as_ref().filter(|_| error != self.last_error) {
-            log::warn!("{error}");
-        }
-        self.last_error = error;
-        spending
-    }
-}
-
-fn has_budget(config: &Config, test: impl Fn(Budget) -> bool) -> bool {
-    config.node_sets.iter().map(|pool| pool.budget).chain([config.budget]).any(test)
-}
-
-/// Follows jobs from round to round.
 #[derive(Default)]
 pub struct Runs {
     /// Slurm forgets a run when it requeues or resizes the job, so we must remember.
@@ -124,6 +44,7 @@ impl Seen {
 }
 
 impl Runs {
+    /// The runs that have ended since the last call, of jobs that had a node for which `ours` holds.
     pub fn finished(&mut self, jobs: &[Job], ours: impl Fn(&String) -> bool, now: Time) -> Vec<EventKind> {
         let Runs { running: mut before, configuring, recorded } = std::mem::take(self);
         let (mut finished, mut never_ran) = (Vec::new(), Vec::new());
@@ -168,92 +89,6 @@ impl Runs {
             .map(EventKind::JobRan)
             .chain(never_ran.into_iter().map(EventKind::JobNeverRan))
             .collect()
-    }
-}
-
-/// Keeps the price book fresh, with a thread for each look-up.
-struct Prices {
-    book: PriceBook,
-    /// False when the file is one that we must not replace.
-    writable: bool,
-    unsaved: bool,
-    look_ups: HashMap<Product, JoinHandle<Result<f64>>>,
-    failed: HashMap<Product, Time>,
-}
-
-impl Prices {
-    fn new(config: &Config) -> Prices {
-        let book = PriceBook::read(&config.state_dir).inspect_err(|error| log::warn!("{error:#}"));
-        Prices {
-            writable: book.is_ok(),
-            book: book.unwrap_or_default(),
-            unsaved: false,
-            look_ups: HashMap::new(),
-            failed: HashMap::new(),
-        }
-    }
-
-    fn refresh(
-        &mut self,
-        config: &Config,
-        ledger: &Ledger,
-        spending: &mut Spending,
-        now: Time,
-    ) -> Result<()> {
-        for pool in &config.node_sets {
-            let product = Product::of(pool, ledger);
-            if !product.size.is_empty() {
-                self.unsaved |= self.book.note_configured(&config.currency, &product, pool.source.price);
-                if pool.source.price.is_none() {
-                    self.look_up(pool, &product, &config.currency, now);
-                }
-            }
-            if let Some(price) = pool.source.price.or_else(|| self.book.rate(config, &product).latest()) {
-                spending.prices.insert(pool.name.clone(), price);
-            } else if !self.failed.contains_key(&product) {
-                spending.awaited.insert(pool.name.clone());
-            }
-        }
-        if self.unsaved && self.writable {
-            self.book.write(&config.state_dir)?;
-            self.unsaved = false;
-        }
-        Ok(())
-    }
-
-    /// Starts a look-up that is due, or collects one that has finished.
-    fn look_up(&mut self, pool: &NodeSet, product: &Product, currency: &str, now: Time) {
-        let answer = match self.look_ups.remove(product) {
-            Some(thread) if thread.is_finished() => {
-                thread.join().unwrap_or_else(|_| Err(anyhow!("it crashed")))
-            }
-            Some(thread) => return drop(self.look_ups.insert(product.clone(), thread)),
-            None => {
-                let fresh = self.book.listed(currency, product).is_some_and(|at| now.since(at) < PRICE_LIFE);
-                if fresh || self.failed.get(product).is_some_and(|&at| now.since(at) < PRICE_RETRY) {
-                    return;
-                }
-                let (account, wanted, currency) =
-                    (pool.source.account.clone(), product.clone(), currency.to_owned());
-                let ask = move || prices::look_up(&account, &wanted.size, wanted.priority, &currency);
-                match std::thread::Builder::new().spawn(ask) {
-                    Ok(thread) => return drop(self.look_ups.insert(product.clone(), thread)),
-                    Err(error) => Err(error.into()),
-                }
-            }
-        };
-        match answer {
-            Ok(price) => {
-                self.book.note_listed(currency, product, price, now);
-                self.failed.remove(product);
-                self.unsaved = true;
-            }
-            Err(error) => {
-                if self.failed.insert(product.clone(), now).is_none() {
-                    log::warn!("cannot look up the price of pool {}: {error:#}", pool.name);
-                }
-            }
-        }
     }
 }
 
@@ -342,17 +177,5 @@ mod tests {
     fn jobs_on_other_nodes_are_not_recorded() {
         let jobs = [job(1, JobState::Ended, 0, 5, Some(8))];
         assert_eq!(Runs::default().finished(&jobs, |_| false, Time(10)), []);
-    }
-
-    #[test]
-    fn a_price_is_awaited_until_its_look_up_fails() {
-        let dir = tempfile::tempdir().unwrap();
-        let config = crate::test_config(dir.path(), "vm_size = 'Standard_F8s_v2'");
-        let mut accounting = Accounting::new(&config);
-        let mut round = || accounting.spending(&config, &Ledger::default(), Time(0));
-        assert_eq!(round().awaited, ["b".to_owned()].into());
-        // The account has no region, so the look-up fails without asking anyone.
-        testbed::wait_until("the look-up fails", || round().awaited.is_empty());
-        assert_eq!(round().prices, [("a".to_owned(), 2.0)].into());
     }
 }

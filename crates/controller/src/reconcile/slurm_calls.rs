@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-
-use azbatch_core::model::{NodeUpdate, Slurm, Time};
+use anyhow::Result;
+use azbatch_core::config::Config;
+use azbatch_core::model::{Clock, NodeUpdate, Slurm};
 use azbatch_core::plan::{SlurmAction, SlurmView};
+
+use crate::cluster_name;
 
 const NAME_CHECKED_EVERY: Duration = Duration::from_secs(30);
 /// After so many node updates have failed in a row slurmctld is taken to be gone, and the plan stale.
@@ -13,23 +15,20 @@ const FAILURES_IN_A_ROW: usize = 3;
 
 #[derive(Default)]
 pub struct SlurmReader {
-    name_checked: Option<Time>,
+    /// When the ClusterName was last found right, on the monotonic clock.
+    name_checked: Option<Duration>,
 }
 
 impl SlurmReader {
-    /// Fails unless the controller that answers is `cluster`'s.
-    pub fn read(&mut self, slurm: &dyn Slurm, cluster: &str, now: Time) -> Result<SlurmView> {
-        // After any failure it is checked again, since another controller may be the next to answer.
-        let checked = self.name_checked.take().filter(|&at| at <= now && now.since(at) < NAME_CHECKED_EVERY);
+    pub fn read(&mut self, config: &Config, slurm: &dyn Slurm, clock: &dyn Clock) -> Result<SlurmView> {
+        // After any failure the name is checked again, since another controller may be the next to answer.
+        let (at, began) = (clock.now(), clock.elapsed());
+        let checked = self.name_checked.take().filter(|&checked| began < checked + NAME_CHECKED_EVERY);
         if checked.is_none() {
-            let name = slurm.cluster_name()?;
-            ensure!(
-                name.eq_ignore_ascii_case(cluster),
-                "Slurm's ClusterName is {name}, but the config's cluster is {cluster}; make them the same"
-            );
+            cluster_name::check(config, slurm)?;
         }
-        let view = SlurmView { at: now, nodes: slurm.nodes()?, jobs: slurm.jobs()? };
-        self.name_checked = checked.or(Some(now));
+        let view = SlurmView { at, nodes: slurm.nodes()?, jobs: slurm.jobs()? };
+        self.name_checked = checked.or(Some(began));
         Ok(view)
     }
 }

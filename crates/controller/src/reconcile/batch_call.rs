@@ -1,11 +1,11 @@
-//! One piece of work on one Batch pool: a listing or a write.
+//! One call about one Batch pool, which either lists it or writes to it.
 
 use azbatch_core::model::event::{EventKind, VmRef};
 use azbatch_core::model::{Account, Clock, Cloud, CloudError, PoolKey, Time};
-use azbatch_core::plan::{PoolAction, PoolView, PoolWrite};
+use azbatch_core::plan::{Listing, PoolAction, PoolWrite};
 
 #[derive(Clone, Debug)]
-pub struct Errand {
+pub struct BatchCall {
     pub pool: PoolKey,
     pub account: Account,
     pub pool_id: String,
@@ -14,7 +14,7 @@ pub struct Errand {
 }
 
 #[derive(Debug)]
-pub struct Report {
+pub struct BatchReply {
     pub pool: PoolKey,
     pub at: Time,
     pub outcome: Outcome,
@@ -22,33 +22,33 @@ pub struct Report {
 
 #[derive(Debug)]
 pub enum Outcome {
-    Listed(Result<PoolView, CloudError>),
+    Listed(Result<Listing, CloudError>),
     Written(Result<(), CloudError>),
 }
 
-impl Errand {
+impl BatchCall {
     /// `save` must have stored its event by the time that it returns.
-    pub fn run(&self, cloud: &dyn Cloud, clock: &dyn Clock, save: &mut dyn FnMut(EventKind)) -> Report {
+    pub fn run(&self, cloud: &dyn Cloud, clock: &dyn Clock, save: &mut dyn FnMut(EventKind)) -> BatchReply {
         let outcome = match &self.write {
             None => Outcome::Listed(self.list(cloud, clock)),
             Some(action) => Outcome::Written(self.write(cloud, action, save)),
         };
-        Report { pool: self.pool.clone(), at: clock.now(), outcome }
+        BatchReply { pool: self.pool.clone(), at: clock.now(), outcome }
     }
 
-    pub fn fail(&self, error: CloudError, at: Time) -> Report {
+    pub fn fail(&self, error: CloudError, at: Time) -> BatchReply {
         let outcome =
             if self.write.is_some() { Outcome::Written(Err(error)) } else { Outcome::Listed(Err(error)) };
-        Report { pool: self.pool.clone(), at, outcome }
+        BatchReply { pool: self.pool.clone(), at, outcome }
     }
 
     /// The pool is read first: if it was steady then, the listing holds all that its last resize brought.
-    fn list(&self, cloud: &dyn Cloud, clock: &dyn Clock) -> Result<PoolView, CloudError> {
+    fn list(&self, cloud: &dyn Cloud, clock: &dyn Clock) -> Result<Listing, CloudError> {
         let (state, vms) = match cloud.pool(&self.pool_id) {
             Err(CloudError::NotFound(_)) => (None, Vec::new()),
             state => (Some(state?), cloud.vms(&self.pool_id)?),
         };
-        Ok(PoolView { at: clock.now(), state, vms: vms.into_iter().map(|vm| (vm.id.clone(), vm)).collect() })
+        Ok(Listing { at: clock.now(), state, vms: vms.into_iter().map(|vm| (vm.id.clone(), vm)).collect() })
     }
 
     fn write(
@@ -68,7 +68,7 @@ impl Errand {
                 }
                 cloud.resize(id, etag, *targets, *timeout)
             }
-            PoolWrite::StopResize => cloud.stop_resize(id),
+            PoolWrite::StopResize { .. } => cloud.stop_resize(id),
             PoolWrite::Remove { ids, failed } => {
                 self.save_start_task_output(cloud, failed, save);
                 cloud.remove(id, etag, ids)

@@ -1,0 +1,154 @@
+//! The real machine behind the reconciler's ports.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use azbatch_core::config::{Config, Source};
+use azbatch_core::model::event::Event;
+use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::{Clock, Slurm, Time, announcement};
+use azbatch_state::fleet::Fleet;
+use azbatch_state::history::{Cursor, History};
+use azbatch_state::ledger::{LedgerFile, ReconcilerLock};
+use azbatch_state::prices::{PriceBook, Product};
+use azbatch_sys::clock::SystemClock;
+use azbatch_sys::config_file::ConfigFile;
+
+use super::batch_call::{BatchCall, BatchReply};
+use super::ports::{Azure, Host, LockStatus, Store};
+use super::threads::Threads;
+
+pub struct Machine {
+    pub config_file: ConfigFile,
+    pub lock: Option<ReconcilerLock>,
+    /// A dry run changes this copy of the ledger, and writes no file.
+    dry_ledger: Option<Ledger>,
+    state_dir: PathBuf,
+    ledger: LedgerFile,
+    history: Arc<Mutex<History>>,
+    history_read: Cursor,
+    threads: Threads,
+}
+
+impl Machine {
+    /// Without the lock, it is for a dry run.
+    pub fn new(config_file: ConfigFile, config: &Config, lock: Option<ReconcilerLock>) -> Result<Machine> {
+        let ledger = LedgerFile::new(&config.state_dir);
+        Ok(Machine {
+            config_file,
+            dry_ledger: lock.is_none().then(|| ledger.read()).transpose()?,
+            lock,
+            state_dir: config.state_dir.clone(),
+            ledger,
+            history: Arc::new(Mutex::new(History::new(&config.state_dir))),
+            history_read: Cursor::default(),
+            threads: Threads::new(),
+        })
+    }
+}
+
+fn locked(history: &Mutex<History>) -> MutexGuard<'_, History> {
+    history.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Clock for Machine {
+    fn now(&self) -> Time {
+        SystemClock.now()
+    }
+
+    fn elapsed(&self) -> Duration {
+        SystemClock.elapsed()
+    }
+}
+
+impl Host for Machine {
+    fn saved_config(&mut self) -> Option<Result<Config>> {
+        self.config_file.load_if_saved()
+    }
+
+    fn slurm(&self, config: &Config) -> impl Slurm {
+        azbatch_slurm::Client::new(config)
+    }
+
+    /// A lost datagram does no harm: the next round sends it again, and an agent can also ask Slurm.
+    fn announce(&mut self, mut names: Vec<(String, IpAddr)>, port: u16) {
+        if names.is_empty() {
+            return;
+        }
+        let open = |any: IpAddr| {
+            UdpSocket::bind((any, 0)).ok().filter(|socket| socket.set_nonblocking(true).is_ok())
+        };
+        let (v4, v6) = (open(Ipv4Addr::UNSPECIFIED.into()), open(Ipv6Addr::UNSPECIFIED.into()));
+        // When the socket's buffer fills, it must not be the same VMs that miss out each time.
+        fastrand::shuffle(&mut names);
+        for (name, address) in names {
+            if let Some(socket) = if address.is_ipv4() { &v4 } else { &v6 } {
+                let _ = socket.send_to(announcement::encode(&name).as_bytes(), (address, port));
+            }
+        }
+    }
+}
+
+impl Azure for Machine {
+    fn start(&mut self, call: BatchCall) {
+        let history = self.history.clone();
+        self.threads
+            .start(call, move |kind| drop(locked(&history).append(&[Event { at: SystemClock.now(), kind }])));
+    }
+
+    fn replies(&mut self, patience: Duration) -> Vec<BatchReply> {
+        self.threads.replies(patience)
+    }
+
+    fn list_price(&mut self, source: &Source, product: &Product, currency: &str) -> Option<Result<f64>> {
+        self.threads.list_price(&source.account, product, currency)
+    }
+}
+
+impl Store for Machine {
+    fn update_ledger<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> Result<(T, Result<()>)> {
+        match &mut self.dry_ledger {
+            Some(ledger) => Ok((change(ledger), Ok(()))),
+            None => self.ledger.update(change),
+        }
+    }
+
+    fn ledger(&self) -> &Ledger {
+        self.dry_ledger.as_ref().unwrap_or(self.ledger.in_force())
+    }
+
+    fn ledger_has_changed(&self) -> bool {
+        self.ledger.changed()
+    }
+
+    fn append_history(&mut self, events: Vec<Event>) -> Result<()> {
+        locked(&self.history).append(&events)
+    }
+
+    fn read_history_into(&mut self, fleet: &mut Fleet) -> Result<()> {
+        History::new(&self.state_dir).read_from(&mut self.history_read, |line| fleet.skim(line))
+    }
+
+    fn read_prices(&self) -> Result<PriceBook> {
+        PriceBook::read(&self.state_dir)
+    }
+
+    fn write_prices(&mut self, book: &PriceBook) -> Result<()> {
+        if self.dry_ledger.is_some() { Ok(()) } else { book.write(&self.state_dir) }
+    }
+
+    fn lock_status(&self) -> LockStatus {
+        match &self.lock {
+            Some(lock) if lock.asked_to_yield() => LockStatus::Wanted,
+            Some(lock) if lock.is_intact() => LockStatus::Held,
+            _ => LockStatus::Lost,
+        }
+    }
+
+    fn heartbeat(&mut self, now: Time) {
+        self.lock.iter().for_each(|lock| lock.beat(now));
+    }
+}

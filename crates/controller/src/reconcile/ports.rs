@@ -1,0 +1,64 @@
+//! All that the reconciler's loop knows of the world.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use azbatch_core::config::{Config, Source};
+use azbatch_core::model::event::Event;
+use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::{Clock, Slurm, Time};
+use azbatch_state::fleet::Fleet;
+use azbatch_state::prices::{PriceBook, Product};
+
+use super::batch_call::{BatchCall, BatchReply};
+
+/// The machine on which a reconciler runs.
+pub trait Host: Clock + Azure + Store {
+    /// Reads the config again if it has been saved since. Each save is tried once.
+    fn saved_config(&mut self) -> Option<Result<Config>>;
+    fn slurm(&self, config: &Config) -> impl Slurm;
+    /// Tells the VM at each address its name. This never waits, and may lose some.
+    fn announce(&mut self, names: Vec<(String, IpAddr)>, port: u16);
+}
+
+/// Calls run in the background, so that a hung account delays no other.
+pub trait Azure {
+    /// Each call is answered by exactly one reply.
+    fn start(&mut self, call: BatchCall);
+    /// Waits up to `patience` for one reply, and gives all that have come.
+    fn replies(&mut self, patience: Duration) -> Vec<BatchReply>;
+    /// Starts to look up the price unless that is under way, and gives the answer once there is one.
+    fn list_price(&mut self, source: &Source, product: &Product, currency: &str) -> Option<Result<f64>>;
+}
+
+/// What is kept in `state_dir`.
+pub trait Store {
+    /// Runs `change` on the current ledger, and saves the result. The inner result is the save's. After a
+    /// failed save the changed ledger stays in force, and every later update tries again.
+    fn update_ledger<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> Result<(T, Result<()>)>;
+    /// The ledger as the last update left it.
+    fn ledger(&self) -> &Ledger;
+    /// Whether anyone else, such as a hook, has written the ledger since then.
+    fn ledger_has_changed(&self) -> bool;
+
+    fn append_history(&mut self, events: Vec<Event>) -> Result<()>;
+    /// Gives `fleet` the events that it has not been given yet.
+    fn read_history_into(&mut self, fleet: &mut Fleet) -> Result<()>;
+    fn read_prices(&self) -> Result<PriceBook>;
+    fn write_prices(&mut self, book: &PriceBook) -> Result<()>;
+
+    fn lock_status(&self) -> LockStatus;
+    /// Tells those who watch the reconciler that a round has been completed.
+    fn heartbeat(&mut self, now: Time);
+}
+
+/// How it stands with the lock that makes this reconciler the only one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LockStatus {
+    Held,
+    /// A `--follow` reconciler is waiting for this one to exit.
+    Wanted,
+    /// Another reconciler could have started.
+    Lost,
+}

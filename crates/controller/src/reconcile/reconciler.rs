@@ -1,0 +1,277 @@
+//! The reconciler's loop.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use azbatch_core::config::Config;
+use azbatch_core::model::event::{Event, EventKind};
+use azbatch_core::plan::{self, Plan};
+use azbatch_state::runs::Runs;
+
+use super::narrate::Log;
+use super::ports::{Host, LockStatus};
+use super::schedule::Schedule;
+use super::slurm_calls::{SlurmReader, apply};
+use super::spending::SpendingTracker;
+
+/// How often the ledger is checked for a hook's call. Polling also sees hooks on other hosts.
+const POLL: Duration = Duration::from_millis(20);
+/// How long a round waits for listings. A slower one gets a round of its own when it comes.
+const GATHERING: Duration = Duration::from_millis(300);
+const AFTER_AN_ERROR: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub enum Until {
+    Replaced,
+    /// Nothing is left that needs a reconciler.
+    Idle,
+    /// Nothing is under way, or something stands in the way.
+    Settled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Done,
+    Replaced,
+    LockLost,
+}
+
+pub enum Next {
+    /// No round is due before this reading of the monotonic clock, unless a hook calls or Azure replies.
+    RestUntil(Duration),
+    End(Ending),
+}
+
+pub struct Reconciler<H> {
+    pub host: H,
+    pub config: Config,
+    /// What stood in the way in the last round.
+    pub troubles: Vec<String>,
+    /// The last round found nothing that needs a reconciler.
+    pub idle: bool,
+    at_rest: bool,
+    /// The config has been read again since the last round.
+    config_is_new: bool,
+    /// A reply has come that no round has seen.
+    has_news: bool,
+    /// The next round comes no sooner than the first of these, and no later than the second.
+    next_round: (Duration, Duration),
+    schedule: Schedule,
+    slurm_reader: SlurmReader,
+    spending: SpendingTracker,
+    runs: Runs,
+    log: Log,
+}
+
+impl<H: Host> Reconciler<H> {
+    pub fn new(config: Config, host: H) -> Result<Reconciler<H>> {
+        let mut reconciler = Reconciler {
+            spending: SpendingTracker::new(&host),
+            host,
+            config,
+            troubles: Vec::new(),
+            idle: false,
+            at_rest: false,
+            config_is_new: false,
+            has_news: false,
+            next_round: Default::default(),
+            schedule: Schedule::default(),
+            slurm_reader: SlurmReader::default(),
+            runs: Runs::default(),
+            log: Log::default(),
+        };
+        // Planning without Slurm changes nothing, and tells the schedule which Batch pools there are.
+        reconciler.plan_and_save()?;
+        reconciler.troubles.clear();
+        Ok(reconciler)
+    }
+
+    pub fn run(&mut self, until: Until) -> Ending {
+        loop {
+            match self.step(until) {
+                Next::RestUntil(_) => self.take_replies(POLL),
+                Next::End(ending) => return ending,
+            }
+        }
+    }
+
+    /// Runs a round if one is due.
+    pub fn step(&mut self, until: Until) -> Next {
+        self.take_replies(Duration::ZERO);
+        match self.host.lock_status() {
+            LockStatus::Held => {}
+            LockStatus::Wanted => return Next::End(Ending::Replaced),
+            LockStatus::Lost => return Next::End(Ending::LockLost),
+        }
+        if self.round_is_due_at() <= self.host.elapsed() {
+            self.round();
+            let done = match until {
+                Until::Replaced => false,
+                Until::Idle => self.idle,
+                Until::Settled => self.at_rest || !self.troubles.is_empty(),
+            };
+            if done && !self.schedule.awaits_replies() {
+                return Next::End(Ending::Done);
+            }
+        }
+        Next::RestUntil(self.round_is_due_at())
+    }
+
+    /// Plans one round on fresh listings of every Batch pool, and carries nothing out.
+    pub fn preview(&mut self) -> Result<Plan> {
+        self.start_calls();
+        self.spending.update(&self.config, &mut self.host);
+        while self.schedule.awaits_replies() || self.spending.awaits_prices(&self.config) {
+            self.take_replies(POLL);
+            self.spending.update(&self.config, &mut self.host);
+        }
+        self.read_slurm()?;
+        // However long the slowest account took, every listing counts as fresh.
+        let listings = self.schedule.observed.pools.values_mut().filter_map(|pool| pool.listing.as_mut());
+        listings.for_each(|listing| listing.at = self.host.now());
+        self.plan_and_save()
+    }
+
+    /// When a Batch pool is next to be listed, on the monotonic clock.
+    pub fn next_listing(&self) -> Option<Duration> {
+        self.schedule.next_due()
+    }
+
+    fn round_is_due_at(&self) -> Duration {
+        let (earliest, latest) = self.next_round;
+        match self.has_news || self.host.ledger_has_changed() {
+            true => earliest,
+            false => self.next_listing().map_or(latest, |due| due.clamp(earliest, latest)),
+        }
+    }
+
+    fn round(&mut self) {
+        self.reload_config();
+        self.gather_listings();
+        let began = self.host.elapsed();
+        self.troubles = Vec::from_iter(self.read_slurm().err().map(|error| format!("{error:#}")));
+        self.take_replies(Duration::ZERO);
+        self.has_news = false;
+        self.record_finished_jobs();
+        self.spending.update(&self.config, &mut self.host);
+        let (shortest, longest) = match self.plan_and_save() {
+            Ok(plan) => {
+                (self.idle, self.at_rest) = (plan.idle, plan.is_at_rest());
+                let pause = longest_pause(&plan);
+                self.act(plan);
+                self.host.heartbeat(self.host.now());
+                // However busy the cluster, slurmctld gets a third of its time without us.
+                ((self.host.elapsed().saturating_sub(began) / 2).clamp(POLL, pause), pause)
+            }
+            Err(error) => {
+                self.troubles = vec![format!("{error:#}")];
+                (AFTER_AN_ERROR, AFTER_AN_ERROR)
+            }
+        };
+        let now = self.host.elapsed();
+        self.next_round = (now + shortest, now + longest);
+        self.troubles.iter().for_each(|trouble| self.log.warn(trouble, now));
+    }
+
+    /// A config that no longer loads must not stop VMs from being released, so the last good one stays.
+    fn reload_config(&mut self) {
+        match self.host.saved_config() {
+            None => {}
+            Some(Ok(config)) if config.state_dir != self.config.state_dir => {
+                log::warn!("state_dir has changed; move its files and restart the reconciler");
+            }
+            Some(Ok(config)) => {
+                log::info!("read {} again", config.path.display());
+                (self.config, self.config_is_new, self.slurm_reader) = (config, true, SlurmReader::default());
+            }
+            Some(Err(error)) => log::error!("{error:#}; going on with the config as it was"),
+        }
+    }
+
+    /// Lists the Batch pools that are due, so that Slurm is read after them.
+    fn gather_listings(&mut self) {
+        let began = self.host.elapsed();
+        self.start_calls();
+        while self.schedule.awaits_reply_since(began) && self.host.elapsed() < began + GATHERING {
+            self.take_replies((began + GATHERING).saturating_sub(self.host.elapsed()));
+        }
+    }
+
+    fn start_calls(&mut self) {
+        let now = self.host.elapsed();
+        let calls = self.schedule.due_writes(now).into_iter().chain(self.schedule.due_listings(now));
+        calls.for_each(|call| self.host.start(call));
+    }
+
+    fn take_replies(&mut self, patience: Duration) {
+        for reply in self.host.replies(patience) {
+            self.has_news |= self.schedule.absorb(reply, self.host.elapsed());
+        }
+    }
+
+    fn read_slurm(&mut self) -> Result<()> {
+        self.schedule.observed.slurm = None;
+        let view = self.slurm_reader.read(&self.config, &self.host.slurm(&self.config), &self.host)?;
+        self.schedule.observed.slurm = Some(view);
+        Ok(())
+    }
+
+    fn record_finished_jobs(&mut self) {
+        let Some(slurm) = &self.schedule.observed.slurm else { return };
+        let ledger = self.host.ledger();
+        let ours = |node: &String| self.config.node_set_of(node).is_some() || ledger.nodes.contains_key(node);
+        let finished = self.runs.finished(&slurm.jobs, ours, self.host.now());
+        self.record(finished);
+    }
+
+    fn plan_and_save(&mut self) -> Result<Plan> {
+        self.schedule.observed.spending.clone_from(&self.spending.current);
+        let (now, config_is_new) = (self.host.now(), std::mem::take(&mut self.config_is_new));
+        let (mut plan, saved) = self.host.update_ledger(|ledger| {
+            if config_is_new {
+                plan::cut_cooldowns_short(&mut ledger.sources, now);
+            }
+            plan::plan(&self.config, ledger, &self.schedule.observed, now)
+        })?;
+        self.schedule.follow(self.host.ledger(), &plan);
+        let pools = self.host.ledger().pools.values();
+        self.troubles.extend(pools.filter_map(|pool| Some(pool.error.as_ref()?.to_string())));
+        self.schedule.observed.store_error = saved.err().map(|error| format!("{error:#}"));
+        if let Some(error) = &self.schedule.observed.store_error {
+            self.troubles.push(error.clone());
+            plan.keep_only_releases();
+        }
+        Ok(plan)
+    }
+
+    fn act(&mut self, plan: Plan) {
+        let now = self.host.elapsed();
+        self.log.plan(&plan, now);
+        self.record(plan.events);
+        self.schedule.queue(plan.pools, now);
+        self.schedule.due_writes(now).into_iter().for_each(|call| self.host.start(call));
+        for error in apply(&self.host.slurm(&self.config), &plan.slurm) {
+            self.log.warn(&format!("{error:#}"), now);
+        }
+        self.host.announce(plan.announce, self.config.agent.port);
+    }
+
+    fn record(&mut self, events: Vec<EventKind>) {
+        let at = self.host.now();
+        if let Err(error) =
+            self.host.append_history(events.into_iter().map(|kind| Event { at, kind }).collect())
+        {
+            self.log.warn(&format!("{error:#}"), self.host.elapsed());
+        }
+    }
+}
+
+/// How long Slurm may go unread after this round, if no hook calls and no listing comes in.
+fn longest_pause(plan: &Plan) -> Duration {
+    Duration::from_millis(match plan {
+        Plan { slurm, .. } if !slurm.is_empty() => 500,
+        Plan { under_way, .. } if !under_way.is_empty() => 1000,
+        Plan { idle: false, .. } => 4000,
+        Plan { idle: true, .. } => 10_000,
+    })
+}

@@ -1,0 +1,181 @@
+//! What is known of each Batch pool, and when to call about it again. Times here are the monotonic clock's.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::{Account, CloudError, PoolKey};
+use azbatch_core::plan::{Observed, Pace, Plan, PoolAction, PoolObservation, PoolWrite};
+
+use super::batch_call::{BatchCall, BatchReply, Outcome};
+
+const CHANGING: Duration = Duration::from_secs(1);
+/// This leaves room for the listing itself within the five seconds in which an eviction is to be seen.
+const OCCUPIED: Duration = Duration::from_secs(4);
+const EMPTY: Duration = Duration::from_secs(3600);
+/// A large pool takes several requests to list, and is listed less often so as to stay under three a second.
+const FOR_EACH_REQUEST: Duration = Duration::from_millis(400);
+const VMS_A_PAGE: usize = 1000;
+/// Listings that are due this close together are made together, and so share one read of Slurm.
+const TOGETHER: Duration = Duration::from_millis(150);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(8);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// A write that has waited this long behind a slow listing is dropped, and planned afresh.
+const WRITE_KEEPS: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Schedule {
+    pub observed: Observed,
+    pools: BTreeMap<PoolKey, PoolSchedule>,
+}
+
+/// A pool has at most one call under way, so a listing that follows a write shows that write's outcome.
+struct PoolSchedule {
+    account: Account,
+    pool_id: String,
+    pace: Pace,
+    under_way: bool,
+    /// When the last call began. It is absent when the next listing is due at once.
+    began: Option<Duration>,
+    /// A write that has yet to begin, and when it was planned.
+    write: Option<(Duration, PoolAction)>,
+    failures: u32,
+    rests_until: Duration,
+}
+
+impl Schedule {
+    /// Learns from a round which Batch pools exist, and how closely to watch them.
+    pub fn follow(&mut self, ledger: &Ledger, plan: &Plan) {
+        if self.observed.slurm.is_some() {
+            self.observed.unfinished = !plan.idle;
+        }
+        self.pools.retain(|key, pool| pool.under_way || ledger.pools.contains_key(key));
+        self.observed.pools.retain(|key, _| ledger.pools.contains_key(key));
+        for (key, record) in &ledger.pools {
+            let pool = self.pools.entry(key.clone()).or_insert_with(|| PoolSchedule {
+                account: record.account.clone(),
+                pool_id: record.pool_id.clone(),
+                pace: Pace::Changing,
+                under_way: false,
+                began: None,
+                write: None,
+                failures: 0,
+                rests_until: Duration::ZERO,
+            });
+            if pool.account != record.account {
+                (pool.account, pool.began) = (record.account.clone(), None);
+            }
+            // A round without Slurm sets no pace, and has no use for haste.
+            pool.pace = plan.paces.get(key).copied().unwrap_or(pool.pace.max(Pace::Occupied));
+        }
+    }
+
+    pub fn queue(&mut self, writes: Vec<PoolAction>, now: Duration) {
+        for action in writes {
+            if let Some(pool) = self.pools.get_mut(&action.pool) {
+                let observation = self.observed.pools.entry(action.pool.clone()).or_default();
+                (observation.outdated, observation.write_error) = (true, None);
+                pool.write = Some((now, action));
+            }
+        }
+    }
+
+    pub fn due_writes(&mut self, now: Duration) -> Vec<BatchCall> {
+        let free = self.pools.iter_mut().filter(|(_, pool)| pool.is_free(now));
+        free.filter_map(|(key, pool)| {
+            let (_, action) = pool.write.take().filter(|(planned, _)| now <= *planned + WRITE_KEEPS)?;
+            Some(pool.begin(key, Some(action), now))
+        })
+        .collect()
+    }
+
+    pub fn due_listings(&mut self, now: Duration) -> Vec<BatchCall> {
+        let any_is_due = self.next_due().is_some_and(|due| due <= now);
+        let due = self.pools.iter_mut().filter(|(key, pool)| {
+            any_is_due && pool.is_free(now) && pool.due(self.observed.pools.get(key)) <= now + TOGETHER
+        });
+        due.map(|(key, pool)| pool.begin(key, None, now)).collect()
+    }
+
+    pub fn next_due(&self) -> Option<Duration> {
+        let free = self.pools.iter().filter(|(_, pool)| !pool.under_way);
+        free.map(|(key, pool)| pool.due(self.observed.pools.get(key))).min()
+    }
+
+    pub fn awaits_replies(&self) -> bool {
+        self.pools.values().any(|pool| pool.under_way)
+    }
+
+    /// Whether a call that began at or after `since` has yet to be answered.
+    pub fn awaits_reply_since(&self, since: Duration) -> bool {
+        self.pools.values().any(|pool| pool.under_way && pool.began >= Some(since))
+    }
+
+    /// Takes a reply in, and says whether the planner has something new to see.
+    pub fn absorb(&mut self, reply: BatchReply, now: Duration) -> bool {
+        let Some(pool) = self.pools.get_mut(&reply.pool) else { return false };
+        let observation = self.observed.pools.entry(reply.pool).or_default();
+        pool.under_way = false;
+        match reply.outcome {
+            Outcome::Written(Ok(())) => {
+                pool.failures = 0;
+                return false;
+            }
+            Outcome::Written(Err(error)) => {
+                pool.back_off(&error, now);
+                observation.write_error = Some(error);
+            }
+            Outcome::Listed(Ok(listing)) => {
+                // Failed writes go on backing off, however well the listings between them go.
+                if observation.write_error.is_none() || !observation.outdated {
+                    (pool.failures, observation.write_error) = (0, None);
+                }
+                (observation.listing, observation.read_error) = (Some(listing), None);
+                (observation.tried, observation.outdated) = (Some(reply.at), pool.write.is_some());
+            }
+            Outcome::Listed(Err(error)) => {
+                pool.back_off(&error, now);
+                (observation.read_error, observation.tried) = (Some(error), Some(reply.at));
+            }
+        }
+        true
+    }
+}
+
+impl PoolSchedule {
+    fn is_free(&self, now: Duration) -> bool {
+        !self.under_way && self.rests_until <= now
+    }
+
+    fn begin(&mut self, key: &PoolKey, write: Option<PoolAction>, now: Duration) -> BatchCall {
+        // A claim is over at once, and the resize that waits for it should not lose a second.
+        let claims = write.as_ref().is_some_and(|action| matches!(action.write, PoolWrite::Claim { .. }));
+        (self.under_way, self.began) = (true, (!claims).then_some(now));
+        BatchCall { pool: key.clone(), account: self.account.clone(), pool_id: self.pool_id.clone(), write }
+    }
+
+    fn due(&self, observation: Option<&PoolObservation>) -> Duration {
+        let vms = observation.and_then(|it| it.listing.as_ref()).map_or(0, |listing| listing.vms.len());
+        let requests = u32::try_from(1 + vms.div_ceil(VMS_A_PAGE)).unwrap_or(u32::MAX);
+        let interval = match self.pace {
+            _ if observation.is_some_and(|observation| observation.outdated) => CHANGING,
+            Pace::Changing => CHANGING,
+            Pace::Occupied => OCCUPIED,
+            Pace::Empty => EMPTY,
+        };
+        let began = self.began.filter(|_| self.write.is_none());
+        let due = began.map(|began| began + interval.max(FOR_EACH_REQUEST.saturating_mul(requests)));
+        due.unwrap_or_default().max(self.rests_until)
+    }
+
+    fn back_off(&mut self, error: &CloudError, now: Duration) {
+        let pause = match error {
+            CloudError::Conflict(_) => return,
+            CloudError::Throttled { retry_after: Some(pause), .. } => (*pause).min(LONGEST_RETRY_AFTER),
+            CloudError::Refused(_) => OCCUPIED,
+            _ => CHANGING.saturating_mul(1 << self.failures.min(8)).min(LONGEST_BACK_OFF),
+        };
+        self.failures = self.failures.saturating_add(1);
+        self.rests_until = now + pause;
+    }
+}

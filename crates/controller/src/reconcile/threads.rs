@@ -1,0 +1,94 @@
+//! Runs each call to Azure on a thread of its own, so that a hung account delays no other.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use azbatch_azure::{Batch, list_price};
+use azbatch_core::model::event::EventKind;
+use azbatch_core::model::{Account, Clock, CloudError};
+use azbatch_state::prices::Product;
+use azbatch_sys::clock::SystemClock;
+
+use super::batch_call::{BatchCall, BatchReply, Outcome};
+
+pub struct Threads {
+    clients: Vec<(Account, Arc<Batch>)>,
+    sender: Sender<(Account, BatchReply)>,
+    receiver: Receiver<(Account, BatchReply)>,
+    price_look_ups: HashMap<Product, JoinHandle<Result<f64>>>,
+}
+
+impl Threads {
+    pub fn new() -> Threads {
+        let (sender, receiver) = mpsc::channel();
+        Threads { clients: Vec::new(), sender, receiver, price_look_ups: HashMap::new() }
+    }
+
+    /// `save` stores what the call finds out before it writes.
+    pub fn start(&mut self, call: BatchCall, mut save: impl FnMut(EventKind) + Send + 'static) {
+        let (sender, its_call) = (self.sender.clone(), call.clone());
+        let started = self.client(&call.account).and_then(|client| {
+            let work = move || {
+                sender
+                    .send((its_call.account.clone(), its_call.run(&*client, &SystemClock, &mut save)))
+                    .is_ok()
+            };
+            Builder::new()
+                .spawn(work)
+                .map_err(|error| CloudError::Unavailable(format!("cannot start a thread: {error}")))
+        });
+        if let Err(error) = started {
+            let _ = self.sender.send((call.account.clone(), call.fail(error, SystemClock.now())));
+        }
+    }
+
+    fn client(&mut self, account: &Account) -> Result<Arc<Batch>, CloudError> {
+        if let Some((_, client)) = self.clients.iter().find(|(known, _)| known == account) {
+            return Ok(client.clone());
+        }
+        let client =
+            Arc::new(Batch::new(account).map_err(|error| CloudError::Refused(format!("{error:#}")))?);
+        self.clients.push((account.clone(), client.clone()));
+        Ok(client)
+    }
+
+    pub fn replies(&mut self, patience: Duration) -> Vec<BatchReply> {
+        let first = self.receiver.recv_timeout(patience).ok();
+        let mut replies = Vec::new();
+        for (account, reply) in first.into_iter().chain(self.receiver.try_iter()) {
+            // A new client reads the key and certificate files again, which may have been put right.
+            if matches!(reply.outcome, Outcome::Listed(Err(CloudError::Refused(_)))) {
+                self.clients.retain(|(known, _)| *known != account);
+            }
+            replies.push(reply);
+        }
+        replies
+    }
+
+    pub fn list_price(
+        &mut self,
+        account: &Account,
+        product: &Product,
+        currency: &str,
+    ) -> Option<Result<f64>> {
+        let thread = match self.price_look_ups.remove(product) {
+            Some(thread) if thread.is_finished() => {
+                return Some(thread.join().unwrap_or_else(|_| Err(anyhow!("it crashed"))));
+            }
+            Some(thread) => Ok(thread),
+            None => {
+                let (account, wanted, currency) = (account.clone(), product.clone(), currency.to_owned());
+                Builder::new()
+                    .spawn(move || list_price::look_up(&account, &wanted.size, wanted.priority, &currency))
+            }
+        };
+        thread
+            .map(|thread| self.price_look_ups.insert(product.clone(), thread))
+            .err()
+            .map(|error| Err(error.into()))
+    }
+}

@@ -1,0 +1,140 @@
+//! Why something waits, has failed or is not bought.
+//!
+//! These values are stored in the ledger and the history, and `words` turns them into sentences. Format 1 of
+//! both files stored the sentence instead, which is read as the variant `Recorded` and only ever shown.
+
+use serde::{Deserialize, Serialize};
+
+use super::slurm::JobId;
+use super::time::Time;
+
+/// Why a VM, a source or a node does not serve. `source` and `node_set` are names of `[pools.*]` tables.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[rustfmt::skip]
+pub enum Failure {
+    // These are about one VM, and end with it.
+    StartTaskFailed { detail: Option<String> },
+    Unusable { detail: Option<String> },
+    NotReady { seconds: u64 },
+    NotRegistered { seconds: u64 },
+    ResumeTimeout,
+    Evicted,
+    Vanished,
+    RemovedByOthers,
+    /// Slurm has set the node down, with this verdict.
+    LostBySlurm { verdict: Option<String> },
+    RebootRequested,
+
+    // These are about what slurm.conf declares for the node.
+    TooSmall { verdict: String, node_set: String, found: Found },
+    LeftTheConfig,
+
+    // These are about a source, or the Batch pool behind it.
+    /// A resize brought too few VMs. `code` and `detail` are Azure's.
+    Shortfall { lack: Lack, code: String, detail: String },
+    AllocationTimeout { seconds: u64 },
+    PoolStayedBusy { seconds: u64 },
+    Unreachable { seconds: u64, error: Option<Box<Failure>> },
+    BootsFailed { count: u32, last: Box<Failure> },
+    /// An error in the words of Azure or of the operating system.
+    Error { message: String },
+    Refused { pool_id: String, refusal: Refusal },
+
+    // These say why a node gets no VM.
+    /// `cause` has closed the source.
+    SourceClosed { source: String, cause: Box<Failure> },
+    UntilNextTry { cause: Box<Failure>, next_try: Time },
+    SourceFull { source: String },
+    SourceLent { source: String },
+    Capped { cap: Cap },
+    /// One failure for each source that was tried, in order.
+    EverySource { failures: Vec<Failure> },
+    GaveUp { seconds: u64, last_wait: Option<Box<Wait>> },
+    HeldForQuota { job: JobId, cause: Box<Failure> },
+
+    #[serde(untagged)]
+    Recorded(String),
+}
+
+/// What a VM has of the resource of which it has too little.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Found {
+    MemoryMib(u64),
+    Gpus(u64),
+    Cpus(u64),
+}
+
+/// What Azure lacked when a resize fell short.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lack {
+    DedicatedQuota,
+    SeriesQuota,
+    SpotQuota,
+    Capacity,
+    CapacityInTime,
+    InterNodeLimit,
+    Other,
+    Unexplained,
+}
+
+/// Why a Batch pool must be left untouched.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    Missing,
+    BeingDeleted,
+    /// It carries this mark.
+    OtherCluster(String),
+    Autoscale,
+    UnmarkedVms,
+    IgnoresStartTask,
+}
+
+/// The budget that allows no further VM. Without a `node_set` it is the whole cluster's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[rustfmt::skip]
+pub enum Cap {
+    Hourly { node_set: Option<String>, limit: f64 },
+    Monthly { node_set: Option<String>, limit: f64 },
+    /// A budget applies, and cannot be kept without a price.
+    NoPrice { source: String },
+    #[serde(untagged)]
+    Recorded(String),
+}
+
+/// What a node that is powering up waits for. At `until` the planner gives that up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[rustfmt::skip]
+pub enum Wait {
+    /// Afterwards the source `then` is tried, or else the node fails.
+    Allocation { source: String, until: Time, then: Option<String> },
+    /// Afterwards the VM is replaced.
+    Boot { source: String, until: Time },
+    /// Afterwards the VM is replaced.
+    Registration { until: Time },
+    OtherVmsOfJob,
+    RemovalOfFailedVm,
+    /// No source has a VM now, but that may pass. Afterwards the node fails.
+    Obstacle { obstacle: Failure, until: Time },
+    #[serde(untagged)]
+    Recorded(String),
+}
+
+/// Why a VM that has not failed is let go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ReleaseReason {
+    NodePoweredDown,
+    NodeRequestedAgain,
+    NodeUnlisted,
+    Surplus,
+    MayHaveServed,
+    RemovedByOthers,
+    #[serde(untagged)]
+    Recorded(String),
+}

@@ -1,0 +1,101 @@
+//! The plan while the steps add to it.
+
+use core::net::IpAddr;
+use std::collections::BTreeMap;
+
+use super::action::{Because, Pace, Plan, PoolAction, SlurmAction, UnderWay, Warning};
+use crate::model::event::EventKind;
+use crate::model::reasons::Failure;
+use crate::model::{JobId, JobUpdate, NO_ADDRESS, NodeUpdate, PoolKey, REASON_PREFIX};
+
+/// Enough for a cause and its fix, and little enough to repeat on thousands of nodes.
+const LONGEST_REASON: usize = 300;
+
+/// Gathers updates node by node, and gives them back as few commands in a safe order.
+#[derive(Default)]
+pub struct Draft {
+    nodes: BTreeMap<(NodeUpdate, Because), Vec<String>>,
+    addresses: BTreeMap<Because, (Vec<String>, Vec<IpAddr>)>,
+    jobs: BTreeMap<JobUpdate, Vec<JobId>>,
+    pub paces: BTreeMap<PoolKey, Pace>,
+    plan: Plan,
+}
+
+impl Draft {
+    pub fn record(&mut self, event: EventKind) {
+        self.plan.events.push(event);
+    }
+
+    pub fn under_way(&mut self, what: UnderWay) {
+        if !self.plan.under_way.contains(&what) {
+            self.plan.under_way.push(what);
+        }
+    }
+
+    /// Has the Batch pool listed at least this often.
+    pub fn watch(&mut self, pool: &PoolKey, pace: Pace) {
+        let current = self.paces.entry(pool.clone()).or_insert(pace);
+        *current = pace.min(*current);
+    }
+
+    pub fn write_pool(&mut self, action: PoolAction) {
+        self.plan.pools.push(action);
+    }
+
+    pub fn update_job(&mut self, id: JobId, update: JobUpdate) {
+        self.jobs.entry(update).or_default().push(id);
+    }
+
+    pub fn update_node(&mut self, name: &str, update: NodeUpdate, because: Because) {
+        self.nodes.entry((update, because)).or_default().push(name.to_owned());
+    }
+
+    pub fn drain(&mut self, name: &str, reason: &Failure, because: Because) {
+        self.update_node(name, NodeUpdate::Drain(for_slurm(reason)), because);
+        self.under_way(UnderWay::Drain);
+    }
+
+    /// Gives the node the address of its VM, or [`NO_ADDRESS`] if it has none.
+    pub fn set_address(&mut self, name: &str, address: Option<IpAddr>) {
+        let because = if address.is_some() { Because::VmIsReady } else { Because::NoVm };
+        let (names, addresses) = self.addresses.entry(because).or_default();
+        names.push(name.to_owned());
+        addresses.push(address.unwrap_or(NO_ADDRESS));
+    }
+
+    /// Tells the VM at `address` which node it is.
+    pub fn announce(&mut self, name: &str, address: IpAddr) {
+        self.plan.announce.push((name.to_owned(), address));
+        self.under_way(UnderWay::Registration);
+    }
+
+    /// Comments come first, while their jobs still exist. Then the order of `NodeUpdate`'s variants matters:
+    /// nodes are drained before a job is thrown off another and looks for a place, and DOWN precedes
+    /// POWER_DOWN_FORCE, which alone would leave the job completing for minutes.
+    pub fn finish(self, warnings: Vec<Warning>) -> Plan {
+        let (comments, restarts): (Vec<_>, Vec<_>) =
+            self.jobs.into_iter().partition(|(update, _)| matches!(update, JobUpdate::AdminComment(_)));
+        let of_jobs = |(update, ids)| SlurmAction::Jobs { ids, update };
+        let addresses = self.addresses.into_iter();
+        let addresses =
+            addresses.map(|(because, (names, to))| ((NodeUpdate::SetAddresses(to), because), names));
+        let nodes = addresses.chain(self.nodes);
+        let nodes = nodes.map(|((update, because), names)| SlurmAction::Nodes { names, update, because });
+        let slurm = comments.into_iter().map(of_jobs).chain(nodes).chain(restarts.into_iter().map(of_jobs));
+        Plan { slurm: slurm.collect(), paces: self.paces, warnings, ..self.plan }
+    }
+}
+
+/// A reason as we write it to Slurm: marked as ours, on one line, and safe inside quotes. It has no ` : `,
+/// after which Slurm adds verdicts of its own.
+pub fn for_slurm(reason: &Failure) -> String {
+    let plain = |letter: char| match letter {
+        '"' => '\'',
+        '[' => '(',
+        ']' => ')',
+        _ if letter.is_control() => ' ',
+        _ => letter,
+    };
+    let text: String = reason.to_string().chars().take(LONGEST_REASON).map(plain).collect();
+    format!("{REASON_PREFIX} {}", Vec::from_iter(text.split_whitespace()).join(" ").replace(" : ", ": "))
+}

@@ -1,0 +1,250 @@
+//! Says what each node's state leads to.
+
+use std::collections::HashMap;
+
+use super::state::{self, NodeFacts, NodeState, NodeUse, Rest};
+use crate::config::{NodeSet, Source};
+use crate::model::ledger::{Cause, NodeRecord, NodeRecords, PoolRecords, SourceRecords, VmRecord, VmStage};
+use crate::model::reasons::{Failure, Wait};
+use crate::model::{NodeUpdate, Power, Vm, VmState};
+use crate::plan::action::{Because, Pace, UnderWay};
+use crate::plan::cooldown;
+use crate::plan::draft::Draft;
+use crate::plan::losses::{Losses, force_off};
+use crate::plan::snapshot::{OurNode, Snapshot};
+
+/// What the later steps need to know about the nodes.
+#[derive(Default)]
+pub struct NodeReport<'a> {
+    pub requests: Vec<Request<'a>>,
+    /// The node set of each node that Slurm is about to ask for.
+    pub allocated: Vec<&'a NodeSet>,
+    pub resting: Vec<(OurNode<'a>, Rest)>,
+    pub in_service: Vec<InService<'a>>,
+}
+
+/// A node that waits for a VM.
+pub struct Request<'a> {
+    pub node: OurNode<'a>,
+    pub set: &'a NodeSet,
+    /// A VM that failed under its name still exists, and that VM's slurmd could yet register.
+    pub fenced: bool,
+}
+
+pub struct InService<'a> {
+    pub node: OurNode<'a>,
+    /// The source that pays for its VM.
+    pub source: Option<&'a Source>,
+    pub idle: bool,
+}
+
+/// The VMs that have one node's name.
+#[derive(Clone, Copy, Default)]
+struct NamedVms<'a, 'r> {
+    serving: Option<&'r VmRecord>,
+    listed: Option<&'a Vm>,
+    source: Option<&'a Source>,
+    has_failed_vm: bool,
+    has_retired_vm: bool,
+}
+
+/// It changes `sources` only to cool down one whose VMs are too small.
+pub fn all<'a>(
+    seen: &Snapshot<'a>,
+    pools: &PoolRecords,
+    nodes: &mut NodeRecords,
+    sources: &mut SourceRecords,
+    losses: &mut Losses,
+    draft: &mut Draft,
+) -> NodeReport<'a> {
+    let (mut report, named) = (NodeReport::default(), vms_by_node(seen, pools));
+    for &node in &seen.nodes {
+        let (name, vms) = (node.name, named.get(node.name).copied().unwrap_or_default());
+        let (name_key, mut record) = match nodes.remove_entry(name) {
+            Some((key, record)) => (Some(key), record),
+            None => (None, NodeRecord { released: true, ..NodeRecord::default() }),
+        };
+        if node.shown.is_live() {
+            remember_live(seen, node, &mut record);
+        }
+        let vm_is_unknown = awaits_first_listing(seen, node, vms, draft);
+        let state = state::classify(&NodeFacts {
+            shown: node.shown,
+            record: &record,
+            vm: vms.serving.and_then(|vm| vm.address),
+            listed: vms.listed,
+            runs_a_job: seen.runs_a_job(name),
+            is_in_config: node.set.is_some(),
+            vm_is_unknown,
+            old_vm_exists: vms.has_retired_vm,
+        });
+        correct_address(node, &state, vms, vm_is_unknown, draft);
+
+        let mut worth_keeping = node.shown.is_live();
+        if !node.shown.is_live() && name_key.is_some() {
+            let fenced = vms.has_retired_vm || vm_is_unknown;
+            worth_keeping = remember_off(node, &state, fenced, &mut record, losses);
+        }
+        if state::is_requested_while_held_back(node.shown) && !matches!(state, NodeState::Down { .. }) {
+            draft.update_node(name, NodeUpdate::Undrain, Because::RequestedWhileHeldBack);
+        }
+        match state {
+            NodeState::Requested => {
+                report.requests.extend(node.set.map(|set| Request { node, set, fenced: vms.has_failed_vm }));
+            }
+            NodeState::Registering(address) => {
+                let until = vms.serving.zip(vms.source).map(|(vm, source)| vm.since + source.boot_timeout);
+                record.waiting = until.map(|until| Wait::Registration { until });
+                draft.announce(name, address);
+            }
+            NodeState::Dropped => losses.fail(node, &record.jobs, &Failure::LeftTheConfig, draft),
+            NodeState::InService { idle } => {
+                report.in_service.push(InService { node, source: vms.source, idle })
+            }
+            NodeState::Drained => force_off(node, Because::DrainedAndEmpty, draft),
+            NodeState::OnBrokenVm(failure) => draft.drain(name, &failure, Because::VmIsBroken),
+            NodeState::VmLost(failure) => losses.fail(node, &record.jobs, &failure, draft),
+            // Slurm could put the node back by itself and start another job there, so a drain comes first.
+            NodeState::LostBySlurm(failure) => {
+                losses.note(node, &record.jobs, &failure);
+                draft.drain(name, &failure, Because::LostBySlurm);
+            }
+            NodeState::TooSmall { verdict, found } => match node.set {
+                // Every VM of that size will be the same, so the source stops buying at once.
+                Some(set) => {
+                    let failure = Failure::TooSmall { verdict, node_set: set.name.clone(), found };
+                    cooldown::start(
+                        seen,
+                        vms.source.unwrap_or(&set.source),
+                        Cause::Boot,
+                        &failure,
+                        sources,
+                        draft,
+                    );
+                    losses.fail(node, &record.jobs, &failure, draft);
+                }
+                None => force_off(node, Because::VmIsTooSmall, draft),
+            },
+            // A new VM meets the request for a reboot.
+            NodeState::Rebooting { admins_reason: None } => {
+                draft.drain(name, &Failure::RebootRequested, Because::RebootIssued)
+            }
+            NodeState::Rebooting { admins_reason: Some(reason) } => {
+                draft.update_node(name, NodeUpdate::Drain(reason), Because::RebootIssued);
+            }
+            NodeState::Down { loss } => {
+                loss.inspect(|failure| losses.note(node, &record.jobs, failure));
+                force_off(node, Because::Down, draft);
+            }
+            NodeState::PowerDownPending => draft.under_way(UnderWay::PowerDown),
+            NodeState::Resting(rest) => report.resting.push((node, rest)),
+            NodeState::Allocated => report.allocated.extend(node.set),
+            NodeState::TimedOut => force_off(node, Because::OldVmCouldRegister, draft),
+            NodeState::AdminsDrainCleared(reason) => {
+                draft.update_node(name, NodeUpdate::Drain(reason), Because::AdminsDrainWasCleared);
+            }
+            // RESUME would clear an administrator's drain, so there SuspendTimeout is left to run out.
+            NodeState::DrainedByAdmin
+            | NodeState::AwaitingListing
+            | NodeState::Draining
+            | NodeState::Disputed => {}
+        }
+        if worth_keeping {
+            nodes.insert(name_key.unwrap_or_else(|| name.to_owned()), record);
+        }
+    }
+    nodes.retain(|name, _| seen.slurm.nodes.contains_key(name) || !seen.jobs_on(name).is_empty());
+    report
+}
+
+fn vms_by_node<'a, 'r>(seen: &Snapshot<'a>, pools: &'r PoolRecords) -> HashMap<&'r str, NamedVms<'a, 'r>> {
+    let mut by_node: HashMap<&str, NamedVms> = HashMap::new();
+    for (pool, record) in seen.pools.iter().zip(pools.values()) {
+        for (id, vm) in &record.vms {
+            let Some(name) = &vm.name else { continue };
+            let vms = by_node.entry(name).or_default();
+            vms.has_failed_vm |= vm.stage == VmStage::Failed;
+            vms.has_retired_vm |= vm.stage.is_retired();
+            if vm.stage.serves_a_node() {
+                (vms.serving, vms.source) = (Some(vm), pool.source(vm.priority));
+                vms.listed = pool.listing.and_then(|listing| listing.vms.get(id));
+            }
+        }
+    }
+    by_node
+}
+
+/// Notes what we may need after Slurm has wiped it: the node's jobs, and an administrator's drain.
+fn remember_live(seen: &Snapshot, node: OurNode, record: &mut NodeRecord) {
+    let admins_drain = state::admins_drain_to_keep(node.shown, record.admins_drain.take());
+    if record.released || record.asked == Default::default() {
+        *record = NodeRecord { asked: seen.now, failure: record.failure.take(), ..NodeRecord::default() };
+    }
+    record.admins_drain = admins_drain;
+    let jobs = seen.jobs_on(node.name);
+    if !state::is_out_of_use(node.shown) || !jobs.is_empty() {
+        record.jobs = jobs.iter().map(|job| job.id).collect();
+    }
+    match node.shown.power {
+        Power::On => record.waiting = None,
+        _ => record.failure = None,
+    }
+}
+
+/// Closes the record of a node that is no longer live, and says whether it is still needed.
+fn remember_off(
+    node: OurNode,
+    state: &NodeState,
+    fenced: bool,
+    record: &mut NodeRecord,
+    losses: &mut Losses,
+) -> bool {
+    if *state == NodeState::Disputed {
+        return true;
+    }
+    if NodeUse::of(Some(node.shown)) == NodeUse::TimedOut && !record.released {
+        losses.note(node, &record.jobs, &Failure::ResumeTimeout);
+    }
+    let admins_drain = record.admins_drain.take().filter(|_| *state != NodeState::DrainedByAdmin);
+    *record = NodeRecord { asked: record.asked, released: true, admins_drain, ..NodeRecord::default() };
+    let ours_to_resume =
+        node.shown.power == Power::PoweringDown && node.set.is_some() && *state != NodeState::DrainedByAdmin;
+    fenced || ours_to_resume || record.admins_drain.is_some()
+}
+
+/// Without a ledger, a node's address is all that ties it to its VM. So the address is left alone until each
+/// Batch pool that may hold that VM has been read.
+fn awaits_first_listing<'a>(
+    seen: &Snapshot<'a>,
+    node: OurNode<'a>,
+    vms: NamedVms,
+    draft: &mut Draft,
+) -> bool {
+    let Some(set) = node.set.filter(|_| node.shown.address.is_some() && vms.serving.is_none()) else {
+        return false;
+    };
+    let pools = seen.sources_of(set).map(|source| seen.pool_of(source));
+    let unread = pools.filter(|pool| pool.observation.is_none_or(|observation| observation.tried.is_none()));
+    unread.inspect(|pool| draft.watch(&pool.key, Pace::Changing)).count() > 0
+}
+
+/// Makes the address that Slurm shows agree with the node's VM, or with its having none.
+fn correct_address(node: OurNode, state: &NodeState, vms: NamedVms, vm_is_unknown: bool, draft: &mut Draft) {
+    let shown = node.shown;
+    match (state, shown.power, shown.address) {
+        (NodeState::Disputed, ..) => {}
+        (NodeState::Requested, _, Some(_)) => draft.set_address(node.name, None),
+        (&NodeState::Registering(address), ..) if shown.address != Some(address) => {
+            draft.set_address(node.name, Some(address))
+        }
+        // We took the address away just as its slurmd registered.
+        (_, Power::On, None) if !state::is_going_down(shown) => {
+            let address = vms.listed.filter(|vm| vm.state != VmState::Preempted).and_then(|vm| vm.address);
+            address.inspect(|&address| draft.set_address(node.name, Some(address)));
+        }
+        (_, Power::PoweringDown | Power::Off, Some(_)) if !vm_is_unknown && !shown.has_job() => {
+            draft.update_node(node.name, NodeUpdate::ResetAddress, Because::VmIsReleased);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,343 @@
+//! Gives each node one named state. No other step reads Slurm's flags or a node's Reason.
+
+use core::net::IpAddr;
+
+use super::reason_text::{self, admins_reason, is_too_small, last_verdict, we_had_the_last_word};
+use crate::model::ledger::NodeRecord;
+use crate::model::reasons::{Failure, Found};
+use crate::model::{Activity, Node, NodeUpdate, Power, Vm, VmState};
+
+/// All that a node is classified by.
+pub struct NodeFacts<'a> {
+    pub shown: &'a Node,
+    pub record: &'a NodeRecord,
+    /// The address of the VM that serves it.
+    pub vm: Option<IpAddr>,
+    /// That VM in Batch's last listing.
+    pub listed: Option<&'a Vm>,
+    /// The queue shows a job running on it. Slurm can show the node of a suspended job as idle.
+    pub runs_a_job: bool,
+    pub is_in_config: bool,
+    /// It has an address, and a Batch pool that may hold the VM behind it has not been listed yet.
+    pub vm_is_unknown: bool,
+    /// A VM that had its name still exists, and that VM's slurmd could yet register under it.
+    pub old_vm_exists: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeState {
+    // Slurm is powering it up.
+    /// It waits for a VM.
+    Requested,
+    /// It has the VM at this address, whose slurmd has yet to register.
+    Registering(IpAddr),
+    /// It may have a VM that the ledger does not know yet.
+    AwaitingListing,
+    /// It has left the config, so no VM will come.
+    Dropped,
+
+    // Slurm has it up.
+    InService {
+        idle: bool,
+    },
+    /// It takes no new job, and either has jobs or is an administrator's to decide about.
+    Draining,
+    /// We have drained it, or its VM is broken, and its jobs have ended.
+    Drained,
+    /// Batch calls its VM broken, but that may be running a job.
+    OnBrokenVm(Failure),
+    /// Its VM is gone, or as good as gone, and Slurm does not know yet.
+    VmLost(Failure),
+    /// Slurm has set it down with this verdict, and thrown its jobs off.
+    LostBySlurm(Failure),
+    /// Its VM has less than it declares.
+    TooSmall {
+        verdict: String,
+        found: Found,
+    },
+    /// Slurm has told it to reboot, and could put it back in service. It has an administrator's reason, or none.
+    Rebooting {
+        admins_reason: Option<String>,
+    },
+    /// It is down, or drained for a reboot. `loss` is set if Slurm took its jobs without a verdict.
+    Down {
+        loss: Option<Failure>,
+    },
+    PowerDownPending,
+    /// Its state says that no job runs there, and the queue says that one does. The queue is believed.
+    Disputed,
+
+    // Slurm has it off, or is powering it down.
+    /// It is ours to hold back or to put in service.
+    Resting(Rest),
+    /// A job has been placed on it, so Slurm is about to power it up.
+    Allocated,
+    /// It hit ResumeTimeout, which skips the POWERING_DOWN that would keep its old VM from registering.
+    TimedOut,
+    /// An administrator keeps it out of use.
+    DrainedByAdmin,
+    /// Powering down has cleared this reason of an administrator's.
+    AdminsDrainCleared(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rest {
+    /// It must stay POWERING_DOWN, because only that keeps its old VM from registering.
+    pub fenced: bool,
+    /// What would put it back in service, unless it is in service.
+    pub return_by: Option<NodeUpdate>,
+    /// The Reason that it shows, if it is drained.
+    pub drained_for: Option<String>,
+}
+
+pub fn classify(node: &NodeFacts) -> NodeState {
+    match node.shown.power {
+        Power::On => classify_up(node),
+        _ if node.vm.is_some() && node.runs_a_job => NodeState::Disputed,
+        Power::PoweringUp => classify_powering_up(node),
+        Power::PoweringDown | Power::Off => classify_off(node),
+    }
+}
+
+fn classify_powering_up(node: &NodeFacts) -> NodeState {
+    match node.vm {
+        // The agent reports missing GPUs before registration, as slurmd will not start without them.
+        Some(_) if is_too_small(node.shown) && !we_had_the_last_word(node.shown) => too_small(node.shown),
+        _ if node.shown.activity == Activity::Down => NodeState::Down { loss: None },
+        Some(address) => NodeState::Registering(address),
+        None if !node.is_in_config => NodeState::Dropped,
+        None if node.vm_is_unknown => NodeState::AwaitingListing,
+        None => NodeState::Requested,
+    }
+}
+
+/// The first rule that applies decides.
+fn classify_up(node: &NodeFacts) -> NodeState {
+    let shown = node.shown;
+    let (admins, ours) = (admins_reason(shown), we_had_the_last_word(shown));
+    let (down, has_job) = (shown.activity == Activity::Down, shown.has_job() || node.runs_a_job);
+    let lost = |verdict: Option<&str>| Failure::LostBySlurm { verdict: verdict.map(str::to_owned) };
+    if shown.reboot.is_some_and(|reboot| reboot.issued) && !has_job {
+        return match shown.drained && (admins.is_some() || ours) {
+            true => NodeState::Down { loss: None },
+            false => NodeState::Rebooting { admins_reason: admins.map(str::to_owned) },
+        };
+    }
+    if down && (admins.is_some() || ours) {
+        // We set no node down while its VM serves, so our reason is an old one, and the VM has rebooted.
+        let rebooted = node.vm.is_some() && admins.is_none() && !shown.drained && !shown.power_down_pending;
+        return NodeState::Down { loss: rebooted.then(|| lost(Some(reason_text::REBOOTED))) };
+    }
+    if let Some(failure) = &node.record.failure {
+        return NodeState::VmLost(failure.clone());
+    }
+    if is_too_small(shown) && !ours {
+        // Slurm has drained it, so a job that does run there is its last.
+        return if node.runs_a_job { NodeState::Draining } else { too_small(shown) };
+    }
+    match (shown.drained, node.listed.and_then(broken_vm)) {
+        _ if down => NodeState::LostBySlurm(lost(last_verdict(shown))),
+        (true, broken) if !has_job && (ours || broken.is_some()) => NodeState::Drained,
+        (false, Some(failure)) => NodeState::OnBrokenVm(failure),
+        _ if shown.power_down_pending && !has_job => NodeState::PowerDownPending,
+        (true, _) => NodeState::Draining,
+        (false, None) => NodeState::InService { idle: !has_job },
+    }
+}
+
+fn classify_off(node: &NodeFacts) -> NodeState {
+    let (shown, off) = (node.shown, node.shown.power == Power::Off);
+    let fenced = node.old_vm_exists || node.vm_is_unknown;
+    match &node.record.admins_drain {
+        _ if is_drained_by_admin(shown) => NodeState::DrainedByAdmin,
+        Some(reason) => NodeState::AdminsDrainCleared(reason.clone()),
+        None if off && shown.has_job() => NodeState::Allocated,
+        None if off && shown.power_down_pending => NodeState::PowerDownPending,
+        None if off && fenced && reason_text::has_timed_out(shown) => NodeState::TimedOut,
+        None => NodeState::Resting(Rest {
+            fenced: fenced && !off,
+            return_by: match !off || shown.activity == Activity::Down {
+                true => Some(NodeUpdate::Resume),
+                false => shown.drained.then_some(NodeUpdate::Undrain),
+            },
+            drained_for: shown.reason.clone().filter(|_| shown.drained),
+        }),
+    }
+}
+
+fn too_small(shown: &Node) -> NodeState {
+    let (verdict, found) = reason_text::shortage(shown);
+    NodeState::TooSmall { verdict, found }
+}
+
+/// What is wrong with a VM that Batch has given up on.
+pub fn broken_vm(listed: &Vm) -> Option<Failure> {
+    match listed.state {
+        VmState::StartTaskFailed => Some(Failure::StartTaskFailed { detail: listed.error.clone() }),
+        VmState::Unusable => Some(Failure::Unusable { detail: listed.error.clone() }),
+        _ => None,
+    }
+}
+
+/// What Slurm does with a node, as far as the fate of its VM depends on that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeUse {
+    Requested,
+    /// A slurmd has registered for it. It `fits` unless it has less than the node declares.
+    Registered {
+        fits: bool,
+    },
+    /// It shows as up, but only because a forced power-down also ends POWERING_UP.
+    GoingDown,
+    TimedOut,
+    Off,
+    /// It is deleted, or off and hidden.
+    Unlisted,
+}
+
+impl NodeUse {
+    pub fn of(shown: Option<&Node>) -> NodeUse {
+        let Some(shown) = shown else { return NodeUse::Unlisted };
+        match shown.power {
+            Power::PoweringUp => NodeUse::Requested,
+            Power::On if !shown.has_job() && is_going_down(shown) => NodeUse::GoingDown,
+            Power::On => NodeUse::Registered { fits: !is_too_small(shown) },
+            _ if reason_text::has_timed_out(shown) => NodeUse::TimedOut,
+            Power::PoweringDown | Power::Off => NodeUse::Off,
+        }
+    }
+}
+
+pub fn is_going_down(shown: &Node) -> bool {
+    shown.activity == Activity::Down || shown.power_down_pending
+}
+
+pub fn is_out_of_use(shown: &Node) -> bool {
+    shown.drained || shown.activity == Activity::Down
+}
+
+pub fn is_drained_by_us(shown: &Node) -> bool {
+    shown.drained && shown.reason_is_ours()
+}
+
+/// We drained it while it was off, and Slurm asked for it before that took effect.
+pub fn is_requested_while_held_back(shown: &Node) -> bool {
+    shown.power == Power::PoweringUp && shown.drained && we_had_the_last_word(shown)
+}
+
+/// A power-down has been asked for, and nothing more is needed to bring it about.
+pub fn will_power_down(shown: &Node) -> bool {
+    shown.power_down_pending && shown.power != Power::PoweringUp
+}
+
+pub fn is_drained_by_admin(shown: &Node) -> bool {
+    admins_drain(shown).is_some()
+}
+
+fn admins_drain(shown: &Node) -> Option<&str> {
+    admins_reason(shown).filter(|_| is_out_of_use(shown))
+}
+
+/// The administrator's reason to remember for a live node, given the one that is remembered so far.
+pub fn admins_drain_to_keep(shown: &Node, remembered: Option<String>) -> Option<String> {
+    // POWER_DOWN_ASAP drains too, but only until the node is off.
+    let passing_drain = shown.power_down_pending && shown.activity != Activity::Down;
+    let overwritten = shown.reason_is_ours() || (is_too_small(shown) && admins_reason(shown).is_none());
+    if passing_drain || overwritten { remembered } else { admins_drain(shown).map(str::to_owned) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{NextState, Priority, Reboot};
+
+    /// `words` are Slurm's flags in capitals, and what else is so in lower case.
+    fn state_of(words: &str, reason: &str) -> String {
+        let has = |word: &str| words.split(' ').any(|given| given == word);
+        let pick =
+            |choices: &[&'static str]| choices.iter().position(|word| has(word)).map_or(0, |nth| nth + 1);
+        let shown = Node {
+            power: [Power::On, Power::PoweringUp, Power::PoweringDown, Power::Off]
+                [pick(&["POWERING_UP", "POWERING_DOWN", "POWERED_DOWN"])],
+            activity: [Activity::Idle, Activity::Busy, Activity::Down][pick(&["ALLOCATED", "DOWN"])],
+            drained: has("DRAIN"),
+            power_down_pending: has("POWER_DOWN"),
+            invalid_registration: has("INVALID_REG"),
+            reboot: has("REBOOT_ISSUED").then_some(Reboot { issued: true, next_state: NextState::AsBefore }),
+            reason: Some(reason.to_owned()).filter(|reason| !reason.is_empty()),
+            ..Node::default()
+        };
+        let record = NodeRecord {
+            failure: has("evicted").then_some(Failure::Evicted),
+            admins_drain: has("remembered").then(|| "bad disk".to_owned()),
+            ..NodeRecord::default()
+        };
+        let (id, priority, state) = ("vm".to_owned(), Priority::Spot, VmState::Unusable);
+        let unusable =
+            Vm { id, allocated: None, priority, state, address: None, runs_batch_task: false, error: None };
+        let state = classify(&NodeFacts {
+            shown: &shown,
+            record: &record,
+            vm: has("vm").then(|| [10, 0, 0, 1].into()),
+            listed: has("unusable").then_some(&unusable),
+            runs_a_job: has("job"),
+            is_in_config: !has("dropped"),
+            vm_is_unknown: has("unlisted"),
+            old_vm_exists: has("old-vm"),
+        });
+        format!("{state:?}")
+    }
+
+    #[test]
+    fn each_combination_of_flags_and_reason_has_its_state() {
+        let low_memory = "Low RealMemory (reported:13600 < 90.00% of configured:16000)";
+        let table = [
+            ("POWERING_UP ALLOCATED", "", "Requested"),
+            ("POWERING_UP vm", "", "Registering(10.0.0.1)"),
+            ("POWERING_UP unlisted", "", "AwaitingListing"),
+            ("POWERING_UP dropped", "", "Dropped"),
+            ("POWERING_UP DOWN vm", "bad disk", "Down { loss: None }"),
+            (
+                "POWERING_UP DRAIN vm",
+                "gres/gpu count reported lower than configured (1 < 4)",
+                "found: Gpus(1)",
+            ),
+            ("POWERING_UP vm job", "", "Disputed"),
+            ("vm", "", "InService { idle: true }"),
+            ("vm job", "left over from a drain", "InService { idle: false }"),
+            ("DRAIN vm", "bad disk", "Draining"),
+            ("DRAIN ALLOCATED vm job", "azbatch: eviction notice", "Draining"),
+            ("DRAIN vm", "azbatch: eviction notice", "Drained"),
+            ("DRAIN vm unusable", "bad disk", "Drained"),
+            ("ALLOCATED vm job unusable", "", "OnBrokenVm(Unusable"),
+            ("ALLOCATED job evicted", "", "VmLost(Evicted)"),
+            ("DOWN vm", "Not responding", "LostBySlurm(LostBySlurm { verdict: Some(\"Not responding\")"),
+            ("DOWN vm", "left over : Not responding", "LostBySlurm("),
+            ("DOWN vm", "azbatch: left over", "Down { loss: Some("),
+            ("DOWN vm", "bad disk", "Down { loss: None }"),
+            ("DRAIN INVALID_REG vm", low_memory, "found: MemoryMib(13600)"),
+            ("DRAIN INVALID_REG vm job", low_memory, "Draining"),
+            ("REBOOT_ISSUED vm", "reboot issued", "Rebooting { admins_reason: None }"),
+            ("REBOOT_ISSUED DRAIN vm", "bad disk : reboot issued", "Down { loss: None }"),
+            ("POWER_DOWN DRAIN vm", "POWER_DOWN_ASAP", "PowerDownPending"),
+            ("POWERED_DOWN", "", "fenced: false, return_by: None"),
+            ("POWERED_DOWN DRAIN", "azbatch: sold out", "fenced: false, return_by: Some(Undrain)"),
+            ("POWERING_DOWN old-vm", "", "fenced: true, return_by: Some(Resume)"),
+            ("POWERING_DOWN vm job", "", "Disputed"),
+            ("POWERED_DOWN ALLOCATED", "", "Allocated"),
+            ("POWERED_DOWN DOWN old-vm", "ResumeTimeout reached", "TimedOut"),
+            ("POWERED_DOWN DOWN", "ResumeTimeout reached", "fenced: false, return_by: Some(Resume)"),
+            ("POWERED_DOWN DRAIN", "bad disk", "DrainedByAdmin"),
+            ("POWERING_DOWN remembered", "", "AdminsDrainCleared(\"bad disk\")"),
+        ];
+        for (words, reason, expected) in table {
+            let state = state_of(words, reason);
+            let fits = if expected.starts_with(char::is_uppercase) {
+                state.starts_with(expected)
+            } else {
+                state.contains(expected)
+            };
+            assert!(fits, "{words} with the reason {reason:?} is {state}");
+        }
+    }
+}

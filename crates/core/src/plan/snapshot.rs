@@ -1,0 +1,203 @@
+//! What every step of one round may read: the config and the observations, joined and indexed.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::action::Warning;
+use super::deadline::RequestDeadline;
+use super::node::dynamic;
+use super::observed::{Listing, Observed, PoolObservation, SlurmView};
+use super::ownership;
+use crate::config::{Config, NodeSet, Source};
+use crate::model::event::VmRef;
+use crate::model::ledger::{Ledger, PoolRecord, PoolRecords, VmRecord};
+use crate::model::reasons::{Failure, Refusal};
+use crate::model::{Job, JobState, Node, PoolKey, PoolState, Priority, Time};
+
+/// How much older than the read of Slurm a listing may be and still be acted on.
+const FRESH: Duration = Duration::from_secs(3);
+
+pub struct Snapshot<'a> {
+    pub config: &'a Config,
+    pub observed: &'a Observed,
+    pub slurm: &'a SlurmView,
+    pub now: Time,
+    /// The nodes that we power.
+    pub nodes: Vec<OurNode<'a>>,
+    /// One for each of the ledger's Batch pools, in the same order.
+    pub pools: Vec<Pool<'a>>,
+    pub deadline: RequestDeadline,
+    pub warnings: Vec<Warning>,
+    /// For each source, the position of its Batch pool in `pools`.
+    pool_positions: Vec<usize>,
+    jobs_by_node: HashMap<&'a str, Vec<&'a Job>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct OurNode<'a> {
+    pub name: &'a str,
+    pub shown: &'a Node,
+    /// Absent once its table has left the config. It can then be released, but not served.
+    pub set: Option<&'a NodeSet>,
+}
+
+/// A Batch pool as this round sees it.
+pub struct Pool<'a> {
+    pub key: PoolKey,
+    pub id: String,
+    /// At most one for each priority, and none once the pool has left the config.
+    pub sources: Vec<&'a Source>,
+    pub observation: Option<&'a PoolObservation>,
+    /// The last listing, however old.
+    pub listing: Option<&'a Listing>,
+    /// That listing, if it is recent enough to act on.
+    pub fresh_listing: Option<&'a Listing>,
+    /// Why the pool, as last listed, must be left untouched.
+    pub refusal: Option<Failure>,
+    /// The pool as last listed, unless it is refused.
+    pub state: Option<&'a PoolState>,
+    /// This round is the first in which the ledger learns of its VMs.
+    pub is_new_to_ledger: bool,
+    vm_size: Option<String>,
+    inter_node_communication: bool,
+}
+
+impl<'a> Snapshot<'a> {
+    /// The ledger must have a record of each Batch pool of the config.
+    pub fn new(
+        config: &'a Config,
+        ledger: &Ledger,
+        observed: &'a Observed,
+        slurm: &'a SlurmView,
+        now: Time,
+    ) -> Self {
+        let mut pool_positions = vec![0; config.sources().count()];
+        let mut pools = Vec::new();
+        for (key, record) in &ledger.pools {
+            let pool = Pool::new(config, key, record, observed.pools.get(key), slurm.at);
+            pool.sources.iter().for_each(|source| pool_positions[source.id.0] = pools.len());
+            pools.push(pool);
+        }
+        let (nodes, warnings) = Default::default();
+        let (deadline, jobs_by_node) = (RequestDeadline::of(config), jobs_by_node(&slurm.jobs));
+        let mut seen = Snapshot {
+            config,
+            observed,
+            slurm,
+            now,
+            nodes,
+            pools,
+            deadline,
+            warnings,
+            pool_positions,
+            jobs_by_node,
+        };
+        for (name, shown) in &slurm.nodes {
+            let set = config.node_set_of(name).or_else(|| {
+                let (set, warning) =
+                    dynamic::node_set_of(config, name, shown, |source| seen.size_of(source))?;
+                seen.warnings.extend(warning);
+                Some(set)
+            });
+            if set.is_some() || ledger.nodes.contains_key(name) {
+                seen.nodes.push(OurNode { name, shown, set });
+            }
+        }
+        seen
+    }
+
+    pub fn pool_of(&self, source: &Source) -> &Pool<'a> {
+        &self.pools[self.pool_positions[source.id.0]]
+    }
+
+    /// Each Batch pool with its record.
+    pub fn each_pool<'r>(
+        &self,
+        records: &'r mut PoolRecords,
+    ) -> impl Iterator<Item = (&Pool<'a>, &'r mut PoolRecord)> {
+        self.pools.iter().zip(records.values_mut())
+    }
+
+    /// The sources that may supply a node of this set, in order: its own, then those of its fallbacks.
+    pub fn sources_of(&self, set: &'a NodeSet) -> impl Iterator<Item = &'a Source> + use<'a> {
+        // A borrowed VM could not reach the job's other VMs over the Batch pool's own fabric.
+        let (config, may_borrow) = (self.config, !self.pool_of(&set.source).inter_node_communication);
+        let lenders =
+            set.fallback.iter().filter(move |_| may_borrow).map(move |&lender| &config[lender].source);
+        std::iter::once(&set.source).chain(lenders)
+    }
+
+    /// In lower case.
+    pub fn size_of(&self, source: &Source) -> Option<String> {
+        source
+            .vm_size
+            .as_ref()
+            .or(self.pool_of(source).vm_size.as_ref())
+            .map(|size| size.to_ascii_lowercase())
+    }
+
+    /// The jobs that run on the node or wait for it, oldest first.
+    pub fn jobs_on(&self, node: &str) -> &[&'a Job] {
+        self.jobs_by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn runs_a_job(&self, node: &str) -> bool {
+        self.jobs_on(node).iter().any(|job| job.state == JobState::Running)
+    }
+}
+
+fn jobs_by_node(jobs: &[Job]) -> HashMap<&str, Vec<&Job>> {
+    let placed = jobs.iter().filter(|job| matches!(job.state, JobState::Configuring | JobState::Running));
+    let mut placed = Vec::from_iter(placed);
+    placed.sort_by_key(|job| (job.submitted, job.id));
+    let mut by_node: HashMap<&str, Vec<&Job>> = HashMap::new();
+    for job in placed {
+        job.nodes.iter().for_each(|node| by_node.entry(node).or_default().push(job));
+    }
+    by_node
+}
+
+impl<'a> Pool<'a> {
+    fn new(
+        config: &'a Config,
+        key: &PoolKey,
+        record: &PoolRecord,
+        observation: Option<&'a PoolObservation>,
+        slurm_read: Time,
+    ) -> Self {
+        let listing = observation.and_then(|observation| observation.listing.as_ref());
+        let refusal = listing.and_then(|listing| match &listing.state {
+            Some(state) => ownership::refusal(state, !listing.vms.is_empty(), &config.owner_mark()),
+            None => Some(Refusal::Missing),
+        });
+        let state = listing.and_then(|listing| listing.state.as_ref()).filter(|_| refusal.is_none());
+        Pool {
+            key: key.clone(),
+            id: record.pool_id.clone(),
+            sources: config.sources().filter(|source| source.key == *key).collect(),
+            observation,
+            listing,
+            fresh_listing: listing.filter(|listing| listing.at + FRESH >= slurm_read),
+            refusal: refusal.map(|refusal| Failure::Refused { pool_id: record.pool_id.clone(), refusal }),
+            state,
+            is_new_to_ledger: state.is_some() && record.vm_size.is_none(),
+            vm_size: state.map(|state| &state.vm_size).or(record.vm_size.as_ref()).cloned(),
+            inter_node_communication: state
+                .map_or(record.inter_node_communication, |state| state.inter_node_communication),
+        }
+    }
+
+    pub fn source(&self, priority: Priority) -> Option<&'a Source> {
+        self.sources.iter().copied().find(|source| source.priority == priority)
+    }
+
+    pub fn source_names(&self) -> Vec<String> {
+        self.sources.iter().map(|source| source.name.clone()).collect()
+    }
+
+    /// How the history names one of its VMs.
+    pub fn vm_ref(&self, id: &str, vm: &VmRecord) -> VmRef {
+        let pool = self.source(vm.priority).map_or(&self.id, |source| &source.name).clone();
+        VmRef { pool, id: id.to_owned(), allocated: vm.allocated }
+    }
+}

@@ -1,0 +1,185 @@
+//! Judges each VM by its stage, by what Batch says of it, and by what Slurm does with its node.
+
+use core::net::IpAddr;
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::change::VmChange;
+use super::inventory::fail_node_if_up;
+use crate::config::Source;
+use crate::model::ledger::{NodeRecords, PoolRecords, VmStage};
+use crate::model::reasons::{Failure, ReleaseReason};
+use crate::model::{Vm, VmState};
+use crate::plan::draft::Draft;
+use crate::plan::node::state::{NodeUse, broken_vm};
+use crate::plan::snapshot::Snapshot;
+
+/// All that a VM is judged by.
+struct VmFacts<'a> {
+    stage: VmStage,
+    /// Absent if the last listing lacked it, or there is none.
+    listed: Option<&'a Vm>,
+    /// It has an address that no node and no serving VM has.
+    has_free_address: bool,
+    /// The `boot_timeout` that it has exceeded at its present stage.
+    overdue: Option<Duration>,
+    /// Absent while it has no node.
+    node: Option<NodeUse>,
+    runs_a_job: bool,
+    /// Slurm's ResumeTimeout is about to end for its node.
+    request_is_overdue: bool,
+}
+
+/// Judges every VM, and gives the outcome of each boot that has ended, in order.
+pub fn judge_all<'a>(
+    seen: &Snapshot<'a>,
+    pools: &mut PoolRecords,
+    nodes: &mut NodeRecords,
+    draft: &mut Draft,
+) -> Vec<(&'a Source, Result<(), Failure>)> {
+    let serving = pools.values().flat_map(|pool| pool.vms.values()).filter(|vm| vm.stage.serves_a_node());
+    let shown = seen.slurm.nodes.values().filter_map(|node| node.address);
+    let taken: HashSet<IpAddr> = shown.chain(serving.filter_map(|vm| vm.address)).collect();
+
+    let mut boots = Vec::new();
+    for (pool, record) in seen.each_pool(pools) {
+        for (id, vm) in &mut record.vms {
+            let (source, listed) = (pool.source(vm.priority), pool.listing.and_then(|it| it.vms.get(id)));
+            // Time counts only up to the listing, because an outage says nothing against a VM.
+            let waited = pool.listing.map_or(Duration::ZERO, |listing| listing.at.since(vm.since));
+            let request = vm.name.as_ref().and_then(|name| nodes.get(name)).filter(|node| !node.released);
+            let facts = VmFacts {
+                stage: vm.stage,
+                listed,
+                has_free_address: listed.and_then(|vm| vm.address).is_some_and(|it| !taken.contains(&it)),
+                overdue: source.map(|source| source.boot_timeout).filter(|limit| waited > *limit),
+                node: vm.name.as_ref().map(|name| NodeUse::of(seen.slurm.nodes.get(name))),
+                runs_a_job: vm.name.as_ref().is_some_and(|name| seen.runs_a_job(name)),
+                request_is_overdue: request
+                    .is_some_and(|it| seen.now.since(it.asked) > seen.deadline.registration),
+            };
+            let Some(change) = judge(&facts) else { continue };
+            match &change {
+                VmChange::Registered if facts.node == Some(NodeUse::Registered { fits: true }) => {
+                    boots.extend(source.map(|source| (source, Ok(()))));
+                }
+                VmChange::Failed(failure) => {
+                    boots.extend(source.map(|source| (source, Err(failure.clone()))))
+                }
+                VmChange::Evicted => fail_node_if_up(seen, vm, Failure::Evicted, nodes),
+                VmChange::Released(ReleaseReason::RemovedByOthers) => {
+                    fail_node_if_up(seen, vm, Failure::RemovedByOthers, nodes);
+                }
+                VmChange::Released(ReleaseReason::NodeRequestedAgain) => {
+                    nodes.entry(vm.name.clone().unwrap_or_default()).or_default().released = true;
+                }
+                _ => {}
+            }
+            change.apply(pool, id, vm, seen.now, draft);
+        }
+    }
+    boots
+}
+
+fn judge(vm: &VmFacts) -> Option<VmChange> {
+    vm.listed.and_then(|listed| judge_by_batch(vm, listed)).or_else(|| judge_by_node(vm))
+}
+
+fn judge_by_batch(vm: &VmFacts, listed: &Vm) -> Option<VmChange> {
+    use VmStage::{Booting, Bound, Failed, Leaving, Ready, Registered};
+    let has_registered = matches!(vm.node, Some(NodeUse::Registered { .. }));
+    Some(match (vm.stage, listed.state) {
+        // Its slurmd registered just as we gave up on it, and perhaps just before we took its address away.
+        (Failed, _) if has_registered => VmChange::Registered,
+        (Failed | Leaving, _) => return None,
+        (_, VmState::Preempted) => VmChange::Evicted,
+        // It was evicted and restored, blank, between two listings.
+        (Ready | Bound | Registered, VmState::Creating) => VmChange::Evicted,
+        (_, VmState::Leaving) => VmChange::Released(ReleaseReason::RemovedByOthers),
+        // Whatever Batch thinks of it, it may be running a job, so its node decides.
+        (Registered, _) => return None,
+        (Bound, _) if has_registered => VmChange::Registered,
+        (_, VmState::StartTaskFailed | VmState::Unusable) => VmChange::Failed(broken_vm(listed)?),
+        (Bound, _) if vm.request_is_overdue => VmChange::Failed(Failure::ResumeTimeout),
+        (Bound, _) => VmChange::Failed(Failure::NotRegistered { seconds: vm.overdue?.as_secs() }),
+        (Ready, VmState::Ready) if vm.has_free_address => return None,
+        (Ready, _) => VmChange::NoLongerReady,
+        (Booting, VmState::Ready) if vm.has_free_address => VmChange::Ready,
+        (Booting, _) => VmChange::Failed(Failure::NotReady { seconds: vm.overdue?.as_secs() }),
+    })
+}
+
+/// Whatever a node's state says, its VM stays while the queue shows a job running there.
+fn judge_by_node(vm: &VmFacts) -> Option<VmChange> {
+    Some(match vm.node.filter(|_| vm.stage.serves_a_node() && !vm.runs_a_job)? {
+        NodeUse::Requested if vm.stage == VmStage::Registered => {
+            VmChange::Released(ReleaseReason::NodeRequestedAgain)
+        }
+        NodeUse::Requested | NodeUse::Registered { .. } | NodeUse::GoingDown => return None,
+        NodeUse::TimedOut => VmChange::Failed(Failure::ResumeTimeout),
+        NodeUse::Off => VmChange::Released(ReleaseReason::NodePoweredDown),
+        NodeUse::Unlisted => VmChange::Released(ReleaseReason::NodeUnlisted),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Priority;
+
+    #[test]
+    fn each_stage_leads_where_batch_and_the_node_say() {
+        use {NodeUse as Node, VmStage::*, VmState as Batch};
+        let up = Some(Node::Registered { fits: true });
+        // The stage, Batch's state, the node, what else is so, and the change.
+        let table = [
+            (Booting, Some(Batch::Starting), None, "", "None"),
+            (Booting, Some(Batch::Starting), None, "overdue", "Failed(NotReady"),
+            (Booting, Some(Batch::Ready), None, "", "Ready"),
+            (Booting, Some(Batch::Ready), None, "taken", "None"),
+            (Booting, Some(Batch::StartTaskFailed), None, "", "Failed(StartTaskFailed"),
+            (Booting, None, None, "overdue", "None"),
+            (Ready, Some(Batch::Ready), None, "overdue", "None"),
+            (Ready, Some(Batch::Starting), None, "", "NoLongerReady"),
+            (Ready, Some(Batch::Creating), None, "", "Evicted"),
+            (Bound, Some(Batch::Ready), Some(Node::Requested), "", "None"),
+            (Bound, Some(Batch::Ready), Some(Node::Requested), "overdue", "Failed(NotRegistered"),
+            (Bound, Some(Batch::Ready), Some(Node::Requested), "late", "Failed(ResumeTimeout"),
+            (Bound, Some(Batch::Unusable), up, "overdue", "Registered"),
+            (Bound, None, Some(Node::TimedOut), "", "Failed(ResumeTimeout"),
+            (Registered, Some(Batch::Unusable), up, "", "None"),
+            (Registered, Some(Batch::Preempted), up, "job", "Evicted"),
+            (Registered, Some(Batch::Leaving), up, "", "Released(RemovedByOthers"),
+            (Registered, Some(Batch::Ready), Some(Node::GoingDown), "", "None"),
+            (Registered, None, Some(Node::Off), "", "Released(NodePoweredDown"),
+            (Registered, Some(Batch::Ready), Some(Node::Off), "job", "None"),
+            (Registered, Some(Batch::Ready), Some(Node::Requested), "", "Released(NodeRequestedAgain"),
+            (Registered, Some(Batch::Ready), Some(Node::Unlisted), "", "Released(NodeUnlisted"),
+            (Failed, Some(Batch::Unusable), up, "", "Registered"),
+            (Failed, Some(Batch::Ready), Some(Node::Off), "", "None"),
+            (Leaving, Some(Batch::Ready), up, "", "None"),
+        ];
+        for row @ (stage, state, node, also, expected) in table {
+            let listed = state.map(|state| Vm {
+                id: "vm".into(),
+                allocated: None,
+                priority: Priority::Spot,
+                state,
+                address: None,
+                runs_batch_task: false,
+                error: None,
+            });
+            let change = judge(&VmFacts {
+                stage,
+                listed: listed.as_ref(),
+                has_free_address: also != "taken",
+                overdue: (also == "overdue").then_some(Duration::ZERO),
+                node,
+                runs_a_job: also == "job",
+                request_is_overdue: also == "late",
+            });
+            let change = change.map_or("None".into(), |change| format!("{change:?}"));
+            assert!(change.starts_with(expected), "{row:?} gave {change}");
+        }
+    }
+}
