@@ -3,22 +3,22 @@
 //! A crash can repeat an event or lose one. So the first report of each step counts, a VM that has
 //! ended stays ended, and one whose end was lost ends when it was last heard of.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use crate::history::Line;
-use crate::meter::Spent;
 use crate::prices::{PriceBook, Product, Rate};
 use azbatch_core::config::Config;
 use azbatch_core::model::event::{Event, EventKind, VmRef};
 use azbatch_core::model::ledger::{Ledger, Stage};
 use azbatch_core::model::{PoolKey, Priority, Time};
 
-/// A step that a VM has not reached.
+/// The time of a step that a VM has not reached.
 pub const NEVER: Time = Time(i64::MAX);
 
+/// When one VM reached each step, from its allocation to its end.
 #[derive(Debug)]
-pub struct Life {
+pub struct VmLife {
     /// An index into [`Fleet::products`].
     pub product: usize,
     pub start: Time,
@@ -34,32 +34,26 @@ pub struct Life {
     pub capacity: [f32; 3],
 }
 
+#[derive(Default)]
 pub struct Fleet {
     /// VMs that ended before this are forgotten.
     since: Time,
     products: Vec<Product>,
     product_indices: HashMap<Product, usize>,
-    /// A hash stands for a VM's id and allocation time, which take ten times the room.
+    /// VMs are keyed by a hash of their id and allocation time, which takes a tenth of the memory.
     hasher: RandomState,
-    running: HashMap<u64, Life>,
-    over: HashSet<u64>,
-    ended: Vec<Life>,
+    running: HashMap<u64, VmLife>,
+    /// Every VM that has ended, so that a repeated event does not bring it back.
+    ended_keys: HashSet<u64>,
+    ended: Vec<VmLife>,
 }
 
 impl Fleet {
     pub fn new(since: Time) -> Fleet {
-        Fleet {
-            since,
-            products: Vec::new(),
-            product_indices: HashMap::new(),
-            hasher: RandomState::new(),
-            running: HashMap::new(),
-            over: HashSet::new(),
-            ended: Vec::new(),
-        }
+        Fleet { since, ..Fleet::default() }
     }
 
-    /// Reads all that is needed to split a VM's time into its uses.
+    /// Takes in every step of a VM's life, as `cost` needs to tell booting, idling and jobs apart.
     pub fn read(&mut self, line: Line) {
         if line.is_billing()
             && line.kind != "job_ran"
@@ -69,7 +63,7 @@ impl Fleet {
         }
     }
 
-    /// Reads only what is needed for totals.
+    /// Takes in only the starts and ends of VMs, which is quicker and enough for a total.
     pub fn skim(&mut self, line: Line) {
         if matches!(line.kind, "vm_appeared" | "vm_released" | "vm_evicted" | "vm_gone") {
             self.read(line);
@@ -78,22 +72,24 @@ impl Fleet {
 
     pub fn add(&mut self, event: &Event) {
         let at = event.at;
-        let first = |step: &mut Time| *step = at.min(*step);
+        let keep_earliest = |step: &mut Time| *step = at.min(*step);
         match &event.kind {
             EventKind::VmAppeared { vm, size, priority } => {
-                // Without an allocation time, nothing tells a reused id from a repeated event.
+                // Without an allocation time, a reused id looks like a repeated event. Count it as a new VM.
                 if vm.allocated.is_none() {
-                    self.over.remove(&self.key(&vm.id, None));
+                    self.ended_keys.remove(&self.key(&vm.id, None));
                 }
-                self.begin(&vm.id, vm.allocated, || Product::new(&vm.pool, size, *priority), at);
+                self.find_or_start(&vm.id, vm.allocated, || Product::new(&vm.pool, size, *priority), at);
             }
-            EventKind::VmReady { vm } => self.change(vm, at, |life| first(&mut life.ready)),
+            EventKind::VmReady { vm } => self.change(vm, at, |life| keep_earliest(&mut life.ready)),
             EventKind::Bound { vm, node, cpus, memory_mib, gpus, .. } => self.change(vm, at, |life| {
-                first(&mut life.bound);
+                keep_earliest(&mut life.bound);
                 life.node = Some(node.as_str().into());
                 life.capacity = [*cpus as f32, *memory_mib as f32, *gpus as f32];
             }),
-            EventKind::Registered { vm, .. } => self.change(vm, at, |life| first(&mut life.registered)),
+            EventKind::Registered { vm, .. } => {
+                self.change(vm, at, |life| keep_earliest(&mut life.registered))
+            }
             EventKind::VmFailed { vm, .. } => {
                 self.change(vm, at, |life| life.failed = life.registered == NEVER)
             }
@@ -101,7 +97,7 @@ impl Fleet {
             EventKind::VmEvicted { vm, .. } | EventKind::VmGone { vm, .. } => {
                 self.change(vm, at, |_| ());
                 let key = self.key(&vm.id, vm.allocated);
-                self.over.insert(key);
+                self.ended_keys.insert(key);
                 self.ended.extend(self.running.remove(&key).filter(|life| life.end >= self.since));
             }
             _ => {}
@@ -116,7 +112,7 @@ impl Fleet {
                     let table = table_of(config, key, vm.priority).unwrap_or(&pool.pool_id);
                     Product::new(table, pool.vm_size.as_deref().unwrap_or_default(), vm.priority)
                 };
-                let Some(life) = self.begin(id, vm.allocated, product, vm.since) else { continue };
+                let Some(life) = self.find_or_start(id, vm.allocated, product, vm.since) else { continue };
                 life.end = now.max(life.start);
                 if vm.stage == Stage::Registered && life.node.is_none() {
                     life.node = vm.name.as_deref().map(Box::from);
@@ -135,23 +131,10 @@ impl Fleet {
         self.products.iter().map(|product| book.rate(config, product)).collect()
     }
 
-    /// What each pool has cost since the time that the fleet was last advanced to.
-    pub fn cost_by_pool(&self, config: &Config, book: &PriceBook) -> BTreeMap<String, Spent> {
-        let rates = self.rates(config, book);
-        let mut by_product = vec![Spent::default(); rates.len()];
-        for life in self.ended.iter().chain(self.running.values()).filter(|life| life.end >= self.since) {
-            match rates[life.product].cost(life.start.max(self.since), life.end) {
-                Some(cost) => by_product[life.product].known += cost,
-                None => by_product[life.product].incomplete = true,
-            }
-        }
-        let mut by_pool = BTreeMap::<_, Spent>::new();
-        for (product, spent) in self.products.iter().zip(by_product) {
-            let pool = by_pool.entry(product.pool.clone()).or_default();
-            pool.known += spent.known;
-            pool.incomplete |= spent.incomplete;
-        }
-        by_pool
+    /// Each VM's product, and the start and end of that part of its life which lies after `since`.
+    pub fn billed_spans(&self) -> impl Iterator<Item = (usize, Time, Time)> {
+        let lives = self.ended.iter().chain(self.running.values()).filter(|life| life.end >= self.since);
+        lives.map(|life| (life.product, life.start.max(self.since), life.end))
     }
 
     /// Forgets the VMs that ended before `since`.
@@ -162,7 +145,7 @@ impl Fleet {
         }
     }
 
-    pub fn into_lives(mut self) -> Vec<Life> {
+    pub fn into_lives(mut self) -> Vec<VmLife> {
         self.ended.extend(self.running.into_values());
         self.ended
     }
@@ -172,22 +155,22 @@ impl Fleet {
     }
 
     /// The VM's life, which starts now if it is new; `None` if it has ended.
-    fn begin(
+    fn find_or_start(
         &mut self,
         id: &str,
         allocated: Option<Time>,
         product: impl FnOnce() -> Product,
         at: Time,
-    ) -> Option<&mut Life> {
+    ) -> Option<&mut VmLife> {
         let key = self.key(id, allocated);
-        if !self.running.contains_key(&key) && !self.over.contains(&key) {
+        if !self.running.contains_key(&key) && !self.ended_keys.contains(&key) {
             let product = *self.product_indices.entry(product()).or_insert_with_key(|product| {
                 self.products.push(product.clone());
                 self.products.len() - 1
             });
-            let life = Life {
+            let life = VmLife {
                 product,
-                // Azure's clock may be ahead of ours.
+                // Azure's clock may be ahead of ours, and a VM cannot start after we have seen it.
                 start: allocated.unwrap_or(at).min(at),
                 ready: NEVER,
                 bound: NEVER,
@@ -202,14 +185,15 @@ impl Fleet {
         self.running.get_mut(&key)
     }
 
-    fn change(&mut self, vm: &VmRef, at: Time, change: impl FnOnce(&mut Life)) {
+    /// Notes that the VM still existed at `at`, and applies `change` to it unless it has ended.
+    fn change(&mut self, vm: &VmRef, at: Time, change: impl FnOnce(&mut VmLife)) {
         let life = match self.running.get_mut(&self.key(&vm.id, vm.allocated)) {
             Some(life) => Some(life),
             None => {
-                // Its first event is lost. It is most likely what its pool bought last.
+                // The event that gave this VM's size and priority is lost. Assume its pool's newest product.
                 let last = self.products.iter().rfind(|product| product.pool == vm.pool).cloned();
                 let product = || last.unwrap_or_else(|| Product::new(&vm.pool, "", Priority::default()));
-                self.begin(&vm.id, vm.allocated, product, at)
+                self.find_or_start(&vm.id, vm.allocated, product, at)
             }
         };
         if let Some(life) = life {

@@ -11,6 +11,7 @@ use azbatch_core::config::Config;
 use azbatch_core::model::Time;
 use azbatch_core::model::ledger::Ledger;
 
+#[derive(Default)]
 pub struct Meter {
     fleet: Fleet,
     cursor: Cursor,
@@ -18,25 +19,42 @@ pub struct Meter {
 
 impl Meter {
     pub fn new() -> Meter {
-        Meter { fleet: Fleet::new(Time(0)), cursor: Cursor::default() }
+        Meter::default()
     }
 
-    /// Reads what has happened since the last call. The ledger's VMs count even after an error.
+    /// Reads what has happened since the last call. If the history cannot be read, the VMs in the
+    /// ledger are still counted before the error is returned.
     pub fn advance(&mut self, config: &Config, ledger: &Ledger, now: Time) -> Result<()> {
         self.fleet.advance(now.start_of_month());
-        let read = History::new(&config.state_dir).read_from(&mut self.cursor, |line| self.fleet.skim(line));
+        let history = History::new(&config.state_dir);
+        let read = history.read_without_runs(&mut self.cursor, |line| self.fleet.skim(line));
         self.fleet.catch_up(config, ledger, now);
         read
     }
 
-    /// By `[pools.*]` table, those that have left the config too.
+    /// What each node set has cost, by name. This includes those that are no longer in the config.
     pub fn this_month(&self, config: &Config, book: &PriceBook) -> BTreeMap<String, Spent> {
-        self.fleet.cost_by_pool(config, book)
+        let rates = self.fleet.rates(config, book);
+        let mut by_product = vec![Spent::default(); rates.len()];
+        for (product, start, end) in self.fleet.billed_spans() {
+            match rates[product].cost(start, end) {
+                Some(cost) => by_product[product].known += cost,
+                None => by_product[product].incomplete = true,
+            }
+        }
+        let mut by_pool = BTreeMap::<_, Spent>::new();
+        for (product, spent) in self.fleet.products().iter().zip(by_product) {
+            let pool = by_pool.entry(product.pool.clone()).or_default();
+            pool.known += spent.known;
+            pool.incomplete |= spent.incomplete;
+        }
+        by_pool
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Spent {
+    /// The cost of the VMs that have a price.
     pub known: f64,
     /// Some VMs had no price.
     pub incomplete: bool,

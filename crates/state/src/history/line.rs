@@ -1,66 +1,60 @@
 //! One line of the history: `{"v":1,"at":<milliseconds>,"event":"<kind>",…}`.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use azbatch_core::model::Time;
 use azbatch_core::model::event::{Event, EventKind};
 
 pub(super) const VERSION: u64 = 1;
+/// How [`write`] starts every line.
+const OUR_START: &str = r#"{"v":1,"#;
 
-/// A line whose head has been read. Parsing the rest costs twenty times as much, so readers first
-/// look at `kind` and `text`.
-#[derive(Clone, Copy)]
+/// A line of which only the time and the kind have been decoded. Building its [`Event`] costs several
+/// times as much, so readers first look at `kind` and `text` to see whether they want it.
+#[derive(Clone, Copy, Deserialize)]
 pub struct Line<'a> {
     pub at: Time,
     /// The name of a variant of [`EventKind`], in snake case.
+    #[serde(rename = "event")]
     pub kind: &'a str,
+    /// The whole line.
+    #[serde(skip)]
     pub text: &'a str,
-    /// What follows the head.
-    pub(super) fields: &'a str,
-}
-
-pub(super) enum Skipped {
-    Damaged,
-    Newer(u64),
 }
 
 impl<'a> Line<'a> {
-    pub(super) fn read(text: &'a str) -> Result<Line<'a>, Skipped> {
-        let (version, rest) = number_after("{\"v\":", text).ok_or(Skipped::Damaged)?;
-        if version > VERSION {
-            return Err(Skipped::Newer(version));
-        }
-        let head = || {
-            let (at, rest) = number_after(",\"at\":", rest)?;
-            let rest = rest.strip_prefix(",\"event\":\"")?;
-            let (kind, rest) = rest.split_at(rest.bytes().position(|byte| byte == b'"')?);
-            Some(Line { at: Time(at.try_into().ok()?), kind, text, fields: &rest[1..] })
-        };
-        head().ok_or(Skipped::Damaged)
+    /// `None` for a line that is torn or otherwise damaged.
+    pub(super) fn parse(text: &'a str) -> Option<Line<'a>> {
+        Some(Line { text, ..serde_json::from_str(text).ok()? })
     }
 
-    /// `None` for a torn line, or a kind of event that a later release has added.
+    /// `None` for a kind of event that a later release has added, or one whose fields are damaged.
     pub fn event(&self) -> Option<Event> {
         Some(Event { at: self.at, kind: serde_json::from_str::<EventKind>(self.text).ok()? })
     }
 
-    /// Whether `cost` needs it, so that it outlives rotation.
+    /// Whether `cost` needs this event. Such events are kept when an old file is thinned.
     pub fn is_billing(&self) -> bool {
         self.kind.starts_with("vm_")
             || matches!(self.kind, "bound" | "registered" | "job_ran" | "job_never_ran")
     }
 }
 
-/// The number between `key`, with which `text` starts, and a comma; and the text from that comma on.
-pub(super) fn number_after<'a>(key: &str, text: &'a str) -> Option<(u64, &'a str)> {
-    const MOST_DIGITS: usize = u64::MAX.ilog10() as usize;
-    let rest = text.strip_prefix(key)?;
-    let (mut number, mut length) = (0, 0);
-    for digit in rest.bytes().take(MOST_DIGITS).take_while(u8::is_ascii_digit) {
-        (number, length) = (number * 10 + u64::from(digit - b'0'), length + 1);
+/// Tells a `job_ran` line without parsing it. A job's name cannot match, because JSON escapes its quotes.
+pub(super) fn is_job_run(text: &str) -> bool {
+    text.contains(r#""event":"job_ran""#)
+}
+
+/// The line's version, if it is one that only a later release can read.
+pub(super) fn newer_version(text: &str) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Version {
+        v: u64,
     }
-    let is_json = length == 1 || (length > 1 && !rest.starts_with('0'));
-    (is_json && rest[length..].starts_with(',')).then(|| (number, &rest[length..]))
+    if text.starts_with(OUR_START) {
+        return None;
+    }
+    serde_json::from_str(text).ok().map(|Version { v }| v).filter(|&version| version > VERSION)
 }
 
 pub(super) fn write(out: &mut Vec<u8>, event: &Event) -> serde_json::Result<()> {

@@ -1,9 +1,8 @@
-//! What has happened, as JSON lines in numbered files under `state_dir/history`.
+//! What has happened, as JSON lines in numbered files ("segments") under `state_dir/history`.
 //!
 //! Only the reconciler appends, always to the file with the highest number. Files are never renamed,
 //! so readers need no lock. Old ones are thinned to the events that `cost` needs.
 
-mod job_run;
 mod line;
 
 use std::fs::{self, File};
@@ -14,20 +13,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 pub use line::Line;
-use line::Skipped;
 
-use azbatch_core::model::event::Event;
+use azbatch_core::model::event::{Event, JobRun};
 use azbatch_sys::fs::StateDir;
 
 const FOLDER: &str = "history";
 const MODE: u32 = 0o644;
 const SEGMENT_BYTES: u64 = 8 << 20;
-/// So many of the newest files keep every event.
+/// The number of files, counted from the newest, that keep every event.
 const WHOLE_SEGMENTS: u64 = 16;
-/// How much may wait in memory for a full disk to be cleared.
+/// While the disk is full, unwritten events wait in memory up to this size. Later ones are dropped.
 const BACKLOG_BYTES: usize = 8 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
-/// Far above any event. It bounds the memory that a file full of rubbish can take.
+/// No event is nearly this long. The limit bounds the memory needed to read a file without newlines.
 const LONGEST_LINE: u64 = 16 << 20;
 
 pub struct History {
@@ -46,6 +44,11 @@ pub struct Cursor {
 impl History {
     pub fn new(state_dir: &Path) -> History {
         History { state_dir: state_dir.to_owned(), segment_bytes: SEGMENT_BYTES, backlog: Vec::new() }
+    }
+
+    /// Starts a new file at every append, so that a test need not write megabytes to see one thinned.
+    pub fn rotating_always(state_dir: &Path) -> History {
+        History { segment_bytes: 1, ..History::new(state_dir) }
     }
 
     /// Appends durably. Events that cannot be written are kept, and go first the next time.
@@ -82,6 +85,29 @@ impl History {
 
     /// Visits the lines after `cursor`, and moves it past them.
     pub fn read_from(&self, cursor: &mut Cursor, mut visit: impl FnMut(Line)) -> Result<()> {
+        self.read_text(cursor, |text| Line::parse(text).into_iter().for_each(&mut visit))
+    }
+
+    /// Like [`History::read_from`], but passes over `job_ran` lines unparsed. A history may hold a million
+    /// of them and little else.
+    pub fn read_without_runs(&self, cursor: &mut Cursor, mut visit: impl FnMut(Line)) -> Result<()> {
+        self.read_text(cursor, |text| {
+            if !line::is_job_run(text) {
+                Line::parse(text).into_iter().for_each(&mut visit);
+            }
+        })
+    }
+
+    /// Visits the run of every `job_ran` line. Each is parsed once, straight into a [`JobRun`].
+    pub fn read_runs(&self, mut visit: impl FnMut(JobRun)) -> Result<()> {
+        self.read_text(&mut Cursor::default(), |text| {
+            if line::is_job_run(text) {
+                serde_json::from_str(text).into_iter().for_each(&mut visit);
+            }
+        })
+    }
+
+    fn read_text(&self, cursor: &mut Cursor, mut visit: impl FnMut(&str)) -> Result<()> {
         for segment in self.segments()? {
             if segment > cursor.segment {
                 *cursor = Cursor { segment, offset: 0 };
@@ -124,7 +150,7 @@ fn append_lines(mut file: &File, lines: &[u8]) -> io::Result<()> {
     if let Some(last) = file.metadata()?.len().checked_sub(1) {
         let mut byte = [0];
         file.read_exact_at(&mut byte, last)?;
-        // A crash has torn the last line. It must not swallow the next.
+        // A crash has left the last line unfinished. End it, or the next event would be lost with it.
         if byte != *b"\n" {
             file.write_all(b"\n")?;
         }
@@ -133,20 +159,11 @@ fn append_lines(mut file: &File, lines: &[u8]) -> io::Result<()> {
     file.sync_data()
 }
 
-fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(Line)) -> Result<()> {
+fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(&str)) -> Result<()> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
     reader.seek(SeekFrom::Start(*offset))?;
     let mut bytes = Vec::new();
     loop {
-        // Whole lines are read where they lie. Only one that the buffer cuts is copied.
-        let buffer = reader.fill_buf()?;
-        let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', buffer) {
-            *offset += (end + 1 - start) as u64;
-            visit_line(&buffer[start..=end], visit)?;
-            start = end + 1;
-        }
-        reader.consume(start);
         bytes.clear();
         let length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64;
         // A last line without its end is still being written, or was torn.
@@ -154,38 +171,26 @@ fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(Line)) -> 
             return Ok(());
         }
         *offset += length;
-        visit_line(&bytes, visit)?;
+        let Ok(text) = str::from_utf8(&bytes) else { continue };
+        if let Some(version) = line::newer_version(text) {
+            bail!(
+                "it has events of version {version}, and this release knows only version {}; \
+                 upgrade slurm-azbatch",
+                line::VERSION
+            );
+        }
+        visit(text);
     }
 }
 
-fn visit_line(bytes: &[u8], visit: &mut impl FnMut(Line)) -> Result<()> {
-    match str::from_utf8(bytes).map_or(Err(Skipped::Damaged), Line::read) {
-        Ok(line) => visit(line),
-        Err(Skipped::Damaged) => {}
-        Err(Skipped::Newer(version)) => bail!(
-            "it has events of version {version}, and this release knows only version {}; \
-             upgrade slurm-azbatch",
-            line::VERSION
-        ),
-    }
-    Ok(())
-}
-
+/// Rewrites an old file with only the lines that `cost` needs, and those that a later release wrote.
 fn thin(dir: &StateDir, segment: u64) -> Result<()> {
     let Some(bytes) = dir.read(&name_of(segment))? else { return Ok(()) };
-    let keep = |text: &&str| match Line::read(text) {
-        Ok(line) => line.is_billing(),
-        Err(skipped) => matches!(skipped, Skipped::Newer(_)),
+    let keep = |text: &&str| {
+        line::newer_version(text).is_some() || Line::parse(text).is_some_and(|line| line.is_billing())
     };
     let kept: String = String::from_utf8_lossy(&bytes).split_inclusive('\n').filter(keep).collect();
     dir.write(name_of(segment), kept, MODE)
-}
-
-impl History {
-    /// Starts a new file at every append, so that a test need not write megabytes to see one thinned.
-    pub fn rotating_always(state_dir: &Path) -> History {
-        History { segment_bytes: 1, ..History::new(state_dir) }
-    }
 }
 
 #[cfg(test)]
@@ -214,7 +219,7 @@ mod tests {
         let stored = include_str!("../../../../tests/data/formats/history-1.jsonl");
         let mut written = Vec::new();
         for text in stored.lines() {
-            line::write(&mut written, &Line::read(text).ok().and_then(|line| line.event()).unwrap()).unwrap();
+            line::write(&mut written, &Line::parse(text).and_then(|line| line.event()).unwrap()).unwrap();
         }
         assert_eq!(String::from_utf8(written).unwrap(), stored);
     }
@@ -231,6 +236,20 @@ mod tests {
             history.append(&[chatter(3)]).unwrap();
             assert_eq!(events(&history, &mut Cursor::default()), [chatter(1), chatter(3)]);
         }
+    }
+
+    #[test]
+    fn runs_are_told_from_other_lines_whatever_a_job_is_called() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::new(dir.path());
+        let run = JobRun { name: r#"","event":"job_ran","#.into(), ..JobRun::default() };
+        let kinds = [EventKind::JobRan(run.clone()), EventKind::JobNeverRan(run.clone())];
+        history.append(&kinds.map(|kind| Event { at: Time(1), kind })).unwrap();
+        fs::write(history.path_of(2), "{\"v\":1,\"at\":2,\"event\":\"job_ran\",\"job\":1\n").unwrap();
+        let (mut runs, mut others) = (Vec::new(), Vec::new());
+        history.read_runs(|run| runs.push(run)).unwrap();
+        history.read_without_runs(&mut Cursor::default(), |line| others.push(line.kind.to_owned())).unwrap();
+        assert_eq!((runs, others), (vec![run], vec!["job_never_ran".to_owned()]));
     }
 
     #[test]
