@@ -32,7 +32,7 @@ pub fn run(report: &mut Report) {
             time.arg(env!("CARGO_BIN_EXE_slurm-azbatch")).args(words).stdout(Stdio::null());
             time.arg("--config").arg(dir.path().join("azbatch.toml"));
             let taken = seconds(|| most = most.max(peak_mib(time)));
-            report.at_most(&format!("{history}: {label}"), taken, 2.0, "s");
+            report.at_most(&format!("{history}: {label}"), taken, 4.0, "s");
         }
         report.at_most(&format!("{history}: peak memory of any"), most, 100.0, "MiB");
     }

@@ -202,7 +202,7 @@ fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
     print_with(|out| match options {
         CostOptions { csv: true, .. } => report.write_csv(out),
         CostOptions { json: true, .. } => {
-            // Through a buffer of its own: the serializer writes a few bytes at a time.
+            // The serializer writes a few bytes at a time, which is slow through `dyn Write`, so buffer it here.
             let mut out = io::BufWriter::new(out);
             serde_json::to_writer_pretty(&mut out, &report)?;
             writeln!(out).and_then(|()| out.flush())
@@ -220,7 +220,7 @@ fn parse_instant(text: &str) -> Result<Time, String> {
         .or_else(|_| format!("{text}-01").parse::<Date>().and_then(|first| in_utc(first.into())));
     match (instant, parse_time(text)) {
         (Ok(instant), _) => Ok(Time(instant.as_millisecond())),
-        // Slurm's form of a duration, 09:30, would be taken for a time of day.
+        // A duration needs a unit here. Slurm reads 09:30 as a duration, but a user would mean a time of day.
         (_, Ok(ago)) if text.ends_with(char::is_alphabetic) => Ok(SystemClock.now() - ago),
         _ if text.eq_ignore_ascii_case("now") => Ok(SystemClock.now()),
         _ => {

@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use super::Stamp;
+use super::display::Stamp;
 use super::status::{Bill, PoolStatus, Status};
 
+/// A name, a help text, and how to get the value. A value of `None` leaves the sample out.
 type Gauge<Of> = (&'static str, &'static str, fn(&Of) -> Option<f64>);
 
 const CLUSTER: [Gauge<Status>; 4] = [
@@ -59,7 +60,8 @@ pub fn render(status: &Status) -> String {
     let pools = || {
         status.pools.iter().map(|pool| {
             let priority = label("priority", &pool.priority.to_string());
-            // A table that has moved to another Batch pool can share its name with the one being emptied.
+            // After a node set moves to another Batch pool, the old one is listed under the same name until
+            // it is empty. Prometheus refuses two samples with equal labels, so that one gets another.
             let leftover = if pool.configured { "" } else { ",configured=\"false\"" };
             (format!("{cluster},{},{priority}{leftover}", label("pool", &pool.name)), pool)
         })

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::display::{Stamp, money};
 use super::narrate::{printable, span};
 use super::table::{self, Column};
-use super::{Stamp, money};
 use azbatch_core::config::{Budget, Config};
 use azbatch_core::model::ledger::{Ledger, PoolRecord, SetRecord, Stage, VmRecord};
 use azbatch_core::model::{Node, Power, Priority, Time};

@@ -1,5 +1,6 @@
 //! What VMs have cost, and whom to bill.
 
+mod question;
 mod render;
 mod rows;
 mod split;
@@ -10,43 +11,40 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
-use self::rows::Rows;
-pub use self::rows::{By, Report};
-use self::split::{Claim, Use};
+pub use self::question::{By, Question};
+pub use self::rows::Report;
+use self::rows::Sums;
+use self::split::Claim;
 use azbatch_core::config::Config;
 use azbatch_core::hostlist;
 use azbatch_core::model::event::JobRun;
 use azbatch_core::model::ledger::Ledger;
 use azbatch_core::model::{JobId, Time};
 use azbatch_core::tres::Tres;
-use azbatch_state::fleet::{Fleet, Life};
-use azbatch_state::history::History;
+use azbatch_state::fleet::{Fleet, VmLife};
+use azbatch_state::history::{Cursor, History};
 use azbatch_state::prices::{PriceBook, Rate};
 
-pub struct Question {
-    pub from: Time,
-    pub to: Time,
-    pub by: By,
-}
-
-/// A report in the making. Give it slurmdbd's jobs first, then the history's, then slurmctld's.
+/// A report in the making. Add the runs that slurmdbd knows first, then those in the history, then those
+/// that slurmctld shows: the order decides which record of a run counts.
 pub struct Costing {
     question: Question,
     currency: String,
     /// The pool and the price of each product.
     prices: Vec<(String, Rate)>,
-    /// In order of binding.
-    lives: Vec<Life>,
+    /// Sorted by the time at which each VM was bound to its node.
+    lives: Vec<VmLife>,
     /// One list for each of `lives`.
     claims: Vec<Vec<Claim>>,
+    /// Indices into `lives`.
     lives_by_node: HashMap<Box<str>, Vec<u32>>,
-    /// slurmdbd's word on these is final.
+    /// The jobs that slurmdbd knows. Other records of their runs are ignored.
     accounted: HashSet<JobId>,
     /// Starts that slurmdbd and slurmctld show, though the job ended while it waited for its nodes.
     never_ran: HashSet<(JobId, Time)>,
-    /// Jobs repeat a few requests over and over.
+    /// Parsed TRES strings, kept because most jobs repeat one of a few requests.
     amounts_by_tres: HashMap<String, [f32; 3]>,
-    rows: Rows,
+    sums: Sums,
 }
 
 impl Costing {
@@ -54,11 +52,14 @@ impl Costing {
     pub fn new(config: &Config, ledger: &Ledger, question: Question, now: Time) -> Result<Costing> {
         let mut fleet = Fleet::new(question.from);
         let mut never_ran = HashSet::new();
-        History::new(&config.state_dir).read(|line| match line.kind {
-            "job_never_ran" => {
-                never_ran.extend(serde_json::from_str(line.text).map(|run: JobRun| (run.job, run.started)));
+        History::new(&config.state_dir).read_without_runs(&mut Cursor::default(), |line| {
+            match line.kind {
+                "job_never_ran" => {
+                    never_ran
+                        .extend(serde_json::from_str(line.text).map(|run: JobRun| (run.job, run.started)));
+                }
+                _ => fleet.read(line),
             }
-            _ => fleet.read(line),
         })?;
         fleet.catch_up(config, ledger, now);
         let pools = fleet.products().iter().map(|product| product.pool.clone());
@@ -81,7 +82,7 @@ impl Costing {
             accounted: HashSet::new(),
             never_ran,
             amounts_by_tres: HashMap::new(),
-            rows: Rows::new(question.by),
+            sums: Sums::default(),
             question,
         })
     }
@@ -107,19 +108,12 @@ impl Costing {
         }
     }
 
+    /// Adds the runs that the reconciler has recorded in the history.
     pub fn add_recorded(&mut self, history: &History) -> Result<()> {
-        let mut run = JobRun::default();
-        history.read(|line| {
-            if line.kind == "job_ran"
-                && line.at >= self.question.from
-                && let Some(run) = line.job_run(&mut run)
-            {
-                self.add_observed(run);
-            }
-        })
+        history.read_runs(|run| self.add_observed(&run))
     }
 
-    /// Whether it ran on any VM of ours within the question's span.
+    /// Gives the run a claim on each of our VMs that it used in the question's span. Returns whether it used any.
     fn claim(&mut self, run: &JobRun) -> bool {
         if run.ended < self.question.from || run.started >= self.question.to {
             return false;
@@ -130,27 +124,27 @@ impl Costing {
         // Most jobs have one node, whose name needs no parsing.
         let list = run.nodes.contains(['[', ',']).then(|| hostlist::expand(&run.nodes).unwrap_or_default());
         let nodes = list.as_deref().unwrap_or(std::slice::from_ref(&run.nodes));
-        let vms: Vec<_> = nodes.iter().filter_map(|node| self.vm_under(node, run)).collect();
+        let vms: Vec<_> = nodes.iter().filter_map(|node| self.vm_serving(node, run)).collect();
         if vms.is_empty() {
             return false;
         }
         let share = self.share(run, &vms, nodes.len());
         let seconds = |time: Time| u32::try_from(time.0 / 1000).unwrap_or(0);
         let (started, ended) = (seconds(run.started), seconds(run.ended));
-        let row = self.rows.payer(run);
+        let payer = self.sums.payer_of(run, self.question.by);
         for vm in vms {
             let claims = &mut self.claims[vm];
-            // Most VMs run one job, and a growing Vec starts with room for four.
+            // Most VMs run one job. A Vec would make room for four, which wastes memory over many VMs.
             if claims.is_empty() {
                 claims.reserve_exact(1);
             }
-            claims.push(Claim { job: run.job, started, ended, share, row });
+            claims.push(Claim { job: run.job, started, ended, share, payer });
         }
         true
     }
 
-    /// A run has one VM on each node. Where times are too coarse to tell, it is the one with most overlap.
-    fn vm_under(&self, node: &str, run: &JobRun) -> Option<usize> {
+    /// The VM that served as `node` during the run. If the times fit several, it is the one that overlaps most.
+    fn vm_serving(&self, node: &str, run: &JobRun) -> Option<usize> {
         let vms = self.lives_by_node.get(node)?;
         // Slurm's times are cut down to whole seconds.
         let ended = run.ended + std::time::Duration::from_secs(1);
@@ -175,6 +169,7 @@ impl Costing {
         fractions.reduce(f32::max).map_or(1.0, |share| share.min(1.0))
     }
 
+    /// The CPUs, MiB and GPUs in a TRES string, in the order of [`VmLife::capacity`].
     fn amounts(&mut self, text: &str) -> [f32; 3] {
         if let Some(amounts) = self.amounts_by_tres.get(text) {
             return *amounts;
@@ -194,10 +189,9 @@ impl Costing {
             split::split(life, &mut claims, window, |slice| {
                 let hours = slice.from.hours_until(slice.to) * slice.share;
                 let cost = rate.cost(slice.from, slice.to).map(|cost| cost * slice.share);
-                let payer = (slice.spent_on == Use::Job).then_some(slice.row);
-                self.rows.charge(pool, slice.spent_on, payer, hours, cost);
+                self.sums.charge(pool, slice.purpose, slice.payer, hours, cost);
             });
         }
-        self.rows.finish(self.question, self.currency)
+        self.sums.into_report(self.question, self.currency)
     }
 }

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::rows::{By, Report, Row};
-use super::split::Use;
+use super::question::By;
+use super::rows::{Report, Row};
+use super::split::Purpose;
+use crate::display::Stamp;
 use crate::table::{self, Column};
-use crate::{Stamp, fixed};
 
 impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -19,8 +20,8 @@ impl Serialize for Report {
             }
         }
         let mut report = serializer.serialize_struct("Report", 6)?;
-        report.serialize_field("from", &Stamp(self.from))?;
-        report.serialize_field("to", &Stamp(self.to))?;
+        report.serialize_field("from", &Stamp(self.question.from))?;
+        report.serialize_field("to", &Stamp(self.question.to))?;
         report.serialize_field("by", &self.by())?;
         report.serialize_field("currency", &self.currency)?;
         report.serialize_field("rows", &Rows(self))?;
@@ -40,24 +41,24 @@ impl Report {
             By::Pool => &[Text("POOL"), Text("USE")],
         };
         let total = self.total();
-        // One precision for the whole column, fine enough to tell a trial's pennies from nothing.
+        // All rows get the same precision. A small total gets more digits, or its rows would show as 0.00.
         let decimals = if total.known_cost < 10.0 { 4 } else { 2 };
-        let line = |mut cells: Vec<_>, hours, cost: Option<f64>| {
+        let line = |mut cells: Vec<_>, hours: f64, cost: Option<f64>| {
             cells.resize(labels.len(), Cow::Borrowed(""));
-            cells.push(fixed(hours, decimals).into());
-            cells.push(cost.map_or("unknown".into(), |cost| fixed(cost, decimals).into()));
+            cells.push(format!("{hours:.decimals$}").into());
+            cells.push(cost.map_or("unknown".into(), |cost| format!("{cost:.decimals$}").into()));
             cells
         };
         let rows = self.rows().map(|row| line(self.labels(&row), row.vm_hours, row.cost));
         let last = line(vec!["total".into()], total.vm_hours, total.cost);
-        writeln!(out, "From {} to {}, in {}\n", self.from, self.to, self.currency)?;
+        writeln!(out, "From {} to {}, in {}\n", self.question.from, self.question.to, self.currency)?;
         table::write(out, &[labels, &[Number("VM HOURS"), Number("COST")]].concat(), rows.chain([last]))?;
         if total.cost.is_none() {
             let pools: Vec<_> = total.unpriced_pools.iter().map(String::as_str).collect();
-            let known = fixed(total.known_cost, decimals);
+            let known = total.known_cost;
             writeln!(
                 out,
-                "\nNo price is known for {}; set `price` there. The rest cost {known}.",
+                "\nNo price is known for {}; set `price` there. The rest cost {known:.decimals$}.",
                 pools.join(", ")
             )?;
         }
@@ -72,9 +73,9 @@ impl Report {
                 cells.push(job.display_id.map_or_else(|| job.job_id.to_string().into(), Cow::Borrowed));
                 cells.extend([name, job.user, job.account, job.partition].map(Cow::Borrowed));
             }
-            (None, Use::Job) if self.by() == By::Pool => cells.extend([name.into(), "jobs".into()]),
+            (None, Purpose::Job) if self.by() == By::Pool => cells.extend([name.into(), "jobs".into()]),
             (None, kind) if self.by() == By::Pool => cells.extend([name.into(), kind.name().into()]),
-            (None, Use::Job) => cells.push(if name.is_empty() { "-" } else { name }.into()),
+            (None, Purpose::Job) => cells.push(if name.is_empty() { "-" } else { name }.into()),
             (None, kind) => cells.push(format!("({})", kind.name()).into()),
         }
         cells
@@ -88,11 +89,9 @@ impl Report {
             &[]
         };
         let mut csv = csv::Writer::from_writer(out);
-        let mut record = csv::ByteRecord::new();
         let mut write = |groups: &[&[&str]]| {
-            record.clear();
-            groups.iter().copied().flatten().for_each(|cell| record.push_field(cell.as_bytes()));
-            csv.write_byte_record(&record).map_err(|error| match error.into_kind() {
+            // The I/O error is unwrapped so that the caller can recognise a closed pipe.
+            csv.write_record(groups.iter().copied().flatten()).map_err(|error| match error.into_kind() {
                 csv::ErrorKind::Io(error) => error,
                 other => io::Error::other(format!("{other:?}")),
             })
@@ -102,15 +101,15 @@ impl Report {
             let job = row.job.map_or_else(Default::default, |job| {
                 [
                     job.job_id.to_string().into(),
-                    as_text(job.user),
-                    as_text(job.account),
-                    as_text(job.partition),
-                    as_text(job.display_id.unwrap_or_default()),
+                    defuse_formulas(job.user),
+                    defuse_formulas(job.account),
+                    defuse_formulas(job.partition),
+                    defuse_formulas(job.display_id.unwrap_or_default()),
                 ]
             });
-            let name = as_text(row.name.unwrap_or_default());
-            let hours = fixed(row.vm_hours, 8);
-            let cost = row.cost.map_or_else(|| "unknown".into(), |cost| fixed(cost, 8));
+            let name = defuse_formulas(row.name.unwrap_or_default());
+            let hours = format!("{:.8}", row.vm_hours);
+            let cost = row.cost.map_or_else(|| "unknown".into(), |cost| format!("{cost:.8}"));
             let job = job.each_ref().map(Cow::as_ref);
             write(&[&[row.kind.name(), &name], &job[..job_columns.len()], &[&hours, &cost, &self.currency]])?;
         }
@@ -120,7 +119,7 @@ impl Report {
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Where the
 /// list separator is a semicolon, a cell starts after each of those too.
-fn as_text(cell: &str) -> Cow<'_, str> {
+fn defuse_formulas(cell: &str) -> Cow<'_, str> {
     let formula = |cell: &str| cell.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
     if cell.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         && !cell.starts_with('-')

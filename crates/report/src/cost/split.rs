@@ -1,35 +1,35 @@
-//! Splits one VM's time among its jobs and what it did besides.
+//! Splits one VM's time between its jobs and overhead, such as booting and idling.
 
 use serde::Serialize;
 
 use azbatch_core::model::Time;
-use azbatch_state::fleet::Life;
+use azbatch_state::fleet::VmLife;
 
 /// What a stretch of a VM's time was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Use {
+pub enum Purpose {
     Job,
-    /// From allocation until ready, and from getting a name until Slurm has it.
+    /// From allocation until ready, and from being bound to a node until that registers with Slurm.
     Boot,
     /// The part of a node that no job holds, until its VM is gone.
     Idle,
-    /// Ready, without a name.
+    /// Ready, but not serving as any node.
     Warm,
     /// The whole life of a VM that never came up.
     Failed,
 }
 
-impl Use {
-    pub const OVERHEADS: [Use; 4] = [Use::Boot, Use::Idle, Use::Warm, Use::Failed];
+impl Purpose {
+    pub const OVERHEADS: [Purpose; 4] = [Purpose::Boot, Purpose::Idle, Purpose::Warm, Purpose::Failed];
 
     pub fn name(self) -> &'static str {
         match self {
-            Use::Job => "job",
-            Use::Boot => "boot",
-            Use::Idle => "idle",
-            Use::Warm => "warm",
-            Use::Failed => "failed",
+            Purpose::Job => "job",
+            Purpose::Boot => "boot",
+            Purpose::Idle => "idle",
+            Purpose::Warm => "warm",
+            Purpose::Failed => "failed",
         }
     }
 }
@@ -40,30 +40,30 @@ pub struct Claim {
     pub job: u32,
     pub started: u32,
     pub ended: u32,
-    /// Of the node, from 0 to 1.
+    /// The fraction of the node that the job holds, from 0 to 1.
     pub share: f32,
-    /// Who pays.
-    pub row: u32,
+    /// An index from `Sums::payer_of`.
+    pub payer: u32,
 }
 
 /// `share` of the VM, from one time to another.
 pub struct Slice {
-    pub spent_on: Use,
-    /// The claim's, if it was spent on a job.
-    pub row: u32,
+    pub purpose: Purpose,
+    /// Overhead has no payer.
+    pub payer: Option<u32>,
     pub from: Time,
     pub to: Time,
     pub share: f64,
 }
 
-/// Gives slices that together cover the VM's time within `window` exactly once.
-pub fn split(life: &Life, claims: &mut Vec<Claim>, window: (Time, Time), mut give: impl FnMut(Slice)) {
+/// Visits slices that together cover the VM's time within `window` exactly once.
+pub fn split(life: &VmLife, claims: &mut Vec<Claim>, window: (Time, Time), mut visit: impl FnMut(Slice)) {
     let (start, end) = (life.start.max(window.0), life.end.min(window.1));
     // A run may have been recorded twice. The record that came last knows its end best.
     claims.reverse();
     claims.sort_by_key(|claim| (claim.started, claim.job));
     claims.dedup_by_key(|claim| (claim.started, claim.job));
-    // Not from registration, which we see up to a round later than the job does.
+    // A job can start up to a round before we see its node register, so its claim counts from binding.
     let begins = |claim: &Claim| Time(i64::from(claim.started) * 1000).max(life.bound);
     let ends = |claim: &Claim| Time(i64::from(claim.ended) * 1000);
     let mut upcoming = claims.iter().peekable();
@@ -80,27 +80,29 @@ pub fn split(life: &Life, claims: &mut Vec<Claim>, window: (Time, Time), mut giv
             holding.iter().map(|claim| ends(claim)).chain(upcoming.peek().map(|claim| begins(claim)));
         let steps = [life.ready, life.bound, life.registered].into_iter().filter(|&step| step > from);
         let to = changes.chain(steps).fold(end, Time::min);
-        // Jobs that lean on different resources, or share CPUs, can claim more than the whole.
+        // Shares can add up to more than 1, as when one job holds the CPUs and another the memory. They are
+        // then scaled down, so that the VM is paid for once.
         let claimed: f64 = holding.iter().map(|claim| f64::from(claim.share)).sum();
         for claim in &holding {
             let share = f64::from(claim.share) / claimed.max(1.0);
-            give(Slice { spent_on: Use::Job, row: claim.row, from, to, share });
+            visit(Slice { purpose: Purpose::Job, payer: Some(claim.payer), from, to, share });
         }
         if claimed < 1.0 {
-            give(Slice { spent_on: otherwise(life, from), row: 0, from, to, share: 1.0 - claimed });
+            visit(Slice { purpose: overhead_at(life, from), payer: None, from, to, share: 1.0 - claimed });
         }
         from = to;
     }
 }
 
-fn otherwise(life: &Life, at: Time) -> Use {
+/// What the part of a VM that no job holds is spent on.
+fn overhead_at(life: &VmLife, at: Time) -> Purpose {
     if life.failed {
-        Use::Failed
+        Purpose::Failed
     } else if at >= life.registered {
-        Use::Idle
+        Purpose::Idle
     } else if at >= life.ready && at < life.bound {
-        Use::Warm
+        Purpose::Warm
     } else {
-        Use::Boot
+        Purpose::Boot
     }
 }

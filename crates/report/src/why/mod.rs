@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use self::outlook::Step;
-use super::Stamp;
+use super::display::Stamp;
 use super::narrate::{printable, sentence, span};
 use super::timeline::Timeline;
 use azbatch_core::config::Config;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Present;
-use crate::Stamp;
+use crate::display::Stamp;
 use crate::jobs::{note_explains_wait, note_on};
 use azbatch_core::config::NodeSet;
 use azbatch_core::config::values::Limit;

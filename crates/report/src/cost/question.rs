@@ -1,0 +1,23 @@
+//! What a cost report is asked for.
+
+use serde::Serialize;
+
+use azbatch_core::model::Time;
+
+pub struct Question {
+    pub from: Time,
+    /// The first instant that is left out.
+    pub to: Time,
+    pub by: By,
+}
+
+/// What each row of the report stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    Job,
+    User,
+    Account,
+    Partition,
+    Pool,
+}
