@@ -9,6 +9,7 @@ use clap::{Args, Subcommand};
 use super::Outcome;
 use azbatch_core::config::Config;
 use azbatch_deploy::resources::{self, Blueprint, Destruction, Part, Scope, Status, Template};
+use azbatch_report::table::{self, Column};
 use azbatch_sys::confirm;
 
 #[derive(Subcommand)]
@@ -176,11 +177,9 @@ fn describe(status: &Status) -> String {
         + &table(["POOL", "STATE", "SIZE", "VMS"], pools)
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt() + "\n"
+fn table<const N: usize>(header: [&'static str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut text = Vec::new();
+    table::write(&mut text, &header.map(Column::Text), Vec::from_iter(rows).iter())
+        .expect("a Vec takes any write");
+    String::from_utf8_lossy(&text).into_owned()
 }

@@ -1,4 +1,7 @@
-//! Aligned columns. Rows are produced twice and never held, so a table may have a million of them.
+//! Aligned columns, for every table that the programs print.
+//!
+//! `cost --by job` can have a million rows, so they are produced twice, to measure and to write, and never
+//! held. comfy-table holds about 2 KB for each row, and takes over four times as long.
 
 use std::io::{self, Write};
 
@@ -18,7 +21,7 @@ impl Column {
     }
 }
 
-/// One long name must not push every other row apart.
+/// A longer cell sticks out of its column, so that one long name does not widen every other row.
 const WIDEST: usize = 48;
 
 pub fn write<Row: AsRef<[Cell]>, Cell: AsRef<str>>(
@@ -52,7 +55,7 @@ fn write_row(
         let (before, after) =
             if matches!(column, Column::Number(_)) { (padding, 2) } else { (0, padding + 2) };
         line.extend(std::iter::repeat_n(' ', before));
-        if is_plain(cell) {
+        if is_printable_ascii(cell) {
             line.push_str(cell);
         } else {
             line.push_str(&super::narrate::printable(cell));
@@ -62,12 +65,13 @@ fn write_row(
     writeln!(out, "{}", line.trim_end_matches(' '))
 }
 
-fn is_plain(cell: &str) -> bool {
+/// Printable ASCII needs no cleaning, and is as wide as it is long.
+fn is_printable_ascii(cell: &str) -> bool {
     cell.bytes().all(|byte| (b' '..=b'~').contains(&byte))
 }
 
 fn width(cell: &str) -> usize {
-    if is_plain(cell) { cell.len() } else { cell.width() }
+    if is_printable_ascii(cell) { cell.len() } else { cell.width() }
 }
 
 #[cfg(test)]
