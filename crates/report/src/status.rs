@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::narrate::printable;
 use super::table::{self, Column};
-use super::{Stamp, money};
+use super::display::{Stamp, money};
 use azbatch_core::config::{Budget, Config};
 use azbatch_core::model::ledger::{Ledger, PoolRecord, SourceRecord, VmRecord, VmStage};
 use azbatch_core::model::{Node, Priority, Time, span};

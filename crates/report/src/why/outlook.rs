@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::present::Present;
-use crate::Stamp;
+use crate::display::Stamp;
 use crate::jobs::{note_explains_wait, note_on};
 use azbatch_core::config::values::Limit;
 use azbatch_core::config::{NodeSet, NodeSetId, Source};

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::outlook::Step;
 use super::present::Present;
-use crate::Stamp;
+use crate::display::Stamp;
 use crate::narrate::{printable, sentence};
 use crate::timeline::Timeline;
 use azbatch_core::hostlist;
