@@ -2,18 +2,22 @@
 //! or a file in `state_dir` on a machine without one.
 
 use std::io::{self, Write};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use syslog::{Facility, Formatter3164, LoggerBackend};
 
-use super::fs::StateDir;
+use crate::fs::StateDir;
 
 /// The log in `state_dir`. When it is full it becomes `azbatch.log.1`, replacing the one before.
 pub const FILE_NAME: &str = "azbatch.log";
 const FILE_LIMIT: u64 = 8 << 20;
 const SYSLOG_SOCKET: &str = "/dev/log";
+const SYSLOG_TIMEOUT: Duration = Duration::from_millis(100);
 
 static LOGGER: OnceLock<Logger> = OnceLock::new();
 
@@ -93,7 +97,7 @@ enum Kept {
 
 impl Archive {
     fn store(&self, program: &str, level: Level, message: &str) -> Kept {
-        // One line each, so that quoted text cannot pass for an entry.
+        // A message may quote outside text. Line breaks are removed so that it cannot forge a log entry.
         let line = message.replace(char::is_control, " ");
         if self.send_to_syslog(program, level, &line).is_ok() {
             return Kept::InSyslog;
@@ -104,22 +108,26 @@ impl Archive {
         }
     }
 
-    /// Hardly waits: a stuck syslog daemon must not hold up a hook, and slurmctld with it.
-    fn send_to_syslog(&self, program: &str, level: Level, line: &str) -> io::Result<usize> {
-        let severity = match level {
-            Level::Error => libc::LOG_ERR,
-            Level::Warn => libc::LOG_WARNING,
-            Level::Info => libc::LOG_INFO,
-            Level::Debug | Level::Trace => libc::LOG_DEBUG,
+    /// A stuck syslog daemon must not hold up a hook, and slurmctld with it. The crate's own constructors
+    /// set no time-out and may connect to a stream socket, which can block, so the socket is opened here.
+    fn send_to_syslog(&self, program: &str, level: Level, line: &str) -> Result<()> {
+        let socket = UnixDatagram::unbound()?;
+        socket.set_write_timeout(Some(SYSLOG_TIMEOUT))?;
+        socket.connect(&self.socket)?;
+        let format = Formatter3164 {
+            facility: Facility::LOG_DAEMON,
+            hostname: None,
+            process: "slurm-azbatch".into(),
+            pid: std::process::id(),
         };
-        let entry = format!(
-            "<{}>slurm-azbatch[{}]: {program}: {line}",
-            libc::LOG_DAEMON | severity,
-            std::process::id()
-        );
-        let socket = std::os::unix::net::UnixDatagram::unbound()?;
-        socket.set_write_timeout(Some(std::time::Duration::from_millis(100)))?;
-        socket.send_to(entry.as_bytes(), &self.socket)
+        let mut syslog = syslog::Logger::new(LoggerBackend::Unix(socket), format);
+        let message = format!("{program}: {line}");
+        Ok(match level {
+            Level::Error => syslog.err(message),
+            Level::Warn => syslog.warning(message),
+            Level::Info => syslog.info(message),
+            Level::Debug | Level::Trace => syslog.debug(message),
+        }?)
     }
 
     fn append_to_file(&self, folder: &Path, program: &str, line: &str) -> Result<()> {
@@ -141,8 +149,6 @@ impl Archive {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::net::UnixDatagram;
-
     use super::*;
 
     fn archive_in(folder: &Path) -> Archive {
@@ -157,8 +163,17 @@ mod tests {
         assert_eq!(archive.store("resume", Level::Error, "two\nlines"), Kept::InSyslog);
         let mut entry = [0; 100];
         let length = syslog.recv(&mut entry).unwrap();
-        let expected = format!("<27>slurm-azbatch[{}]: resume: two lines", std::process::id());
-        assert_eq!(&entry[..length], expected.as_bytes());
+        let entry = String::from_utf8_lossy(&entry[..length]);
+        let end = format!(" slurm-azbatch[{}]: resume: two lines", std::process::id());
+        assert!(entry.starts_with("<27>") && entry.ends_with(&end), "{entry}");
+    }
+
+    #[test]
+    fn a_syslog_that_reads_nothing_does_not_block_and_the_file_gets_the_message() {
+        let folder = tempfile::tempdir().unwrap();
+        let archive = archive_in(folder.path());
+        let _stuck = UnixDatagram::bind(&archive.socket).unwrap();
+        assert!((0..100_000).any(|_| archive.store("resume", Level::Info, "message") == Kept::InFile));
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
-/// The time alone would not do: two writes within one tick of the kernel's clock get the same.
+/// Two writes within one tick of the kernel's clock get the same modification time, so the inode and the
+/// length are compared too.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
     inode: u64,

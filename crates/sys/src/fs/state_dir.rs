@@ -66,7 +66,7 @@ impl StateDir {
                 Err(error) => return Err(error.into()),
             }
             let handle = self.open_at(name.as_ref(), OFlag::O_DIRECTORY, 0)?;
-            self.hand_over(&handle)?;
+            self.give_to_owner(&handle)?;
             Ok(Self { path: self.path.join(name), handle, owner: self.owner })
         })
     }
@@ -78,7 +78,7 @@ impl StateDir {
         self.attempt("write", name, || {
             let mut file =
                 self.open_at(draft.as_ref(), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0o600)?;
-            self.hand_over(&file)?;
+            self.give_to_owner(&file)?;
             file.set_permissions(Permissions::from_mode(mode))?;
             file.write_all(contents.as_ref())?;
             file.sync_all()?;
@@ -111,7 +111,7 @@ impl StateDir {
                 }
                 Err(error) => Err(error),
             }?;
-            self.hand_over(&file)?;
+            self.give_to_owner(&file)?;
             Ok(file)
         })
     }
@@ -137,10 +137,10 @@ impl StateDir {
         Ok(openat(&self.handle, name, flags, Mode::from_bits_truncate(mode))?.into())
     }
 
-    fn hand_over(&self, file: &File) -> io::Result<()> {
+    fn give_to_owner(&self, file: &File) -> io::Result<()> {
         let Some((uid, gid)) = self.owner else { return Ok(()) };
         let metadata = file.metadata()?;
-        // A second hard link could be the name of a file elsewhere, which is not ours to give away.
+        // A file with a second hard link may also be a system file elsewhere, so its owner is left alone.
         if metadata.uid() == 0
             && (uid, gid) != (0, metadata.gid())
             && (metadata.is_dir() || metadata.nlink() == 1)

@@ -1,40 +1,19 @@
 //! Text as editors save it.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark. The mark is dropped and every line ends in `\n`.
 pub fn decode_text(bytes: Vec<u8>) -> Result<String> {
-    let mut text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let line = last_line_number(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    if let Some(offset) = text.find('\0') {
-        let line = last_line_number(&text.as_bytes()[..offset]);
-        bail!("line {line} holds a NUL byte; save the file as UTF-8 text");
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let line_of = |wrong: char| text.split(wrong).next().unwrap_or_default().split('\n').count();
+    if malformed {
+        let line = line_of(char::REPLACEMENT_CHARACTER);
+        bail!("line {line} is not {}; save the file as UTF-8", encoding.name());
     }
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
+    if text.contains('\0') {
+        bail!("line {} holds a NUL byte; save the file as UTF-8 text", line_of('\0'));
     }
-    if text.contains('\r') {
-        text = text.replace("\r\n", "\n").replace('\r', "\n");
-    }
-    Ok(text)
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
-        Ok(text) if odd_byte.is_empty() => Ok(text),
-        _ => bail!("it is broken UTF-16; save the file as UTF-8"),
-    }
-}
-
-fn last_line_number(bytes: &[u8]) -> usize {
-    bytes.split(|&byte| byte == b'\n').count()
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
 #[cfg(test)]
@@ -53,7 +32,7 @@ mod tests {
 
     #[test]
     fn what_is_not_text_is_refused_with_its_line() {
-        for bytes in [b"a\nb\xe4\n", b"a\nb\0\n"] {
+        for bytes in [&b"a\nb\xe4\n"[..], b"a\nb\0\n", b"\xff\xfea\0\n\0b"] {
             assert!(decode_text(bytes.to_vec()).unwrap_err().to_string().starts_with("line 2 "));
         }
     }

@@ -27,7 +27,8 @@ pub fn sibling(name: &str) -> Result<PathBuf> {
     })
 }
 
-/// For a chroot without `/proc`. A bare name was found on some PATH, and says nothing.
+/// In a chroot without `/proc`, only the first argument tells where this program is. It is of no use if it
+/// is a bare name, which the shell found on `PATH`.
 fn invoked_path() -> Option<PathBuf> {
     let invoked = PathBuf::from(env::args_os().next()?);
     invoked.canonicalize().ok().filter(|_| invoked.components().count() > 1)

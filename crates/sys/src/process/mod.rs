@@ -3,48 +3,17 @@
 //! Errors name the program but not its arguments or input.
 
 mod find;
+mod output;
 mod pump;
 
-use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 
 pub use find::{find, is_executable, sibling};
-
-/// The error of a program that was killed at its time limit. What it had done by then is unknown.
-#[derive(Debug, thiserror::Error)]
-#[error("{program} did not finish within {limit:?}")]
-pub struct TimedOut {
-    program: String,
-    limit: Duration,
-}
-
-/// How a program ended and what it wrote. Bytes that are not UTF-8 are replaced.
-#[derive(Debug)]
-pub struct Output {
-    program: String,
-    pub status: ExitStatus,
-    /// Empty after [`stream`].
-    pub stdout: String,
-    /// The last 64 KiB or more.
-    pub stderr: String,
-}
-
-impl Output {
-    /// Gives the standard output, or after a failure an error with the last lines of standard error.
-    pub fn success(self) -> Result<String> {
-        if self.status.success() {
-            return Ok(self.stdout);
-        }
-        let lines: Vec<_> = self.stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        match &lines[lines.len().saturating_sub(5)..] {
-            [] => bail!("{} failed ({})", self.program, self.status),
-            last => bail!("{} failed ({}): {}", self.program, self.status, last.join("; ")),
-        }
-    }
-}
+use output::into_text;
+pub use output::{Output, TimedOut};
 
 /// Runs a program that must succeed, and gives its standard output.
 pub fn run(command: &mut Command, limit: Duration) -> Result<String> {
@@ -97,16 +66,8 @@ pub fn stream(
 /// signals, `/dev/null` as descriptors 0 to 2 and no others. All of that holds when this returns.
 pub fn spawn_detached(command: &mut Command) -> Result<Child> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
-    super::os::detach_on_start(command);
-    spawn(command)
-}
-
-fn spawn(command: &mut Command) -> Result<Child> {
-    command.spawn().with_context(|| format!("cannot start {}", Path::new(command.get_program()).display()))
-}
-
-fn into_text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    crate::os::detach_on_start(command);
+    pump::spawn(command)
 }
 
 #[cfg(test)]

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgid};
 
-use super::{Output, TimedOut};
-use crate::os;
+use super::output::{Output, TimedOut, into_text};
 
 const CHUNK: usize = 64 << 10;
 const STDERR_KEPT: usize = 64 << 10;
@@ -27,7 +28,7 @@ pub(super) fn run(
 ) -> Result<Output> {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
     command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
-    let mut child = KillOnDrop(super::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?);
+    let mut child = KillOnDrop(spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?);
     let mut stdin = non_blocking(child.0.stdin.take())?;
     let mut stdout = non_blocking(child.0.stdout.take())?;
     let mut stderr = non_blocking(child.0.stderr.take())?;
@@ -35,29 +36,25 @@ pub(super) fn run(
     let started = Instant::now();
     let mut input = input.unwrap_or_default();
     let mut buffer = vec![0; CHUNK];
-    let mut messages = Vec::new();
+    let mut stderr_tail = Vec::new();
     let mut pause = Duration::from_micros(50);
     loop {
-        // Asked before reading, so that once it has ended, empty pipes mean that we have it all.
+        // The exit is checked before the pipes are read. If the child had ended by then and the pipes are
+        // empty, no output is still to come.
         let ended = child.0.try_wait()?;
         feed(&mut stdin, &mut input);
-        let written = read_some(&mut stdout, &mut buffer)?;
-        on_stdout(&buffer[..written])?;
-        let complained = read_some(&mut stderr, &mut buffer)?;
-        messages.extend_from_slice(&buffer[..complained]);
-        if messages.len() > 2 * STDERR_KEPT {
-            messages.drain(..messages.len() - STDERR_KEPT);
+        let stdout_bytes = read_some(&mut stdout, &mut buffer)?;
+        on_stdout(&buffer[..stdout_bytes])?;
+        let stderr_bytes = read_some(&mut stderr, &mut buffer)?;
+        stderr_tail.extend_from_slice(&buffer[..stderr_bytes]);
+        if stderr_tail.len() > 2 * STDERR_KEPT {
+            stderr_tail.drain(..stderr_tail.len() - STDERR_KEPT);
         }
 
         let left = limit.saturating_sub(started.elapsed());
         match ended {
-            Some(status) if written + complained == 0 => {
-                return Ok(Output {
-                    program,
-                    status,
-                    stdout: String::new(),
-                    stderr: super::into_text(messages),
-                });
+            Some(status) if stdout_bytes + stderr_bytes == 0 => {
+                return Ok(Output { program, status, stdout: String::new(), stderr: into_text(stderr_tail) });
             }
             _ if left.is_zero() => return Err(TimedOut { program, limit }.into()),
             Some(_) => {}
@@ -65,13 +62,24 @@ pub(super) fn run(
                 std::thread::sleep(pause.min(left));
                 pause = (pause * 2).min(EXIT_CHECK);
             }
-            None => os::wait_until_ready(
-                [stdout.as_ref().map(AsFd::as_fd), stderr.as_ref().map(AsFd::as_fd)],
-                stdin.as_ref().map(AsFd::as_fd),
-                left.min(EXIT_CHECK),
-            )?,
+            None => {
+                let open = [
+                    stdin.as_ref().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLOUT)),
+                    stdout.as_ref().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)),
+                    stderr.as_ref().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)),
+                ];
+                let mut open: Vec<_> = open.into_iter().flatten().collect();
+                match poll(&mut open, PollTimeout::try_from(left.min(EXIT_CHECK))?) {
+                    Ok(_) | Err(Errno::EINTR) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
         }
     }
+}
+
+pub(super) fn spawn(command: &mut Command) -> Result<Child> {
+    command.spawn().with_context(|| format!("cannot start {}", Path::new(command.get_program()).display()))
 }
 
 fn non_blocking<P: AsFd>(pipe: Option<P>) -> io::Result<Option<P>> {
