@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use toml_writer::{ToTomlKey, ToTomlValue};
+
 use super::field::Kind;
 use super::{Association, Cluster, Field, ROOT, Setting, State, User, Value};
 
@@ -80,17 +82,17 @@ pub(super) fn toml(state: &State) -> String {
                 for (user, held) in members {
                     let keys: String =
                         user_pairs(user, held).map(|pair| format!(", {}", toml_pair(pair))).collect();
-                    let _ = writeln!(text, "  {{ name = {}{keys} }},", toml_string(user.name()));
+                    let _ = writeln!(text, "  {{ name = {}{keys} }},", user.name().to_toml_value());
                 }
                 text += "]\n";
             }
         };
-        let path = format!("clusters.{}", toml_key(name));
+        let path = format!("clusters.{}", name.to_toml_key());
         table(path.clone(), ROOT, pairs(cluster.settings.iter().map(entry)));
         for (name, account) in cluster.accounts() {
             let mut keys = vec![(Field::Parent, account.parent().to_owned())];
             keys.extend(pairs(account.settings.iter().map(entry)));
-            table(format!("{path}.accounts.{}", toml_key(name)), name, keys);
+            table(format!("{path}.accounts.{}", name.to_toml_key()), name, keys);
         }
     }
     text
@@ -114,25 +116,14 @@ fn user_pairs(user: &User, association: &Association) -> impl Iterator<Item = (F
 fn toml_pair((field, text): (Field, String)) -> String {
     let value = match field.kind() {
         Kind::Count | Kind::Minutes | Kind::Share if text.parse::<u64>().is_ok() => text,
-        Kind::Names | Kind::QosList => {
-            format!("[{}]", text.split(',').map(toml_string).collect::<Vec<_>>().join(", "))
-        }
+        Kind::Names | Kind::QosList => text.split(',').collect::<Vec<_>>().to_toml_value(),
         Kind::Resources => {
             let limits = text.split(',').filter_map(|entry| entry.split_once('='));
             let limits: Vec<_> =
-                limits.map(|(name, amount)| format!("{} = {amount}", toml_key(name))).collect();
+                limits.map(|(name, amount)| format!("{} = {amount}", name.to_toml_key())).collect();
             format!("{{ {} }}", limits.join(", "))
         }
-        _ => toml_string(&text),
+        _ => text.to_toml_value(),
     };
     format!("{field} = {value}")
-}
-
-fn toml_key(name: &str) -> String {
-    let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    if is_bare { name.to_owned() } else { toml_string(name) }
-}
-
-fn toml_string(text: &str) -> String {
-    toml::Value::from(text).to_string()
 }

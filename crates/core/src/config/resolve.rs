@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::file::{BatchTable, File, SlurmTable, Tables};
 use super::site::SiteLines;
-use super::values::{Limit, Text, Time, made_of};
+use super::values::{Limit, Text, Time, made_of, parse_url};
 use super::{Budget, Config, Mistake, PowerTimes, SlurmSettings, partitions, pools};
 use crate::model::{Account, Auth, AzureCloud};
 
@@ -129,8 +129,8 @@ pub(super) fn power_times(
 fn account(name: String, table: BatchTable, folder: &Path) -> Result<Account, Mistake> {
     let missing = || Mistake::at(&["batch", &name], "`endpoint` is missing; add it");
     let endpoint = table.endpoint.ok_or_else(missing)?.0;
-    let host = endpoint.split('/').nth(2).unwrap_or_default().to_ascii_lowercase();
-    let first_label = host.split(['.', ':']).next().unwrap_or_default();
+    let (_, host) = parse_url(&endpoint).map_err(|why| Mistake::at(&["batch", &name, "endpoint"], why))?;
+    let first_label = host.split('.').next().unwrap_or_default();
     let account = Account {
         account_name: table.account_name.map_or_else(|| first_label.to_owned(), |name| name.0),
         auth: table.auth.map(|auth| auth.0).unwrap_or_default(),

@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use http::Uri;
 use serde::de::{self, Deserialize, Deserializer};
 
 use super::mistake::suggest;
@@ -219,24 +220,21 @@ pub fn parse_url(text: &str) -> Result<(String, String), String> {
     if is_placeholder(text) {
         return Err("the URL still holds a <placeholder>; fill it in".to_owned());
     }
-    let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));
-    let (scheme, rest) = (scheme.to_ascii_lowercase(), rest.trim_end_matches('/'));
-    let authority = rest.split('/').next().unwrap_or_default();
-    if authority.contains('@') {
+    if text.contains('@') {
         return Err("a URL here cannot hold a user name or password; remove them".to_owned());
     }
-    let (host, port) = match authority.rsplit_once(':') {
-        Some((host, port)) if !authority.ends_with(']') => (host, port),
-        _ => (authority, "443"),
+    let url = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+    let parse = || {
+        let uri: Uri = made_of(&url, "-_.:/[]~%").ok()?.parse().ok()?;
+        let (scheme, authority, host) = (uri.scheme_str()?, uri.authority()?, uri.host()?);
+        // `Uri` accepts an empty host, and any text as a port.
+        let well_formed = ["http", "https"].contains(&scheme)
+            && host.contains(|c: char| c.is_ascii_alphanumeric())
+            && (authority == host || uri.port().is_some());
+        let url = format!("{scheme}://{authority}{}", uri.path().trim_end_matches('/'));
+        well_formed.then(|| (url, host.trim_matches(['[', ']']).to_ascii_lowercase()))
     };
-    let well_formed = ["http", "https"].contains(&scheme.as_str())
-        && host.contains(|c: char| c.is_ascii_alphanumeric())
-        && port.parse::<u16>().is_ok()
-        && made_of(rest, "-_.:/[]~%").is_ok();
-    if !well_formed {
-        return Err("not a URL; write it as \"https://host\" or \"https://host:port\"".to_owned());
-    }
-    Ok((format!("{scheme}://{rest}"), host.trim_matches(['[', ']']).to_ascii_lowercase()))
+    parse().ok_or_else(|| "not a URL; write it as \"https://host\" or \"https://host:port\"".to_owned())
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -321,6 +319,19 @@ mod tests {
     fn what_is_not_a_time_is_refused() {
         for text in ["", "15", "1.5", "-5m", "5m ago", "1:2:3:4", "soon", "2 months", "4000000000-0", "é:"] {
             assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_url_gets_a_lower_case_scheme_and_loses_its_final_slash() {
+        for (text, url, host) in [
+            ("A.example/", "https://A.example", "a.example"),
+            ("HTTP://[::1]:80/x//", "http://[::1]:80/x", "::1"),
+        ] {
+            assert_eq!(parse_url(text), Ok((url.to_owned(), host.to_owned())));
+        }
+        for text in ["", "https://", "https://:80", "a:b", "a:", "a:65536", "a/?b", "a#b", "a b", "ftp://a"] {
+            assert!(parse_url(text).is_err(), "{text}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! Writes a config for a person to read and edit: in a chosen order, and with comments.
 
 use toml::Value;
+use toml_writer::ToTomlKey;
 
 #[derive(Default)]
 pub struct Writer(String);
@@ -15,7 +16,7 @@ impl Writer {
     }
 
     pub fn table(&mut self, path: &[&str]) {
-        self.0 += &format!("\n[{}]\n", path.iter().map(|part| key(part)).collect::<Vec<_>>().join("."));
+        self.0 += &format!("\n[{}]\n", path.iter().map(ToTomlKey::to_toml_key).collect::<Vec<_>>().join("."));
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
@@ -52,15 +53,10 @@ fn pair(name: &str, value: &Value) -> String {
         Value::Array(items) if value.to_string().len() > 100 => {
             format!(
                 "{} = [\n{}]",
-                key(name),
+                name.to_toml_key(),
                 items.iter().map(|item| format!("    {item},\n")).collect::<String>()
             )
         }
-        _ => format!("{} = {value}", key(name)),
+        _ => format!("{} = {value}", name.to_toml_key()),
     }
-}
-
-fn key(name: &str) -> String {
-    let bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    if bare { name.to_owned() } else { Value::from(name.replace(char::is_control, " ")).to_string() }
 }
