@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Findings, Status, Test, quota};
-use azbatch_azure::hardware::{self, Source};
+use azbatch_azure::hardware::{self, Lookup};
 use azbatch_azure::{Batch, PoolDetails, SupportedImage};
 use azbatch_core::config::{AgentConfig, Config, Delivery, Mistake, NodeSet};
 use azbatch_core::genconf::Hardware;
@@ -35,8 +35,8 @@ pub(super) fn check_account(
         details.as_ref().map(|details| details.state.vm_size.clone()).or_else(|| pool.source.vm_size.clone())
     };
     let wanted: Vec<String> = pools.iter().zip(&details).filter_map(size_of).collect();
-    let source = if signed_in.is_some() { Source::Azure } else { Source::Offline };
-    let sizes = hardware::size_list(&config.state_dir, account, &wanted, source, warnings);
+    let lookup = if signed_in.is_some() { Lookup::AskAzure } else { Lookup::Offline };
+    let sizes = hardware::size_list(&config.state_dir, account, &wanted, lookup, warnings);
 
     for (&(index, pool), details) in pools.iter().zip(&details) {
         let configured = pool.source.vm_size.as_ref().map(|size| Hardware::of_size(size, &sizes));
@@ -81,7 +81,7 @@ fn sign_in(account: &Account, findings: &mut Findings) -> Option<(Batch, Vec<Sup
 
 fn find_pool(batch: &Batch, pool: &NodeSet, findings: &mut Findings) -> Option<PoolDetails> {
     let (id, mut test) = (&pool.source.pool_id, findings.test("pool", &pool.name));
-    let reply = batch.pool_with_hardware_profile(id);
+    let reply = batch.pool_details(id);
     match &reply {
         Err(error) if error.status() == Some(404) => {
             test.problem(format!("the account has no pool {id}"), "create it, or correct `pool_id`");

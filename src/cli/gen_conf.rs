@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 
 use super::{Outcome, print};
-use azbatch_azure::hardware::{self, Source};
+use azbatch_azure::hardware::{self, Lookup};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, File, FileKind, Generated, Target};
 use azbatch_core::model::BadInput;
@@ -58,13 +58,14 @@ fn run(arguments: &Arguments) -> Result<Outcome> {
     let config = azbatch_sys::config_file::load(arguments.config.as_deref())?;
     let folder = arguments.folder(&config)?;
     let mut warnings = Vec::new();
-    let survey = hardware::survey(&config, if arguments.offline { Source::Offline } else { Source::Azure })?;
-    config.describe(&survey.warnings).iter().for_each(|warning| warn(warning));
+    let lookup = if arguments.offline { Lookup::Offline } else { Lookup::AskAzure };
+    let found = hardware::of_node_sets(&config, lookup)?;
+    config.describe(&found.warnings).iter().for_each(|warning| warn(warning));
     // One forgotten flag must not replace a site's own slurm.conf.
     let fragment =
         arguments.include || (!arguments.prints_slurm_conf() && installation::uses_fragment(&folder));
     let target = installation::target(&config, &folder, fragment, &mut warnings)?;
-    let generated = genconf::generate(&config, &survey.hardware, &target).map_err(|it| config.reject(it))?;
+    let generated = genconf::generate(&config, &found.hardware, &target).map_err(|it| config.reject(it))?;
 
     warnings.extend(config.describe(&generated.warnings));
     warnings.extend(machine_warnings(&config, &target, &folder));

@@ -72,9 +72,7 @@ pub(super) fn run(arguments: Arguments) -> Result<Outcome> {
     let account = head.accounts.values().next().context("the new config has no account")?;
     let batch = Batch::new(account)?;
     let pools = batch.pools().with_context(|| format!("cannot list the pools of {}", account.endpoint))?;
-    let pools =
-        init::chosen(&choices, pools)?.into_iter().map(|pool| batch.pool_with_hardware_profile(&pool.id));
-    let text = init::config(&choices, &pools.collect::<Result<Vec<_>, _>>()?, &head.owner_mark());
+    let text = init::config(&choices, &init::chosen(&choices, pools)?, &head.owner_mark());
     parse(&text)?;
     match arguments.output {
         Some(file) => azbatch_sys::fs::write_atomic(&file, text, 0o644)?,

@@ -81,8 +81,14 @@ fn the_munge_key_comes_from_key_vault_and_shows_nowhere() {
     let rig = Rig::new(Slurm::Installed);
     let key = rig.cluster.run(&["base64", "--wrap=0", MUNGE_KEY]);
     let token = "/metadata/identity/oauth2/token";
-    rig.metadata
-        .serve(token, json!({ "access_token": "t0ken", "expires_in": "3600", "expires_on": "99999999999" }));
+    let reply = json!({
+        "access_token": "t0ken",
+        "expires_in": "3600",
+        "expires_on": "99999999999",
+        "resource": "https://vault.azure.net",
+        "token_type": "Bearer",
+    });
+    rig.metadata.serve(token, reply);
     let vault = StandIn::on(&rig.vm, "127.0.0.1");
     vault.serve("/secrets/munge", json!({ "value": key }));
     let secret = format!("{}/secrets/munge", vault.url());

@@ -12,14 +12,14 @@ pub(super) struct Addresses<'a> {
     pub arm: &'a str,
     /// Only the public cloud publishes its prices.
     pub prices: Option<&'a str>,
-    /// What tokens are asked for. These are names, so they stay when an address is replaced.
-    pub batch_resource: &'static str,
-    pub arm_resource: &'static str,
+    /// The audiences of tokens. They look like URLs but only name a service, so the config never replaces them.
+    pub batch_audience: &'static str,
+    pub arm_audience: &'static str,
 }
 
 impl Addresses<'_> {
     pub fn of(account: &Account) -> Addresses<'_> {
-        let (authority, arm, batch_resource) = match account.cloud {
+        let (authority, arm, batch_audience) = match account.cloud {
             AzureCloud::Public => (
                 "https://login.microsoftonline.com",
                 "https://management.azure.com",
@@ -47,8 +47,8 @@ impl Addresses<'_> {
             metadata: account.metadata_url.as_deref().unwrap_or(DEFAULT_METADATA_URL),
             arm: account.arm_url.as_deref().unwrap_or(arm),
             prices: account.prices_url.as_deref().or(prices),
-            batch_resource,
-            arm_resource: arm,
+            batch_audience,
+            arm_audience: arm,
         }
     }
 }

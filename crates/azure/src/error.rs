@@ -42,6 +42,13 @@ impl Error {
         }
     }
 
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Error::Refused(refusal) => refusal.retry_after,
+            _ => None,
+        }
+    }
+
     /// Whether a write that ended with this error may have taken effect all the same.
     pub(crate) fn leaves_outcome_unknown(&self) -> bool {
         match self {
@@ -90,7 +97,8 @@ impl Refusal {
         Refusal { status, code, message, retry_after }
     }
 
-    /// The service itself turned the request away unread. A 503 from a gateway proves no such thing.
+    /// Whether the service turned the request away without acting on it. A 503 without Batch's own code may
+    /// come from a gateway, after the service has acted.
     pub(crate) fn is_throttling(&self) -> bool {
         self.status == 429 || (self.status == 503 && self.code == "ServerBusy")
     }
@@ -114,7 +122,7 @@ pub(super) fn explain(json: &Value) -> (String, String) {
     let error = json.get("error").unwrap_or(json);
     let mut message = first_line(error["message"].get("value").unwrap_or(&error["message"]));
     for value in error["values"].as_array().into_iter().flatten() {
-        // This one quotes the request's headers back at us.
+        // AuthenticationErrorDetail quotes the request's headers, which may hold a secret.
         if let Some(key) = value["key"].as_str().filter(|key| *key != "AuthenticationErrorDetail") {
             message.push_str(&format!(" {key}: {}", first_line(&value["value"])));
         }

@@ -1,85 +1,75 @@
-//! Each pool's VM size and its listing, asking Azure only for what the config leaves open.
+//! The hardware of each node set. Azure is asked only for what the config leaves open.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-pub use crate::size_list::size_list;
-use crate::{Batch, PoolDetails};
+use crate::batch::admin::PoolDetails;
+use crate::batch::client::Batch;
+pub use crate::size_list::{Lookup, size_list};
 use azbatch_core::config::values::made_of;
 use azbatch_core::config::{Config, Mistake, NodeSet};
 use azbatch_core::genconf::Hardware;
 use azbatch_core::model::Account;
 use azbatch_core::shapes::VmSize;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Source {
-    Azure,
-    /// Only the config, the cached size list and the built-in table.
-    Offline,
-}
-
-pub struct Survey {
-    /// One for each of the config's pools.
+pub struct NodeSetHardware {
+    /// One for each of the config's node sets, in their order.
     pub hardware: Vec<Hardware>,
     pub warnings: Vec<Mistake>,
 }
 
-pub fn survey(config: &Config, source: Source) -> Result<Survey> {
-    let mut survey =
-        Survey { hardware: vec![Hardware::default(); config.node_sets.len()], warnings: Vec::new() };
+pub fn of_node_sets(config: &Config, lookup: Lookup) -> Result<NodeSetHardware> {
+    let mut hardware = vec![Hardware::default(); config.node_sets.len()];
+    let mut warnings = Vec::new();
     for account in config.accounts.values() {
-        let pools = config.node_sets.iter().enumerate();
-        let pools: Vec<_> = pools
-            .filter(|(_, pool)| pool.source.account.name == account.name && pool.max_nodes > 0)
+        let node_sets: Vec<_> = (config.node_sets.iter().enumerate())
+            .filter(|(_, set)| set.source.account.name == account.name && set.max_nodes > 0)
             .collect();
-        let without_size = pools.iter().map(|&(_, pool)| pool).filter(|pool| pool.source.vm_size.is_none());
-        let from_batch =
-            ask_batch(config, account, without_size.filter(|_| source == Source::Azure).collect())?;
-
-        let size_of = |pool: &NodeSet| {
-            pool.source
-                .vm_size
-                .clone()
-                .or_else(|| Some(from_batch.get(pool.name.as_str())?.state.vm_size.clone()))
+        let without_size = node_sets.iter().map(|&(_, set)| set).filter(|set| set.source.vm_size.is_none());
+        let batch_pools = match lookup {
+            Lookup::AskAzure => read_batch_pools(config, account, without_size.collect())?,
+            Lookup::Offline => BTreeMap::new(),
         };
-        let wanted: Vec<String> = pools.iter().filter_map(|(_, pool)| size_of(pool)).collect();
-        let sizes = size_list(&config.state_dir, account, &wanted, source, &mut survey.warnings);
-        for (index, pool) in pools {
-            survey.hardware[index] = match (from_batch.get(pool.name.as_str()), &pool.source.vm_size) {
-                (Some(details), _) => hardware_of(details, &sizes),
+
+        let configured = node_sets.iter().filter_map(|(_, set)| set.source.vm_size.clone());
+        let wanted: Vec<_> =
+            configured.chain(batch_pools.values().map(|pool| pool.state.vm_size.clone())).collect();
+        let sizes = size_list(&config.state_dir, account, &wanted, lookup, &mut warnings);
+        for (index, set) in node_sets {
+            hardware[index] = match (batch_pools.get(set.name.as_str()), &set.source.vm_size) {
+                (Some(pool), _) => hardware_of(pool, &sizes),
                 (None, Some(size)) => Hardware::of_size(size, &sizes),
                 (None, None) => Hardware::default(),
             };
         }
     }
-    Ok(survey)
+    Ok(NodeSetHardware { hardware, warnings })
 }
 
-fn ask_batch<'a>(
+/// The Batch pool of each of `node_sets`, by the node set's name.
+fn read_batch_pools<'a>(
     config: &Config,
     account: &Account,
-    pools: Vec<&'a NodeSet>,
+    node_sets: Vec<&'a NodeSet>,
 ) -> Result<BTreeMap<&'a str, PoolDetails>> {
-    let mut details = BTreeMap::new();
-    let Some(first) = pools.first() else { return Ok(details) };
-    let failure = |pool: &NodeSet| {
-        format!("cannot ask Batch for the size of pool {} (with `vm_size` set, it need not be)", pool.name)
+    let mut pools = BTreeMap::new();
+    let Some(first) = node_sets.first() else { return Ok(pools) };
+    let failure = |set: &NodeSet| {
+        format!("cannot ask Batch for the size of pool {} (with `vm_size` set, it need not be)", set.name)
     };
     let batch = Batch::new(account).with_context(|| failure(first))?;
-    for pool in pools {
-        match batch.pool_with_hardware_profile(&pool.source.pool_id) {
+    for set in node_sets {
+        let pool_id = &set.source.pool_id;
+        match batch.pool_details(pool_id) {
             Err(error) if error.status() == Some(404) => {
-                let message = format!(
-                    "the account has no pool {}; correct it, or create the pool",
-                    pool.source.pool_id
-                );
-                return Err(config.reject(pool.mistake("pool_id", message)).into());
+                let message = format!("the account has no pool {pool_id}; correct it, or create the pool");
+                return Err(config.reject(set.mistake("pool_id", message)).into());
             }
-            reply => details.insert(pool.name.as_str(), reply.with_context(|| failure(pool))?),
+            reply => pools.insert(set.name.as_str(), reply.with_context(|| failure(set))?),
         };
     }
-    Ok(details)
+    Ok(pools)
 }
 
 /// The hardware of a pool as Batch describes it, with its hardware profile applied.

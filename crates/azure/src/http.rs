@@ -8,16 +8,15 @@ use serde::de::DeserializeOwned;
 use ureq::http::{HeaderMap, Method, Uri};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
-use super::error::{Error, Refusal, Result};
+use super::error::{Error, Refusal, Result, one_line};
 use super::url;
-use azbatch_core::model::Account;
 
 /// A page of Compute SKUs, the largest reply that we ask for, has a few MiB.
 const MAX_REPLY_BYTES: u64 = 32 << 20;
 /// Room for a system's whole bundle of certificates.
 const MAX_CA_FILE_BYTES: u64 = 4 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Batch gives up on a request after 30 s. Its answer tells more than our own time-out would.
+/// Batch gives up on a request after 30 s. We wait longer, because its error says more than a time-out.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Not `Debug`: headers and bodies hold secrets.
@@ -26,7 +25,7 @@ pub(super) struct Request {
     pub method: Method,
     pub uri: Uri,
     /// Names are in lower case.
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
     /// Whether it does no harm if it arrives twice.
     pub repeatable: bool,
@@ -42,8 +41,8 @@ impl Request {
         Request::new(Method::GET, url)
     }
 
-    pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Request {
-        self.headers.push((name, value.into()));
+    pub fn header(mut self, name: &str, value: impl Into<String>) -> Request {
+        self.headers.push((name.to_owned(), value.into()));
         self
     }
 
@@ -83,7 +82,7 @@ impl Reply {
     }
 
     pub fn unexpected(&self, cause: impl ToString) -> Error {
-        Error::BadReply { host: self.host.clone(), cause: super::error::one_line(&cause.to_string()) }
+        Error::BadReply { host: self.host.clone(), cause: one_line(&cause.to_string()) }
     }
 
     /// Retry-After, which holds seconds or a date.
@@ -98,7 +97,7 @@ impl Reply {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Http {
     agent: ureq::Agent,
     timeout: Duration,
@@ -114,10 +113,6 @@ impl Http {
         let proxy = proxy.map(ureq::Proxy::new).transpose().map_err(wrong)?;
         let roots = ca_file.map_or(Ok(RootCerts::WebPki), read_roots)?;
         Ok(Http { agent: agent(proxy, roots), timeout: REPLY_TIMEOUT, allows_plain_http: false })
-    }
-
-    pub fn for_account(account: &Account) -> Result<Http> {
-        Http::new(account.proxy.as_deref(), account.ca_file.as_deref())
     }
 
     pub fn for_metadata() -> Http {
@@ -148,7 +143,7 @@ impl Http {
     fn exchange(&self, request: &Request, host: &str) -> std::result::Result<Reply, ureq::Error> {
         let mut head = ureq::http::Request::builder().method(request.method.clone()).uri(request.uri.clone());
         for (name, value) in &request.headers {
-            head = head.header(*name, value);
+            head = head.header(name, value);
         }
         let response = match request.content_length() {
             Some(length) => self.run(head.header("content-length", length).body(request.body.as_slice())?),
@@ -199,7 +194,8 @@ fn read_roots(path: &Path) -> Result<RootCerts> {
     Ok(RootCerts::new_with_certs(&certificates))
 }
 
-/// Only what can happen solely before the first byte is sent counts as unreachable.
+/// A write is sent again after `Unreachable`, so that is given only for errors that come before the first
+/// byte is sent.
 fn classify(error: ureq::Error, host: String) -> Error {
     use ureq::Error as Ureq;
     let cause = match &error {

@@ -1,10 +1,11 @@
 //! Azure's services over plain, blocking HTTP.
 //!
-//! [`http`] makes one exchange, [`service`] adds credentials, retries and paging, and each remaining
-//! module speaks to one service.
+//! `http` makes one exchange, `service` adds credentials (`auth`), retries (`backoff`) and paging, and
+//! each remaining module speaks to one service.
 
 mod arm;
 mod auth;
+mod backoff;
 mod batch;
 mod clouds;
 mod error;
@@ -12,7 +13,6 @@ pub mod hardware;
 mod http;
 mod metadata;
 mod prices;
-mod retry;
 mod service;
 mod size_list;
 #[cfg(test)]
@@ -20,8 +20,11 @@ mod tests;
 mod url;
 mod vault;
 
-pub use arm::{Arm, BatchAccount, RESOURCES_API_VERSION};
-pub use batch::{Batch, Image, PoolDetails, SupportedImage};
+pub use arm::catalog::BatchAccount;
+pub use arm::client::Arm;
+pub use arm::deployments::RESOURCES_API_VERSION;
+pub use batch::admin::{Image, PoolDetails, SupportedImage};
+pub use batch::client::Batch;
 pub use clouds::DEFAULT_METADATA_URL;
 pub use error::Error;
 pub use metadata::InstanceMetadata;

@@ -8,7 +8,7 @@ use super::error::Result;
 use super::http::{Http, Reply, Request};
 use super::url;
 
-/// An eviction is announced only 30 s ahead, so a slow answer is better asked for again.
+/// An eviction is announced only 30 s ahead, so it is better to ask again than to wait for a slow answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Never goes through a proxy, and never retries: its callers poll.

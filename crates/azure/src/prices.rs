@@ -2,11 +2,9 @@
 
 use serde::Deserialize;
 
-use super::auth::Credential;
+use super::backoff::SHORT_RETRY_TIME;
 use super::clouds::Addresses;
 use super::error::{Error, Result};
-use super::http::Http;
-use super::retry::Patience;
 use super::service::Service;
 use super::url::literal;
 use azbatch_core::model::Account;
@@ -38,12 +36,10 @@ impl Prices {
         let unpublished =
             || Error::Setting("this cloud publishes no price list; give each pool a price".into());
         let base = Addresses::of(account).prices.ok_or_else(unpublished)?;
-        Ok(Prices {
-            service: Service::new(base, Http::for_account(account)?, Credential::Anonymous, Patience::BRIEF),
-        })
+        Ok(Prices { service: Service::new(account, base, None, SHORT_RETRY_TIME)? })
     }
 
-    /// The list may heed letter case, so spell `vm_size` as Compute does: `Standard_F8s_v2`.
+    /// The list may be case-sensitive, so spell `vm_size` as Compute does: `Standard_F8s_v2`.
     pub fn hourly(&self, region: &str, vm_size: &str, currency: &str) -> Result<HourlyPrices> {
         let filter = format!(
             "serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq {} and armSkuName eq {}",

@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::auth::Credential;
+use super::auth::credential::Credential;
+use super::backoff::Backoff;
 use super::error::{Error, Refusal, Result};
 use super::http::{Http, Reply, Request};
-use super::retry::Patience;
 use super::url;
+use azbatch_core::model::Account;
 
-/// Ends a list whose links lead in a circle.
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A faulty server could link to new pages for ever.
 const MAX_PAGES: usize = 10_000;
-/// A mistaken Retry-After must not stop VMs from being released for hours.
-const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+/// Retry-After holds back other requests only this long, so that a wrong one cannot keep VMs for hours.
+const LONGEST_THROTTLING: Duration = Duration::from_secs(300);
 
 /// One page of a list, as Batch, ARM and the price list spell it.
 #[derive(Deserialize)]
@@ -29,15 +31,24 @@ pub(super) struct Page<T> {
 pub(super) struct Service {
     base: String,
     http: Http,
-    credential: Credential,
-    patience: Patience,
-    /// The last throttling reply and when it runs out. It holds for every thread that shares the service.
+    credential: Option<Credential>,
+    retry_time: Duration,
+    /// The last throttling reply, and when its Retry-After runs out. Azure throttles the whole account, so
+    /// until then every thread is given that reply again and sends nothing.
     throttled: Mutex<Option<(Instant, Refusal)>>,
 }
 
 impl Service {
-    pub fn new(base: &str, http: Http, credential: Credential, patience: Patience) -> Service {
-        Service { base: base.to_owned(), http, credential, patience, throttled: Mutex::new(None) }
+    /// `audience` names the service in tokens. Without one, requests carry no credential.
+    pub fn new(
+        account: &Account,
+        base: &str,
+        audience: Option<&str>,
+        retry_time: Duration,
+    ) -> Result<Service> {
+        let http = Http::new(account.proxy.as_deref(), account.ca_file.as_deref())?;
+        let credential = audience.map(|audience| Credential::new(account, audience));
+        Ok(Service { base: base.to_owned(), http, credential, retry_time, throttled: Mutex::new(None) })
     }
 
     pub fn url(&self, path: &str, query: &[(&str, &str)]) -> String {
@@ -46,28 +57,37 @@ impl Service {
 
     /// A write is sent again only when it is certain that the first one did nothing.
     pub fn send(&self, request: &Request) -> Result<Reply> {
-        let mut refreshed = false;
-        let worth_retrying =
-            |error: &Error| error.is_transient() && (request.repeatable || !error.leaves_outcome_unknown());
-        self.patience.run(worth_retrying, || match self.attempt(request) {
-            // Azure does not say which of the two statuses an expired token gets.
-            Err(error)
-                if matches!(error.status(), Some(401 | 403)) && !refreshed && self.credential.forget() =>
-            {
-                refreshed = true;
-                self.attempt(request)
+        let mut backoff = Backoff::new(FIRST_RETRY_PAUSE, self.retry_time);
+        let mut token_replaced = false;
+        loop {
+            let error = match self.attempt(request) {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            // Azure does not say which of these two statuses an expired token gets.
+            let denied = matches!(error.status(), Some(401 | 403));
+            if denied && !token_replaced && self.credential.as_ref().is_some_and(Credential::discard_token) {
+                token_replaced = true;
+                continue;
             }
-            result => result,
-        })
+            let may_repeat = error.is_transient() && (request.repeatable || !error.leaves_outcome_unknown());
+            if !may_repeat || !backoff.wait(error.retry_after()) {
+                return Err(error);
+            }
+            log::debug!("{error}; trying again");
+        }
     }
 
     fn attempt(&self, request: &Request) -> Result<Reply> {
         self.check_throttle()?;
-        let result = self.http.send(&self.credential.authorize(request.clone())?);
+        let result = match &self.credential {
+            Some(credential) => self.http.send(&credential.authorize(request.clone(), &self.http)?),
+            None => self.http.send(request),
+        };
         if let Err(Error::Refused(refusal)) = &result
             && let Some(wait) = refusal.retry_after.filter(|_| refusal.is_throttling())
         {
-            let until = Instant::now() + wait.min(LONGEST_SILENCE);
+            let until = Instant::now() + wait.min(LONGEST_THROTTLING);
             *self.throttled.lock().unwrap_or_else(PoisonError::into_inner) = Some((until, refusal.clone()));
         }
         result
@@ -92,7 +112,8 @@ impl Service {
         self.send(&Request::get(link)?)
     }
 
-    /// The whole list or an error, never a part. `keep` runs page by page, so that only its results add up.
+    /// Gives the whole list or an error, never a part. `keep` filters each page as it arrives, so that a
+    /// long list need not fit in memory.
     pub fn list<T: DeserializeOwned, U>(
         &self,
         url: &str,

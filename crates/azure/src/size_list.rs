@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::Arm;
-use crate::hardware::Source;
+use crate::arm::client::Arm;
 use azbatch_core::config::Mistake;
 use azbatch_core::config::values::made_of;
 use azbatch_core::model::{Account, Clock, Time};
@@ -17,6 +16,14 @@ use azbatch_sys::fs::StateDir;
 
 const FORMAT: u32 = 1;
 const FRESH_FOR: Duration = Duration::from_secs(30 * 86_400);
+
+/// Where the facts about a VM size may come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lookup {
+    AskAzure,
+    /// Only the config, the cached size list and the built-in table.
+    Offline,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Cache {
@@ -32,7 +39,7 @@ pub fn size_list(
     state_dir: &Path,
     account: &Account,
     wanted: &[String],
-    source: Source,
+    lookup: Lookup,
     warnings: &mut Vec<Mistake>,
 ) -> Vec<VmSize> {
     let Some(resource_id) = account.resource_id.as_deref().filter(|_| !wanted.is_empty()) else {
@@ -42,11 +49,11 @@ pub fn size_list(
     let cached = StateDir::open(state_dir).and_then(|dir| dir.read(&file)).ok().flatten();
     let cached = cached.and_then(|bytes| parse(&bytes)).filter(|cache| cache.resource_id == resource_id);
     let now = SystemClock.now();
-    let serves = |cache: &Cache| {
+    let is_sufficient = |cache: &Cache| {
         let lists = |name: &String| cache.sizes.iter().any(|size| size.name.eq_ignore_ascii_case(name));
         now.since(cache.fetched) < FRESH_FOR && wanted.iter().all(lists)
     };
-    if source == Source::Azure && !cached.as_ref().is_some_and(serves) {
+    if lookup == Lookup::AskAzure && !cached.as_ref().is_some_and(is_sufficient) {
         match fetch(account, resource_id) {
             Ok(sizes) => {
                 let cache =

@@ -9,7 +9,7 @@ use super::error::{Error, Result};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// Escapes one path segment or one value of a query or form.
+/// Escapes one path segment or one value of a query.
 pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
@@ -19,14 +19,10 @@ pub(super) fn escape_path(path: &str) -> String {
     path.split('/').map(escape).collect::<Vec<_>>().join("/")
 }
 
-/// `a=1&b=2`. The names are ours, and go as they are.
-pub(super) fn query(pairs: &[(&str, &str)]) -> String {
-    pairs.iter().map(|(name, value)| format!("{name}={}", escape(value))).collect::<Vec<_>>().join("&")
-}
-
-/// `path` starts with a slash and is escaped already.
-pub(super) fn join(base: &str, path: &str, pairs: &[(&str, &str)]) -> String {
-    format!("{}{path}?{}", base.trim_end_matches('/'), query(pairs))
+/// `path` starts with a slash and is escaped already. The query's names are constants, and need no escaping.
+pub(super) fn join(base: &str, path: &str, query: &[(&str, &str)]) -> String {
+    let pairs: Vec<_> = query.iter().map(|(name, value)| format!("{name}={}", escape(value))).collect();
+    format!("{}{path}?{}", base.trim_end_matches('/'), pairs.join("&"))
 }
 
 /// An OData string literal.
@@ -56,12 +52,8 @@ pub(super) fn is_loopback(uri: &Uri) -> bool {
 pub(super) fn same_origin(base: &str, link: &str) -> bool {
     let origin = |url| {
         let uri = parse(url).ok()?;
-        let secure = uri.scheme_str() == Some("https");
-        Some((
-            secure,
-            uri.host()?.to_ascii_lowercase(),
-            uri.port_u16().unwrap_or(if secure { 443 } else { 80 }),
-        ))
+        let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
+        Some((uri.scheme()?.clone(), uri.host()?.to_ascii_lowercase(), port))
     };
     origin(base).is_some_and(|base| Some(base) == origin(link))
 }

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::json;
 use ureq::http::Method;
 
-use super::auth::Credential;
+use super::backoff::LONG_RETRY_TIME;
 use super::error::{Result, found};
-use super::http::{Http, Request};
-use super::retry::Patience;
+use super::http::Request;
 use super::service::Service;
 use super::url;
+use azbatch_core::model::{Account, Auth};
 
 pub struct Vault {
     service: Service,
@@ -25,10 +25,14 @@ impl Vault {
         identity: Option<&str>,
         ca_file: Option<&Path>,
     ) -> Result<Vault> {
-        let credential = Credential::managed_identity(metadata_url, identity, &resource(vault_url)?);
-        Ok(Vault {
-            service: Service::new(vault_url, Http::new(None, ca_file)?, credential, Patience::MODERATE),
-        })
+        let vm = Account {
+            auth: Auth::ManagedIdentity,
+            client_id: identity.map(str::to_owned),
+            metadata_url: Some(metadata_url.to_owned()),
+            ca_file: ca_file.map(Path::to_owned),
+            ..Account::default()
+        };
+        Ok(Vault { service: Service::new(&vm, vault_url, Some(&audience(vault_url)?), LONG_RETRY_TIME)? })
     }
 
     /// `name` may end in `/VERSION`. `None` means that the vault says there is no such secret.
@@ -53,7 +57,7 @@ impl Vault {
 }
 
 /// In every cloud, tokens are for the vault's host name less its first label.
-fn resource(vault_url: &str) -> Result<String> {
+fn audience(vault_url: &str) -> Result<String> {
     let uri = url::parse(vault_url)?;
     let domain = uri.host().and_then(|host| host.split_once('.')).map(|(_, domain)| domain);
     Ok(format!(
@@ -66,7 +70,7 @@ fn resource(vault_url: &str) -> Result<String> {
 mod tests {
     #[test]
     fn the_vaults_name_tells_its_cloud() {
-        assert_eq!(super::resource("https://site.vault.azure.cn/").unwrap(), "https://vault.azure.cn");
-        assert_eq!(super::resource("http://127.0.0.1:80").unwrap(), "https://vault.azure.net");
+        assert_eq!(super::audience("https://site.vault.azure.cn/").unwrap(), "https://vault.azure.cn");
+        assert_eq!(super::audience("http://127.0.0.1:80").unwrap(), "https://vault.azure.net");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Arm;
+use super::client::Arm;
 use crate::error::{Error, Result};
 use crate::url::literal;
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::Arm;
-use super::resources::{Pace, reason};
+use super::client::Arm;
+use super::resources::{Polling, reason};
 use crate::error::{Error, Result};
 
 /// For deployments, resource groups and their contents.
@@ -27,9 +27,9 @@ impl Arm {
     /// Tells `progress` each resource's name and state as it changes. A failure names every failed resource.
     pub fn follow_deployment(&self, id: &str, progress: &dyn Fn(&str)) -> Result<()> {
         let mut shown = HashMap::new();
-        let mut pace = Pace::default();
+        let mut polling = Polling::start();
         loop {
-            // Read first, so that the operations are no older than a deployment that has ended.
+            // The deployment is read before its operations. If it has ended, their states are then final.
             let deployment = self.read::<Value>(id, RESOURCES_API_VERSION)?["properties"].take();
             let mut failures = Vec::new();
             for operation in self.list(&format!("{id}/operations"), RESOURCES_API_VERSION)? {
@@ -45,7 +45,7 @@ impl Arm {
             }
             match state(&deployment) {
                 "Succeeded" => return Ok(()),
-                _ if !has_ended(&deployment) => pace.pause(None)?,
+                _ if !has_ended(&deployment) => polling.pause(None)?,
                 end if failures.is_empty() => return Err(Error::Failed(reason(&deployment, end))),
                 _ => return Err(Error::Failed(failures.join("\n"))),
             }

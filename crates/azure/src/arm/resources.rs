@@ -1,17 +1,14 @@
 //! Reading and changing resources of any kind, and following what takes a while.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
 use ureq::http::Method;
 
-use super::Arm;
+use super::client::Arm;
+use crate::backoff::Backoff;
 use crate::error::{Error, Result, explain, found};
 use crate::http::{Reply, Request};
-
-const LONGEST_OPERATION: Duration = Duration::from_secs(2 * 3600);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// Something that Azure has accepted, and may still be doing.
 #[must_use]
@@ -22,7 +19,7 @@ impl Arm {
         found(self.read(id, api_version))
     }
 
-    /// Empty if the resource group does not exist. Any other 404 says nothing about what there is.
+    /// Empty if the resource group does not exist. Any other 404 is an error, since resources may still exist.
     pub fn list(&self, path: &str, api_version: &str) -> Result<Vec<Value>> {
         match self.service.list(&self.url(path, &[("api-version", api_version)]), Some) {
             Err(Error::Refused(refusal)) if refusal.code == "ResourceGroupNotFound" => Ok(Vec::new()),
@@ -49,25 +46,25 @@ impl Arm {
     }
 
     pub fn wait(&self, Operation(first): Operation) -> Result<()> {
-        let mut pace = Pace::default();
-        let mut asked = first.retry_after();
+        let mut polling = Polling::start();
+        let mut retry_after = first.retry_after();
         if let Some(link) = first.header("azure-asyncoperation") {
             loop {
-                pace.pause(asked)?;
+                polling.pause(retry_after)?;
                 let reply = self.service.follow(link, &first)?;
                 let status: Value = reply.json()?;
                 match status["status"].as_str().unwrap_or_default() {
                     "Succeeded" => return Ok(()),
                     end @ ("Failed" | "Canceled") => return Err(Error::Failed(reason(&status, end))),
-                    _ => asked = reply.retry_after(),
+                    _ => retry_after = reply.retry_after(),
                 }
             }
         }
         let Some(link) = first.header("location").filter(|_| first.status == 202) else { return Ok(()) };
         loop {
-            pace.pause(asked)?;
+            polling.pause(retry_after)?;
             match self.service.follow(link, &first)? {
-                reply if reply.status == 202 => asked = reply.retry_after(),
+                reply if reply.status == 202 => retry_after = reply.retry_after(),
                 _ => return Ok(()),
             }
         }
@@ -86,28 +83,16 @@ pub(super) fn reason(status: &Value, end: &str) -> String {
     }
 }
 
-/// Polls quickly at first, since much is done at once, and gives up in the end.
-pub(super) struct Pace {
-    started: Instant,
-    next: Duration,
-}
+/// Spaces out the polls of a long operation. The first come quickly, because many operations end at once.
+pub(super) struct Polling(Backoff);
 
-impl Default for Pace {
-    fn default() -> Pace {
-        Pace { started: Instant::now(), next: FIRST_PAUSE }
+impl Polling {
+    pub fn start() -> Polling {
+        Polling(Backoff::new(Duration::from_millis(50), Duration::from_secs(2 * 3600)))
     }
-}
 
-impl Pace {
-    pub fn pause(&mut self, asked: Option<Duration>) -> Result<()> {
-        let pause = self.next.max(asked.unwrap_or_default());
-        if self.started.elapsed().saturating_add(pause) > LONGEST_OPERATION {
-            return Err(Error::Failed(
-                "Azure has not finished within two hours, and may still be at work".into(),
-            ));
-        }
-        std::thread::sleep(pause);
-        self.next = self.next.mul_f32(1.5).min(LONGEST_PAUSE);
-        Ok(())
+    pub fn pause(&mut self, retry_after: Option<Duration>) -> Result<()> {
+        let too_long = "Azure has not finished within two hours, and may still be at work";
+        if self.0.wait(retry_after) { Ok(()) } else { Err(Error::Failed(too_long.into())) }
     }
 }

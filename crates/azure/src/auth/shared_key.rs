@@ -71,7 +71,7 @@ mod tests {
                 Request::new(text(&vector["method"]).parse().unwrap(), &text(&vector["url"])).unwrap();
             request.body = text(&vector["body"]).into_bytes();
             for (name, value) in vector["headers"].as_object().unwrap() {
-                request = request.header(name.to_lowercase().leak(), text(value));
+                request = request.header(&name.to_lowercase(), text(value));
             }
             assert_eq!(string_to_sign("myaccount", &request), vector["stringToSign"]);
             assert_eq!(

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use ureq::http::Method;
 
-use super::{Batch, pool_path, wire};
+use super::client::{Batch, pool_path};
+use super::wire;
 use crate::error::{Error, Result};
 use crate::http::Request;
 use azbatch_core::model::PoolState;
@@ -17,7 +18,7 @@ pub struct PoolDetails {
     pub subnet_id: Option<String>,
     /// Absent for an image from a gallery.
     pub image: Option<Image>,
-    /// A hardware profile's departures from the VM size. See [`Batch::pool_with_hardware_profile`].
+    /// Set when the pool's hardware profile overrides the VM size's own figure.
     pub vcpus_available: Option<u32>,
     pub vcpus_per_core: Option<u32>,
     /// The whole reply, for changing a part of the pool without losing fields that we do not know.
@@ -84,15 +85,6 @@ impl Batch {
 
     pub fn pool_details(&self, pool_id: &str) -> Result<PoolDetails> {
         PoolDetails::parse(self.service.send(&Request::get(&self.url(&pool_path(pool_id), &[]))?)?.json()?)
-    }
-
-    /// Hardware profiles are newer than our api-version, so this asks with a later one where that is served.
-    pub fn pool_with_hardware_profile(&self, pool_id: &str) -> Result<PoolDetails> {
-        let url = self.service.url(&pool_path(pool_id), &[("api-version", "2026-10-01")]);
-        match self.service.send(&Request::get(&url)?) {
-            Err(error) if error.status() == Some(400) => self.pool_details(pool_id),
-            reply => PoolDetails::parse(reply?.json()?),
-        }
     }
 
     /// Each field of `changes`, such as `startTask` or `metadata`, is replaced whole. The others stay.

@@ -11,7 +11,8 @@ pub(super) const POOL_FIELDS: &str = "id,eTag,state,allocationState,vmSize,curre
 pub(super) const NODE_FIELDS: &str =
     "id,state,allocationTime,ipAddress,isDedicated,runningTasksCount,startTaskInfo,errors";
 
-/// What the planner's safety rests on has no default: a reply without it is an error, not an empty pool.
+/// The fields that the planner relies on are not optional, so that a reply without them is an error and is
+/// not taken for an empty pool.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Pool {

@@ -1,8 +1,8 @@
-use batch_sim::{BootFault, Failure, Operation, Response};
+use batch_sim::{ApiFault, BootFault, Failure, Operation, Response};
 use serde_json::json;
 
-use super::*;
-use azbatch_core::model::Priority;
+use super::fixture::{Azure, POOL};
+use azbatch_core::model::{Cloud, CloudError, Counts, Priority, VmState};
 
 #[test]
 fn a_pool_grows_in_both_priorities_and_loses_exactly_the_named_vm() {
@@ -124,17 +124,12 @@ fn a_pool_can_be_listed_changed_and_deleted() {
 }
 
 #[test]
-fn a_hardware_profile_is_read_where_the_later_api_version_is_served() {
+fn a_pools_hardware_profile_is_read() {
     let azure = Azure::start();
     let machine = json!({"hardwareProfile": {"vmSizeProperties": {"vCPUsAvailable": 4, "vCPUsPerCore": 1}}});
     azure.server.world().edit_pool(azure.pool, |pool| {
         pool.other.insert("virtualMachineConfiguration".into(), machine);
     });
-    let pool = azure.batch().pool_with_hardware_profile(POOL).unwrap();
+    let pool = azure.batch().pool_details(POOL).unwrap();
     assert_eq!((pool.vcpus_available, pool.vcpus_per_core), (Some(4), Some(1)));
-
-    azure
-        .server
-        .mount(|request| (request.parameter("api-version")? == "2026-10-01").then(|| Response::empty(400)));
-    assert_eq!(azure.batch().pool_with_hardware_profile(POOL).unwrap().id, POOL);
 }

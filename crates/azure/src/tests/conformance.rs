@@ -1,13 +1,15 @@
 //! The client against replies recorded from the real service, and against the API's wire model.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use batch_sim::{Request, Response};
 use serde_json::{Value, json};
 
-use super::*;
-use crate::Arm;
+use super::fixture::{Azure, POOL};
+use crate::arm::client::Arm;
+use azbatch_core::model::{Cloud, CloudError, VmState};
 
 fn data(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("DATA").expect("DATA names the folder of reference data"))
@@ -146,19 +148,16 @@ fn every_request_that_we_send_fits_the_wire_model() {
     batch.disable_autoscale(POOL).ok();
     batch.pools().unwrap();
     batch.pool_details(POOL).unwrap();
-    batch.pool_with_hardware_profile(POOL).unwrap();
     batch.supported_images().unwrap();
     batch.delete_pool(POOL, &etag()).unwrap();
 
-    let models =
-        ["2025-06-01", "2026-10-01"].map(|version| read(data(&format!("openapi/wire-model-{version}.json"))));
+    let model = read(data("openapi/wire-model-2026-10-01.json"));
     let mut routes = BTreeSet::new();
     for logged in
         azure.server.requests().iter().filter(|logged| !logged.request.path.starts_with("/metadata"))
     {
-        let version = logged.request.parameter("api-version").unwrap();
-        let model = models.iter().find(|model| model["apiVersion"] == version).unwrap();
-        routes.insert(check_request(model, &logged.request));
+        assert_eq!(logged.request.parameter("api-version"), model["apiVersion"].as_str());
+        routes.insert(check_request(&model, &logged.request));
     }
     assert_eq!(routes.len(), 12, "{routes:?}");
 }

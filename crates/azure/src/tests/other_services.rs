@@ -1,7 +1,12 @@
+use std::time::Duration;
+
 use batch_sim::Response;
 
-use super::*;
-use crate::{Arm, InstanceMetadata, Prices, Vault};
+use super::fixture::{Azure, SIZE};
+use crate::arm::client::Arm;
+use crate::metadata::InstanceMetadata;
+use crate::prices::Prices;
+use crate::vault::Vault;
 
 #[test]
 fn an_accounts_quota_is_read_with_its_families() {

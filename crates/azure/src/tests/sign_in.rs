@@ -1,10 +1,15 @@
 use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use batch_sim::Operation;
+use batch_sim::{Operation, Response};
+use serde_json::json;
 
-use super::*;
-use crate::Arm;
-use azbatch_core::model::{Auth, AzureCloud};
+use super::fixture::{Azure, POOL, resize};
+use crate::arm::client::Arm;
+use crate::batch::client::Batch;
+use crate::vault::Vault;
+use azbatch_core::model::{Account, Auth, AzureCloud, Cloud, CloudError};
 
 impl Azure {
     fn as_application(&self, auth: Auth) -> Account {
@@ -14,7 +19,7 @@ impl Azure {
             tenant_id: Some(services.tenant_id.clone()),
             client_id: Some(services.client_id.clone()),
             client_secret_file: self.file("secret", &format!("\u{feff}{}\r\n", services.client_secret)),
-            token_file: self.file("token", &services.federated_token),
+            token_file: self.file("token", &format!("{}\n", services.federated_token)),
             ..self.account.clone()
         }
     }
@@ -74,10 +79,10 @@ fn az_is_asked_for_batchs_resource_and_its_complaint_is_passed_on() {
     let azure = Azure::start();
     let token = azure.server.services().issue_token("https://batch.core.windows.net/");
     let account = azure.with_az(&format!(
-        r#"[ "$*" = "account get-access-token --output json --resource https://batch.core.windows.net/" ] &&
-        echo '{{"accessToken": "{token}", "expires_on": 99999999999}}'"#
+        r#"[ "$*" = "account get-access-token -o json --scope https://batch.core.windows.net//.default --tenant t" ] &&
+        echo '{{"accessToken": "{token}", "expires_on": 99999999999, "tokenType": "Bearer"}}'"#
     ));
-    Batch::new(&account).unwrap().pool(POOL).unwrap();
+    Batch::new(&Account { tenant_id: Some("t".into()), ..account }).unwrap().pool(POOL).unwrap();
     assert!(
         refusal(&azure.with_az("echo 'Please run az login' >&2; exit 1")).contains("Please run az login")
     );
@@ -130,4 +135,79 @@ fn a_missing_role_is_final_after_one_fresh_token() {
     azure.server.services().has_role = false;
     assert!(refusal(&azure.account).starts_with("InsufficientAccountPermissions"));
     assert_eq!(azure.server.count(Operation::GetPool), 2);
+}
+
+#[test]
+fn a_rotated_client_secret_is_used_without_a_restart() {
+    let azure = Azure::start();
+    let batch = Batch::new(&azure.as_application(Auth::ClientSecret)).unwrap();
+    batch.pool(POOL).unwrap();
+    azure.server.services().client_secret = "a&new=secret+".into();
+    azure.server.services().revoke_tokens();
+    azure.file("secret", "a&new=secret+");
+    batch.pool(POOL).unwrap();
+}
+
+#[test]
+fn entra_id_is_trusted_through_ca_file() {
+    let azure = Azure::start();
+    let authority_url = azure.server.tls_endpoint(azure.key).ok();
+    let account = Account { authority_url, ..azure.as_application(Auth::ClientSecret) };
+    assert!(refusal(&account).contains("ca_file"));
+    let ca_file = azure.file("ca.pem", &azure.server.ca_pem());
+    Batch::new(&Account { ca_file, ..account }).unwrap().pool(POOL).unwrap();
+}
+
+#[test]
+fn a_managed_identity_may_be_named_by_its_resource_id() {
+    let azure = Azure::start();
+    let url = &azure.account.endpoint;
+    Vault::new(url, url, Some("/subscriptions/s/reader"), None).unwrap().secret("key").unwrap();
+    assert_eq!(azure.server.requests()[0].request.parameter("msi_res_id"), Some("/subscriptions/s/reader"));
+}
+
+#[test]
+fn a_write_waits_for_a_metadata_service_that_is_being_updated() {
+    let azure = Azure::start();
+    let updating = AtomicBool::new(true);
+    azure.server.mount(move |_| updating.swap(false, Ordering::Relaxed).then(|| Response::empty(410)));
+    let etag = "\"stale\"";
+    assert!(matches!(azure.batch().set_metadata(POOL, etag, &[]), Err(CloudError::Conflict(_))));
+}
+
+#[test]
+fn the_sdk_does_not_retry_a_throttled_sign_in_by_itself() {
+    for auth in [Auth::ManagedIdentity, Auth::ClientSecret, Auth::WorkloadIdentity] {
+        let azure = Azure::start();
+        azure.server.mount(|_| Some(Response::empty(429).with_header("Retry-After", "100")));
+        let error = Batch::new(&azure.as_application(auth)).unwrap().pool(POOL).unwrap_err();
+        let wait = Some(Duration::from_secs(100));
+        assert!(
+            matches!(error, CloudError::Throttled { retry_after, .. } if retry_after == wait),
+            "{auth:?}"
+        );
+        assert_eq!(azure.server.requests().len(), 1, "{auth:?}");
+    }
+}
+
+#[test]
+fn an_answer_that_is_not_a_token_is_refused_without_being_quoted() {
+    for reply in [json!({}), json!("hunter2"), json!({"access_token": "hunter2", "expires_in": "hunter2"})] {
+        let azure = Azure::start();
+        let az = azure.with_az(&format!("echo '{reply}'"));
+        azure.server.mount(move |_| Some(Response::json(200, &reply)));
+        for account in [az, azure.account.clone(), azure.as_application(Auth::ClientSecret)] {
+            let text = refusal(&account);
+            assert!(text.contains("no access token") && !text.contains("hunter2"), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_secret_that_the_authority_echoes_is_masked() {
+    let azure = Azure::start();
+    let account = azure.as_application(Auth::ClientSecret);
+    azure.file("secret", "hunter2");
+    azure.server.mount(|_| Some(Response::bytes(400, "text/plain", "hunter2 is wrong")));
+    assert!(refusal(&account).ends_with("*** is wrong"));
 }

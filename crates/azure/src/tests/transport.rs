@@ -1,13 +1,16 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc;
+use std::time::Duration;
 
-use batch_sim::{Failure, Operation, Response};
+use batch_sim::{ApiFault, Failure, Operation, Response};
 use serde_json::json;
 
-use super::*;
-use crate::Error;
+use super::fixture::{Azure, POOL, resize};
+use crate::batch::client::Batch;
+use crate::error::Error;
 use crate::http::{Http, Request};
+use azbatch_core::model::{Cloud, CloudError};
 
 #[test]
 fn a_write_whose_outcome_is_unknown_is_never_sent_again() {
