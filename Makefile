@@ -74,6 +74,7 @@ lint:
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test '*' --bench '*' -- -D warnings
 	scripts/lint-scripts
+	scripts/check-dependencies
 
 conformance:
 	@test -d "$(DATA)" || { echo "usage: make conformance DATA=<folder of reference data>" >&2; exit 2; }
