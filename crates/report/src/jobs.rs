@@ -92,7 +92,7 @@ pub fn includes(display_id: &str, part: &str) -> bool {
 pub fn rows(config: &Config, ledger: &Ledger, jobs: Vec<JobDetails>, ended_too: bool) -> Vec<JobRow> {
     let vms = ledger.pools.iter().flat_map(|(key, pool)| pool.vms.values().map(move |vm| (key, pool, vm)));
     let sources: HashMap<_, _> = vms
-        .filter(|(.., vm)| vm.stage.serves_a_name())
+        .filter(|(.., vm)| vm.stage.serves_a_node())
         .filter_map(|(key, pool, vm)| {
             Some((vm.name.as_ref()?, table_of(config, key, vm.priority).unwrap_or(&pool.pool_id)))
         })

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::display::{Stamp, money};
 use super::narrate::printable;
 use super::table::{self, Column};
-use super::display::{Stamp, money};
 use azbatch_core::config::{Budget, Config};
 use azbatch_core::model::ledger::{Ledger, PoolRecord, SourceRecord, VmRecord, VmStage};
 use azbatch_core::model::{Node, Priority, Time, span};

@@ -25,9 +25,24 @@ impl Meter {
     /// Reads what has happened since the last call. If the history cannot be read, the VMs in the
     /// ledger are still counted before the error is returned.
     pub fn advance(&mut self, config: &Config, ledger: &Ledger, now: Time) -> Result<()> {
+        let (history, mut cursor) = (History::new(&config.state_dir), self.cursor);
+        let read = self.advance_with(config, ledger, now, |fleet| {
+            history.read_without_runs(&mut cursor, |line| fleet.skim(line))
+        });
+        self.cursor = cursor;
+        read
+    }
+
+    /// Like [`Meter::advance`], with `read` to give the fleet the new events.
+    pub fn advance_with(
+        &mut self,
+        config: &Config,
+        ledger: &Ledger,
+        now: Time,
+        read: impl FnOnce(&mut Fleet) -> Result<()>,
+    ) -> Result<()> {
         self.fleet.advance(now.start_of_month());
-        let history = History::new(&config.state_dir);
-        let read = history.read_without_runs(&mut self.cursor, |line| self.fleet.skim(line));
+        let read = read(&mut self.fleet);
         self.fleet.catch_up(config, ledger, now);
         read
     }

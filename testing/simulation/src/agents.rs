@@ -7,7 +7,7 @@ use std::time::Duration;
 use batch_sim::{Vm, VmKey};
 
 use super::outside::Outside;
-use super::seconds;
+use crate::units::seconds;
 use azbatch_core::model::Time;
 
 /// From learning a name to slurmd's registration. Slurm may change its mind meanwhile.

@@ -1,6 +1,5 @@
 //! What a script can make happen.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use batch_sim::{ApiFault, BootFault, Timing, VmKey, VmState};
@@ -47,6 +46,12 @@ pub enum Happening {
     DiskFull(Duration),
     HooksLost(Duration),
     SlurmDown(Duration),
+    /// The config is saved as it is.
+    ConfigTouched,
+    /// The config is saved with a mistake.
+    ConfigBroken,
+    /// The cluster's `[budget]` gets this key.
+    ClusterBudget(&'static str, f64),
     /// The last table leaves the config. Slurm keeps its nodes for now.
     LastPoolDropped,
     NodesDeleted(String),
@@ -75,6 +80,16 @@ impl Outside {
     pub fn bring_about(&mut self, happening: Happening) {
         self.note("SCRIPT", format_args!("{happening:?}"));
         let now = self.now;
+        // A VM that comes and goes while nothing can be read is never recorded.
+        self.witness.history_has_gaps |= matches!(
+            happening,
+            Happening::Api(_)
+                | Happening::ApiOfAccount(..)
+                | Happening::SlurmDown(_)
+                | Happening::CredentialsRefused(_)
+                | Happening::LateVm(_)
+                | Happening::ToVm(_, VmFault::Restored)
+        );
         match happening {
             Happening::Submit(spec) => drop(self.slurm.submit(spec)),
             Happening::Cancel(job) => self.slurm.cancel(job),
@@ -117,7 +132,15 @@ impl Outside {
             Happening::DiskFull(time) => self.controller.disk_full_until = now + time,
             Happening::HooksLost(time) => self.controller.hooks_lost_until = now + time,
             Happening::SlurmDown(time) => self.controller.slurm_down_until = now + time,
-            Happening::LastPoolDropped => self.drop_last_pool(),
+            Happening::ConfigTouched => self.edit_config(|_| {}),
+            Happening::ConfigBroken => {
+                self.edit_config(|_| {});
+                self.controller.config_has_a_typo = true;
+            }
+            Happening::ClusterBudget(key, limit) => self.edit_config(|config| {
+                config.insert("budget".into(), toml::Table::from_iter([(key.into(), limit.into())]).into());
+            }),
+            Happening::LastPoolDropped => self.edit_config(drop_last_pool),
             Happening::NodesDeleted(pool) => self.slurm.delete_nodes(&pool),
 
             Happening::Ambush(happening) => self.ambushes.push(*happening),
@@ -169,17 +192,6 @@ impl Outside {
         self.notice_stopped_vms();
     }
 
-    fn drop_last_pool(&mut self) {
-        let config = Rc::make_mut(&mut self.config);
-        config.node_sets.pop();
-        let dropped = config.node_sets.len();
-        config.node_sets.iter_mut().for_each(|pool| pool.fallback.retain(|lender| lender.0 != dropped));
-        config
-            .partitions
-            .iter_mut()
-            .for_each(|partition| partition.node_sets.retain(|pool| pool.0 != dropped));
-    }
-
     fn calm(&mut self) {
         for set in self.sets.clone() {
             self.azure.set_capacity(set.pool, None);
@@ -188,9 +200,22 @@ impl Outside {
             self.azure.account_mut(self.account_of(&set.name)).quota = batch_sim::Account::new("").quota;
         }
         (0..self.azure.all_vms().len()).for_each(|vm| self.azure.set_batch_task(VmKey(vm), false));
+        // A month's budget that is spent stays so, unless someone raises it.
+        if self.controller.config_has_a_typo || self.config.budget.per_month.is_some() {
+            self.edit_config(|config| drop(config.remove("budget")));
+        }
         self.azure.clear_api_faults();
         self.ambushes.clear();
         self.agents.too_small = 0;
         (self.agents.mute, self.listing_skips, self.controller.kill_after) = (0, false, None);
+    }
+}
+
+fn drop_last_pool(config: &mut toml::Table) {
+    let pools = config["pools"].as_table_mut().unwrap();
+    let last = pools.keys().next_back().unwrap().clone();
+    pools.remove(&last);
+    for fallback in pools.iter_mut().filter_map(|(_, pool)| pool.get_mut("fallback")?.as_array_mut()) {
+        fallback.retain(|lender| lender.as_str() != Some(&last));
     }
 }

@@ -12,14 +12,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use batch_sim::{Departure, PoolKey, Vm, VmKey, VmState};
 
 use super::happening::ADMINS_REASON;
-use super::outside::{ON_PREMISES, Outside, time_of};
-use super::run::Verdict;
-use super::seconds;
+use super::outside::{LIST_PRICE, ON_PREMISES, Outside};
 use super::settled::most_vms;
 use super::slurm::ModelNode;
+use crate::units::seconds;
+use crate::units::time_of;
 use azbatch_core::genconf::needed_resume_timeout;
 use azbatch_core::model::event::EventKind;
 use azbatch_core::model::{Activity, JobState, Node, NodeUpdate, REASON_PREFIX, Time};
+
+/// An invariant that was broken, or a wait that did not end.
+pub type Verdict = Result<(), String>;
 
 #[derive(Default)]
 pub struct Witness {
@@ -35,6 +38,12 @@ pub struct Witness {
     drains_seen: BTreeSet<String>,
     /// The name that each VM's address was given to.
     named: BTreeMap<VmKey, String>,
+    /// Those of them that the last read of Slurm showed.
+    drains_read: Vec<String>,
+    /// The round under way has read both nodes and jobs.
+    pub read_is_whole: bool,
+    /// The history may lack events, so the reconciler cannot know all that was spent.
+    pub history_has_gaps: bool,
     last_whole_round: Time,
     /// When the reconciler last lacked Slurm, its ledger or its life for more than a moment.
     impaired: Time,
@@ -73,13 +82,23 @@ impl Outside {
         }
     }
 
-    /// `nodes` is what the round read, if it also saved the ledger.
-    pub fn note_round(&mut self, nodes: Option<&BTreeMap<String, Node>>) {
+    pub fn note_nodes_read(&mut self, nodes: &BTreeMap<String, Node>) {
+        // With a power-down pending, a drain cannot be told from the passing one of POWER_DOWN_ASAP.
+        let lasting = |node: &Node| !node.power_down_pending || node.activity == Activity::Down;
+        let shows =
+            |name: &&String| nodes.get(*name).is_some_and(|node| has_admins_drain(node) && lasting(node));
+        self.witness.drains_read = self.witness.drained.iter().filter(shows).cloned().collect();
+    }
+
+    pub fn note_round(&mut self, saved_the_ledger: bool) {
         let witness = &mut self.witness;
-        if nodes.is_none() || self.now.since(witness.last_whole_round) > self.setup.nap + seconds(15) {
+        let whole = std::mem::take(&mut witness.read_is_whole) && saved_the_ledger;
+        if !whole || self.now.since(witness.last_whole_round) > self.setup.nap + seconds(15) {
             witness.impaired = self.now;
         }
-        let Some(nodes) = nodes else { return };
+        if !whole {
+            return;
+        }
         if witness.impaired > witness.last_whole_round {
             // While we were away, Slurm may have powered a drained node down and up again.
             let is_back = |name: &str| {
@@ -90,16 +109,14 @@ impl Outside {
             witness.drains_seen.retain(|name| !is_back(name));
         }
         witness.last_whole_round = self.now;
-        // With a power-down pending, a drain cannot be told from the passing one of POWER_DOWN_ASAP.
-        let lasting = |node: &Node| !node.power_down_pending || node.activity == Activity::Down;
-        let shows =
-            |name: &&String| nodes.get(*name).is_some_and(|node| has_admins_drain(node) && lasting(node));
-        witness.drains_seen.extend(witness.drained.iter().filter(shows).cloned());
+        witness
+            .drains_seen
+            .extend(witness.drains_read.drain(..).filter(|name| witness.drained.contains(name)));
     }
 
     pub fn note_lost_ledger(&mut self) {
         self.witness.drains_seen.clear();
-        self.witness.needs_whole_listings = true;
+        (self.witness.needs_whole_listings, self.witness.history_has_gaps) = (true, true);
         self.witness.impaired = self.now;
     }
 
@@ -219,7 +236,9 @@ impl Outside {
     pub fn check_resize(&mut self, pool: PoolKey) {
         let chosen =
             self.azure.chosen_by_batch().next().map(|vm| format!("1: Batch chose to remove vm {}", vm.key.0));
-        self.violated(chosen.or_else(|| self.over_a_limit(pool)));
+        self.violated(
+            chosen.or_else(|| self.over_a_limit(pool)).or_else(|| self.past_the_months_budget(pool)),
+        );
     }
 
     /// Lent, warm and extra VMs all count toward `max_nodes` and the budget.
@@ -231,6 +250,19 @@ impl Outside {
             (buys && target > most_vms(table))
                 .then(|| format!("3: pool {} is grown to {target}, past its limit", table.name))
         })
+    }
+
+    /// Judged by the simulator's own record of VM time. A round acts on what was so a few seconds earlier.
+    fn past_the_months_budget(&self, pool: PoolKey) -> Option<String> {
+        let limit = self.config.budget.per_month.filter(|_| !self.witness.history_has_gaps)?;
+        let (pool, vms) = (self.azure.pool(pool), self.azure.all_vms());
+        let buys = (pool.target.dedicated + pool.target.spot) as usize > pool.vm_count();
+        let known_for_sure =
+            |vm: &Vm| vm.billed(self.azure.now()).saturating_sub(self.setup.nap + seconds(15));
+        let spent =
+            vms.iter().map(known_for_sure).sum::<std::time::Duration>().as_secs_f64() / 3600.0 * LIST_PRICE;
+        (buys && spent > limit)
+            .then(|| format!("3: VMs are bought with {spent} of the month's {limit} spent"))
     }
 
     pub fn check_drains_are_kept(&self) -> Verdict {

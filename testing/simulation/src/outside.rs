@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::rc::Rc;
 use std::time::Duration;
 
 use batch_sim::{Account, AccountKey, PoolSpec, Switches, Timing, World};
@@ -13,13 +12,16 @@ use super::happening::Happening;
 use super::invariants::Witness;
 use super::slurm::{ModelNode, Settings, Slurmctld};
 use super::trace::Trace;
-use super::{minutes, seconds};
+use crate::units::{minutes, seconds, time_of};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::needed_resume_timeout;
 use azbatch_core::model::{Node, Power, Priority, Time};
 
 /// A node of the site's own, which has been drained by its administrator.
 pub const ON_PREMISES: &str = "onprem-0";
+
+/// What Azure lists for an hour of any VM.
+pub const LIST_PRICE: f64 = 1.0;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -82,13 +84,22 @@ pub struct Controller {
     pub slurm_down_until: Time,
     pub hooks_lost_until: Time,
     pub refused_until: Time,
+    pub config_saves: u32,
+    pub config_has_a_typo: bool,
+    /// Since its last round began, the reconciler has recorded or asked for something, or had a reply.
+    pub has_work: bool,
+    /// Slurm's version when its nodes were last read.
+    pub slurm_seen: u64,
+    pub has_reached_slurm: bool,
 }
 
 pub struct Outside {
     pub now: Time,
     pub rng: fastrand::Rng,
     pub setup: Setup,
-    pub config: Rc<Config>,
+    /// The last config that was saved without a mistake, and the tables that it was made from.
+    pub config: Config,
+    tables: toml::Table,
     pub azure: World,
     /// By endpoint.
     pub accounts: BTreeMap<String, AccountKey>,
@@ -106,23 +117,20 @@ pub struct Outside {
     pub trace: Trace,
 }
 
-pub fn time_of(since_epoch: Duration) -> Time {
-    Time(0) + Duration::from_nanos((since_epoch.as_nanos() as u64).next_multiple_of(1_000_000))
-}
-
-fn parse_config(pools: &str) -> Config {
-    let names: Vec<&str> =
-        pools.lines().filter_map(|line| line.trim().strip_prefix("[pools.")?.strip_suffix(']')).collect();
+/// The config with these `[pools.*]` tables, all in one partition.
+fn parse_config(tables: &toml::Table) -> Config {
+    let names = Vec::from_iter(tables["pools"].as_table().expect("there are pools").keys());
     let text = format!(
         "cluster = 'demo'\nslurm.controllers = ['head']\npartitions.p.pools = {names:?}\n\
-         batch.east.endpoint = 'https://east.invalid'\nbatch.west.endpoint = 'https://west.invalid'\n{pools}"
+         batch.east.endpoint = 'https://east.invalid'\nbatch.west.endpoint = 'https://west.invalid'\n{tables}"
     );
     Config::parse(&text, Path::new("/azbatch.toml")).unwrap_or_else(|error| panic!("{error}\n{text}"))
 }
 
 impl Outside {
     pub fn new(mut setup: Setup) -> Outside {
-        let config = parse_config(&setup.pools);
+        let tables = setup.pools.parse().expect("the pools are TOML");
+        let config = parse_config(&tables);
         let mut azure = World::new(setup.seed, setup.switches, setup.timing);
         let now = time_of(azure.now());
         let accounts: BTreeMap<_, _> = (config.accounts.iter())
@@ -164,7 +172,8 @@ impl Outside {
         Outside {
             now,
             rng: fastrand::Rng::with_seed(!setup.seed),
-            config: Rc::new(config),
+            config,
+            tables,
             azure,
             accounts,
             sets,
@@ -186,6 +195,23 @@ impl Outside {
 
     pub fn vms_of<'a>(&'a self, set: &'a Set) -> impl Iterator<Item = &'a batch_sim::Vm> {
         self.azure.vms(set.pool).filter(|vm| vm.priority == set.priority)
+    }
+
+    /// An administrator saves the config with this change.
+    pub fn edit_config(&mut self, change: impl FnOnce(&mut toml::Table)) {
+        change(&mut self.tables);
+        self.config = parse_config(&self.tables);
+        (self.controller.config_has_a_typo, self.controller.has_work) = (false, true);
+        self.controller.config_saves += 1;
+    }
+
+    pub fn read_config(&self) -> anyhow::Result<Config> {
+        anyhow::ensure!(!self.controller.config_has_a_typo, "the config has a typo");
+        Ok(self.config.clone())
+    }
+
+    pub fn hooks_can_write(&self) -> bool {
+        self.now >= self.controller.hooks_lost_until.max(self.controller.disk_full_until)
     }
 
     pub fn slurm_answers(&self) -> bool {
@@ -234,5 +260,34 @@ impl Outside {
 
     pub fn note(&mut self, who: &str, what: std::fmt::Arguments) {
         self.trace.note(self.now, who, what);
+    }
+}
+
+impl Outside {
+    /// Counts a step of the reconciler, and says whether it lives to take it.
+    pub fn reconciler_lives(&mut self) -> bool {
+        let controller = &mut self.controller;
+        match &mut controller.kill_after {
+            Some((0, down_for)) => {
+                (controller.killed, controller.restart_at) = (true, self.now + *down_for);
+                (controller.kill_after, self.witness.history_has_gaps) = (None, true);
+                self.note("us", format_args!("KILLED"));
+            }
+            Some((calls, _)) => *calls -= 1,
+            None => {}
+        }
+        !self.controller.killed
+    }
+
+    pub fn spring_ambush(&mut self) {
+        if let Some(happening) = self.ambushes.pop() {
+            self.bring_about(happening);
+        }
+    }
+
+    pub fn let_time_pass(&mut self) {
+        // Most calls are quick, and a few take all the time that they may.
+        let latency = self.setup.latency.mul_f64(self.rng.f64().powi(4));
+        self.advance_to(self.now + latency);
     }
 }

@@ -11,11 +11,12 @@ use batch_sim::{ApiFault, BootFault, Failure, Operation, Switches, Timing};
 use fastrand::Rng;
 
 use super::happening::{ADMINS_REASON, Happening, VmFault};
+use super::invariants::Verdict;
 use super::outside::Setup;
-use super::run::{Run, Verdict};
+use super::run::Run;
 use super::settled::ENDLESS;
 use super::slurm::{JobSpec, Settings};
-use super::{minutes, seconds};
+use crate::units::{minutes, seconds};
 use azbatch_core::model::{JobId, NodeUpdate};
 
 const SEEDS: u64 = 2000;
@@ -71,8 +72,12 @@ fn random_pools(rng: &mut Rng) -> String {
             line("overallocate = { 2 = 0.5 }".to_owned());
         }
         if chance(rng, 12) {
-            line(format!("price = 1.0\nbudget = {{ per_hour = {}.5 }}", rng.u32(1..=2)));
+            line(format!("budget = {{ per_hour = {}.5 }}", rng.u32(1..=2)));
+            line(pick(rng, &["", "price = 1.0"]).to_owned());
         }
+    }
+    if chance(rng, 10) {
+        writeln!(text, "[budget]\nper_month = 0.0{}", rng.u32(1..=9)).unwrap();
     }
     text
 }
@@ -142,7 +147,7 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
     let node = outside.slurm.nodes[rng.usize(1..outside.slurm.nodes.len())].name.clone();
     let (vm, time, reason) = (rng.usize(..100), up_to(rng, seconds(100)), ADMINS_REASON.to_owned());
     let down_for = if chance(rng, 8) { up_to(rng, minutes(20)) } else { seconds(2) };
-    match rng.u32(..27) {
+    match rng.u32(..28) {
         0..=2 => vec![Capacity(pool.clone(), Some(rng.u32(..3))), Capacity(pool, None)],
         3 => vec![Quota(pool, pick(rng, &[0, 4, 8, 16]))],
         4 => vec![AllocationTakes(pool, time + seconds(30))],
@@ -171,6 +176,7 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
         21 if !outside.setup.detached => vec![pick(rng, &[LateVm(pool), HooksLost(time)])],
         23 => vec![Admin(node.clone(), NodeUpdate::Drain(reason)), Admin(node, NodeUpdate::Resume)],
         24 => vec![SmallVms(rng.usize(1..4))],
+        26 => vec![pick(rng, &[ConfigTouched, ConfigBroken]), ConfigTouched],
         25 => vec![CredentialsRefused(time)],
         22 => vec![Admin(node, pick(rng, &[NodeUpdate::Drain(reason.clone()), NodeUpdate::Down(reason)]))],
         _ => {

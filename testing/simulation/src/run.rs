@@ -1,54 +1,63 @@
 //! One run: the outside and the reconciler, taking turns on one clock.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Ref, RefCell, RefMut};
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::happening::Happening;
-use super::outside::{Outside, Setup};
-use super::process::{Disk, Process};
-use super::{minutes, seconds};
+use azbatch_controller::reconcile::ports::Store;
+use azbatch_controller::reconcile::{Next, Reconciler, Until};
 use azbatch_core::model::Time;
+
+use crate::happening::Happening;
+use crate::host::{Disk, SimulatedHost};
+use crate::invariants::Verdict;
+use crate::outside::{Outside, Setup};
+use crate::units::{minutes, seconds, time_of};
 
 /// Covers the hourly sweep of an empty pool, and a SuspendTimeout that runs out.
 const TIME_TO_SETTLE: Duration = minutes(180);
 /// Long enough for Batch to refill a target that was left too high.
 const STAYS_SETTLED: Duration = seconds(70);
-/// The real loop polls this often, so it never runs two rounds closer together.
-const SHORTEST_REST: Duration = Duration::from_millis(20);
-
-/// An invariant that was broken, or a wait that did not end.
-pub type Verdict = Result<(), String>;
 
 pub struct Run {
-    outside: RefCell<Outside>,
-    pub disk: Disk,
+    outside: Rc<RefCell<Outside>>,
+    /// While a process runs, it has the disk.
+    disk: Disk,
     process: Option<Process>,
-    /// A reconciler is to be started, by systemd or by a hook.
+    /// A reconciler is to be started, by systemd or by hand.
     wanted: bool,
-    last_round: Time,
     pub rounds: u64,
+}
+
+struct Process {
+    reconciler: Reconciler<SimulatedHost>,
+    /// When it asked to go on.
+    due: Time,
+    /// It knew of a hook's call when it asked.
+    saw_call: bool,
+    last_round: Time,
 }
 
 impl Run {
     pub fn new(setup: Setup) -> Run {
-        let outside = Outside::new(setup);
-        let last_round = outside.now;
-        Run {
-            outside: RefCell::new(outside),
-            disk: Disk::default(),
-            process: None,
-            wanted: true,
-            last_round,
-            rounds: 0,
-        }
+        let outside = Rc::new(RefCell::new(Outside::new(setup)));
+        Run { outside, disk: Disk::default(), process: None, wanted: true, rounds: 0 }
     }
 
     pub fn outside(&self) -> Ref<'_, Outside> {
         self.outside.borrow()
     }
 
-    pub fn outside_mut(&mut self) -> &mut Outside {
-        self.outside.get_mut()
+    pub fn outside_mut(&self) -> RefMut<'_, Outside> {
+        self.outside.borrow_mut()
+    }
+
+    pub fn disk(&self) -> &Disk {
+        self.process.as_ref().map_or(&self.disk, |process| &process.reconciler.host.disk)
+    }
+
+    pub fn disk_mut(&mut self) -> &mut Disk {
+        self.process.as_mut().map_or(&mut self.disk, |process| &mut process.reconciler.host.disk)
     }
 
     pub fn now(&self) -> Time {
@@ -71,14 +80,19 @@ impl Run {
     ) -> Result<bool, String> {
         let end = self.now() + limit;
         loop {
-            if let Some(violation) = self.outside_mut().witness.violation.clone() {
+            if let Some(violation) = self.outside().witness.violation.clone() {
                 return Err(violation);
             }
             let holds = condition(&self.outside());
             if holds || self.now() >= end {
                 return Ok(holds);
             }
-            self.step(end);
+            let turn = self.reconcilers_turn();
+            let next = [turn, self.outside().next_event()].into_iter().flatten().fold(end, Time::min);
+            self.outside_mut().advance_to(next);
+            if turn.is_some_and(|turn| turn <= next) {
+                self.let_reconciler_run();
+            }
         }
     }
 
@@ -93,46 +107,70 @@ impl Run {
         Err(format!("it never settled: {}", self.outside().unsettled().unwrap_or_default()))
     }
 
-    fn step(&mut self, end: Time) {
-        let turn = self.reconcilers_turn();
-        let outside = self.outside.get_mut();
-        let next = [turn, outside.next_event()].into_iter().flatten().fold(end, Time::min);
-        outside.advance_to(next);
-        if turn.is_none_or(|turn| turn > next) {
-            return;
-        }
-        outside.controller.killed = false;
-        let process = self.process.get_or_insert_with(|| Process::start(&self.outside, &mut self.disk));
-        process.round(&self.outside, &mut self.disk);
-        let outside = self.outside.get_mut();
-        (self.last_round, self.rounds) = (outside.now, self.rounds + 1);
-        outside.check_step();
-        self.wanted = outside.controller.killed;
+    fn let_reconciler_run(&mut self) {
+        let mut process = self.process.take().unwrap_or_else(|| self.start_process());
         // Whoever starts a reconciler by hand after a kill tries until it has reached Slurm.
-        if self.wanted
-            || (outside.setup.detached && process.has_read_slurm && process.idle && !process.is_waiting())
-        {
-            outside.note("us", format_args!("gone"));
-            self.process = None;
+        let may_exit = self.outside().setup.detached && self.outside().controller.has_reached_slurm;
+        let next = process.reconciler.step(if may_exit { Until::Idle } else { Until::Replaced });
+        let mut outside = self.outside.borrow_mut();
+        outside.check_step();
+        let rounds = std::mem::take(&mut process.reconciler.host.rounds);
+        if rounds > 0 {
+            (process.last_round, self.rounds) = (outside.now, self.rounds + rounds);
+        }
+        self.wanted = outside.controller.killed;
+        match next {
+            Next::RestUntil(due) if !self.wanted => {
+                drop(outside);
+                (process.due, process.saw_call) =
+                    (time_of(due), process.reconciler.host.ledger_has_changed());
+                self.process = Some(process);
+            }
+            _ => {
+                outside.note("us", format_args!("gone"));
+                self.disk = process.reconciler.host.disk;
+            }
         }
     }
 
-    /// The reconciler keeps its own pace while it has something to find or to do, and naps otherwise.
+    fn start_process(&mut self) -> Process {
+        let mut outside = self.outside.borrow_mut();
+        outside.note("us", format_args!("started"));
+        (outside.controller.killed, outside.controller.has_reached_slurm) = (false, false);
+        // A kill before the first save would be the same as starting later.
+        let (config, kill) = (outside.config.clone(), outside.controller.kill_after.take());
+        drop(outside);
+        let host = SimulatedHost::new(self.outside.clone(), std::mem::take(&mut self.disk));
+        let reconciler = Reconciler::new(config, host).expect("only a kill fails an update of the ledger");
+        self.outside_mut().controller.kill_after = kill;
+        Process { reconciler, due: self.now(), saw_call: false, last_round: self.now() }
+    }
+
+    /// The reconciler goes on when it asks to, as long as it has something to find or to do. Otherwise it is
+    /// left asleep for a while, which a busy machine could also do to it.
     fn reconcilers_turn(&self) -> Option<Time> {
         let outside = self.outside();
-        let called = !outside.slurm.calls.is_empty();
         let Some(process) = &self.process else {
-            return (self.wanted || called).then_some(outside.controller.restart_at);
+            return (self.wanted || !outside.slurm.calls.is_empty()).then_some(outside.controller.restart_at);
         };
-        let errand = process.next_errand(outside.now).unwrap_or(process.due);
-        let nap = self.last_round + outside.setup.nap;
+        let Process { reconciler, due, .. } = process;
+        let listing = reconciler.next_listing().map_or(*due, time_of);
+        let nap = process.last_round + outside.setup.nap;
         let turn = match () {
-            () if called && outside.now >= outside.controller.hooks_lost_until => outside.now,
-            () if !outside.slurm_answers() => process.due.max(nap),
-            () if !process.quiet || process.slurm_seen != outside.slurm.version => process.due,
-            () if outside.has_unlisted_changes() || process.idle => errand,
-            () => process.due.max(nap),
+            () if reconciler.host.ledger_has_changed() => {
+                if process.saw_call {
+                    *due
+                } else {
+                    outside.now
+                }
+            }
+            () if !outside.slurm_answers() => nap.max(*due),
+            () if outside.controller.has_work || outside.controller.slurm_seen != outside.slurm.version => {
+                *due
+            }
+            () if outside.has_unlisted_changes() || reconciler.idle => listing.max(*due),
+            () => nap.max(*due),
         };
-        Some(turn.max(self.last_round + SHORTEST_REST))
+        Some(reconciler.host.next_reply().map_or(turn, |reply| reply.min(turn)))
     }
 }

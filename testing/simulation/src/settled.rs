@@ -5,7 +5,7 @@ use std::time::Duration;
 use batch_sim::VmState;
 
 use super::invariants::has_admins_drain;
-use super::outside::{Outside, Set};
+use super::outside::{LIST_PRICE, Outside, Set};
 use super::slurm::{ModelJob, ModelNode};
 use azbatch_core::config::NodeSet;
 use azbatch_core::model::{JobState, Power};
@@ -15,7 +15,7 @@ pub const ENDLESS: Duration = Duration::from_secs(1_000_000);
 
 /// What `max_nodes` and the budget allow.
 pub fn most_vms(table: &NodeSet) -> u32 {
-    let affordable = table.budget.per_hour.zip(table.source.price).map(|(cap, price)| (cap / price) as u32);
+    let affordable = table.budget.per_hour.map(|cap| (cap / table.source.price.unwrap_or(LIST_PRICE)) as u32);
     table.max_nodes.min(affordable.unwrap_or(u32::MAX))
 }
 

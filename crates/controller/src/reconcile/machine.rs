@@ -1,5 +1,6 @@
 //! The real machine behind the reconciler's ports.
 
+use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,7 +30,7 @@ pub struct Machine {
     state_dir: PathBuf,
     ledger: LedgerFile,
     history: Arc<Mutex<History>>,
-    history_read: Cursor,
+    history_read: Cell<Cursor>,
     threads: Threads,
 }
 
@@ -44,7 +45,7 @@ impl Machine {
             state_dir: config.state_dir.clone(),
             ledger,
             history: Arc::new(Mutex::new(History::new(&config.state_dir))),
-            history_read: Cursor::default(),
+            history_read: Cell::default(),
             threads: Threads::new(),
         })
     }
@@ -128,8 +129,11 @@ impl Store for Machine {
         locked(&self.history).append(&events)
     }
 
-    fn read_history_into(&mut self, fleet: &mut Fleet) -> Result<()> {
-        History::new(&self.state_dir).read_from(&mut self.history_read, |line| fleet.skim(line))
+    fn read_history_into(&self, fleet: &mut Fleet) -> Result<()> {
+        let mut cursor = self.history_read.get();
+        let read = History::new(&self.state_dir).read_without_runs(&mut cursor, |line| fleet.skim(line));
+        self.history_read.set(cursor);
+        read
     }
 
     fn read_prices(&self) -> Result<PriceBook> {

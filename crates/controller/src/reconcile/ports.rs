@@ -44,7 +44,7 @@ pub trait Store {
 
     fn append_history(&mut self, events: Vec<Event>) -> Result<()>;
     /// Gives `fleet` the events that it has not been given yet.
-    fn read_history_into(&mut self, fleet: &mut Fleet) -> Result<()>;
+    fn read_history_into(&self, fleet: &mut Fleet) -> Result<()>;
     fn read_prices(&self) -> Result<PriceBook>;
     fn write_prices(&mut self, book: &PriceBook) -> Result<()>;
 

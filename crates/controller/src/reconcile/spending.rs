@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use azbatch_core::config::{Budget, Config, Source};
-use azbatch_core::model::{Spending, Time};
-use azbatch_state::fleet::Fleet;
+use azbatch_core::model::Spending;
+use azbatch_state::meter::Meter;
 use azbatch_state::prices::{PriceBook, Product};
 
 use super::ports::Host;
@@ -17,7 +17,7 @@ const PRICE_RETRY: Duration = Duration::from_secs(60);
 
 pub struct SpendingTracker {
     pub current: Spending,
-    fleet: Fleet,
+    meter: Meter,
     book: PriceBook,
     /// False when the price file could not be read, so that it must not be replaced.
     book_is_writable: bool,
@@ -33,7 +33,7 @@ impl SpendingTracker {
         let book = host.read_prices().inspect_err(|error| log::warn!("{error:#}"));
         SpendingTracker {
             current: Spending::default(),
-            fleet: Fleet::new(Time(0)),
+            meter: Meter::new(),
             book_is_writable: book.is_ok(),
             book: book.unwrap_or_default(),
             book_is_unsaved: false,
@@ -47,10 +47,9 @@ impl SpendingTracker {
         self.current = Spending::default();
         let mut outcome = self.refresh_prices(config, host);
         if budgets(config).any(|budget| budget.per_month.is_some()) {
-            self.fleet.advance(host.now().start_of_month());
-            outcome = outcome.and(host.read_history_into(&mut self.fleet));
-            self.fleet.catch_up(config, host.ledger(), host.now());
-            let spent = self.fleet.cost_by_pool(config, &self.book).into_iter();
+            let read = |fleet: &mut _| host.read_history_into(fleet);
+            outcome = outcome.and(self.meter.advance_with(config, host.ledger(), host.now(), read));
+            let spent = self.meter.this_month(config, &self.book).into_iter();
             self.current.this_month = spent.map(|(source, spent)| (source, spent.known)).collect();
         }
         let error = outcome.err().map(|error| format!("{error:#}"));

@@ -51,7 +51,14 @@ fn morning() -> Script {
     script.appeared("a0").ready(5, "a0").serves(15, "a0", "a-0").gone(120, "a0");
     script.ran(1, "a-0", (20, 80), "cpu=4,mem=1G").ran(2, "a-0", (40, 60), "cpu=1,mem=4G");
     script.appeared("a10").gone(18, "a10");
-    script.at(16, EventKind::VmFailed { vm: vm("a10"), node: None, reason: "no mount".into() });
+    script.at(
+        16,
+        EventKind::VmFailed {
+            vm: vm("a10"),
+            node: None,
+            reason: azbatch_core::model::reasons::Failure::ResumeTimeout,
+        },
+    );
     script
 }
 

@@ -1,13 +1,13 @@
-//! One line of the history: `{"v":1,"at":<milliseconds>,"event":"<kind>",…}`.
+//! One line of the history: `{"v":2,"at":<milliseconds>,"event":"<kind>",…}`.
 
 use serde::{Deserialize, Serialize};
 
 use azbatch_core::model::Time;
 use azbatch_core::model::event::{Event, EventKind};
 
-pub(super) const VERSION: u64 = 1;
-/// How [`write`] starts every line.
-const OUR_START: &str = r#"{"v":1,"#;
+pub(super) const VERSION: u64 = 2;
+/// How the lines of each version start. Version 1 has its reasons in words, and is otherwise the same.
+const KNOWN_STARTS: [&str; 2] = [r#"{"v":2,"#, r#"{"v":1,"#];
 
 /// A line of which only the time and the kind have been decoded. Building its [`Event`] costs several
 /// times as much, so readers first look at `kind` and `text` to see whether they want it.
@@ -51,7 +51,7 @@ pub(super) fn newer_version(text: &str) -> Option<u64> {
     struct Version {
         v: u64,
     }
-    if text.starts_with(OUR_START) {
+    if KNOWN_STARTS.iter().any(|start| text.starts_with(start)) {
         return None;
     }
     serde_json::from_str(text).ok().map(|Version { v }| v).filter(|&version| version > VERSION)

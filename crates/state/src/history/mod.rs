@@ -174,7 +174,7 @@ fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(&str)) -> 
         let Ok(text) = str::from_utf8(&bytes) else { continue };
         if let Some(version) = line::newer_version(text) {
             bail!(
-                "it has events of version {version}, and this release knows only version {}; \
+                "it has events of version {version}, and this release knows versions up to {}; \
                  upgrade slurm-azbatch",
                 line::VERSION
             );
@@ -219,13 +219,17 @@ mod tests {
     }
 
     #[test]
-    fn nothing_in_a_history_of_version_1_is_lost() {
-        let stored = include_str!("../../../../tests/data/formats/history-1.jsonl");
-        let mut written = Vec::new();
-        for text in stored.lines() {
-            line::write(&mut written, &Line::parse(text).and_then(|line| line.event()).unwrap()).unwrap();
+    fn nothing_in_a_history_of_any_version_is_lost() {
+        let first = include_str!("../../../../tests/data/formats/history-1.jsonl");
+        let second = include_str!("../../../../tests/data/formats/history-2.jsonl");
+        let migrated = first.replace(r#"{"v":1,"#, r#"{"v":2,"#).replace(r#"],"message":"#, r#"],"error":"#);
+        for (stored, expected) in [(first, migrated.as_str()), (second, second)] {
+            let mut written = Vec::new();
+            for text in stored.lines() {
+                line::write(&mut written, &Line::parse(text).and_then(|line| line.event()).unwrap()).unwrap();
+            }
+            assert_eq!(String::from_utf8(written).unwrap(), expected);
         }
-        assert_eq!(String::from_utf8(written).unwrap(), stored);
     }
 
     #[test]
@@ -313,8 +317,8 @@ mod tests {
         history.append(&[chatter(1)]).unwrap();
         fs::write(history.path_of(2), "{\"v\":1,\"at\":2,\"event\":\"later\"}\n").unwrap();
         assert_eq!(events(&history, &mut Cursor::default()), [chatter(1)]);
-        fs::write(history.path_of(3), "{\"v\":2,\"at\":3}\n").unwrap();
+        fs::write(history.path_of(3), "{\"v\":99,\"at\":3}\n").unwrap();
         let error = format!("{:#}", history.read(|_| ()).unwrap_err());
-        assert!(error.contains("000003.jsonl") && error.contains("version 2"), "{error}");
+        assert!(error.contains("000003.jsonl") && error.contains("version 99"), "{error}");
     }
 }

@@ -65,11 +65,11 @@ fn a_scripted_days_cost_matches_the_simulators_record_in_total_and_for_each_job(
 
     let state_dir = tempfile::tempdir().unwrap();
     let mut history = History::new(state_dir.path());
-    history.append(&day.0.disk.history).unwrap();
+    history.append(&day.0.disk().history).unwrap();
     let mut config = Config::clone(&day.outside().config);
     config.state_dir = state_dir.path().to_owned();
     let question = Question { from: Time(0), to: midnight, by: By::Job };
-    let mut costing = Costing::new(&config, &day.0.disk.ledger, question, midnight).unwrap();
+    let mut costing = Costing::new(&config, &day.0.disk().ledger, question, midnight).unwrap();
     costing.add_recorded(&history).unwrap();
     let report = costing.finish();
 

@@ -1,5 +1,7 @@
 //! Azure has no VM to give.
 
+use azbatch_core::model::reasons::Wait;
+
 use super::*;
 
 #[test]
@@ -103,6 +105,12 @@ fn nodes_with_inter_node_communication_never_borrow() {
     run.0.outside_mut().azure.edit_pool(pool, |spec| spec.inter_node_communication = true);
     run.happen(Capacity(a(), Some(1)));
     let job = run.submit(srun(2));
+    run.pass(seconds(5));
+    let wait = run.0.disk().ledger.nodes["a-0"].waiting.clone();
+    assert!(
+        matches!(wait, Some(Wait::Allocation { then: None, .. })),
+        "`why` would promise a fallback: {wait:?}"
+    );
     run.pass(minutes(3));
     assert_eq!((run.job(job).state, run.bought("b")), (JobState::Ended, 0));
     run.finish();

@@ -22,7 +22,7 @@ use super::outside::{Outside, Setup};
 use super::run::Run;
 use super::settled::ENDLESS;
 use super::slurm::JobSpec;
-use super::{minutes, seconds};
+use crate::units::{minutes, seconds};
 use azbatch_core::model::event::EventKind;
 use azbatch_core::model::{Job, JobId, JobState, Node, NodeUpdate, Power};
 
@@ -147,7 +147,7 @@ impl Scenario {
     }
 
     fn events(&self, wanted: impl Fn(&EventKind) -> bool) -> usize {
-        self.0.disk.history.iter().filter(|event| wanted(&event.kind)).count()
+        self.0.disk().history.iter().filter(|event| wanted(&event.kind)).count()
     }
 
     /// How many times more VMs were asked of `a`.

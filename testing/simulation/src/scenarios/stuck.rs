@@ -113,7 +113,33 @@ fn a_job_that_spans_pools_and_exceeds_the_clusters_cap_is_not_requeued_in_a_tigh
     assert!(shown.restarts <= 6 && shown.admin_comment.contains("budget of 1 an hour"), "{shown:?}");
     assert_eq!(run.bought("a") + run.bought("b"), 0);
 
-    std::rc::Rc::make_mut(&mut run.0.outside_mut().config).budget.per_hour = Some(4.0);
+    run.happen(ClusterBudget("per_hour", 4.0));
     run.runs_within(minutes(5), large);
+    run.finish();
+}
+
+#[test]
+fn a_spent_month_stops_buying_and_spares_the_running_job_until_the_config_raises_it() {
+    let mut run = Scenario::new(two_pools(""));
+    run.happen(ClusterBudget("per_month", 0.1));
+    let first = run.start(srun(1));
+    run.pass(minutes(7));
+    let second = run.submit(sbatch(1));
+    run.pass(minutes(5));
+    assert_eq!((run.job(first).state, run.bought("a") + run.bought("b")), (JobState::Running, 1));
+    assert!(run.job(second).admin_comment.contains("budget of 0.1 a month is spent"));
+
+    run.happen(ClusterBudget("per_month", 100.0));
+    run.runs_within(minutes(3), second);
+    run.finish();
+}
+
+#[test]
+fn a_config_with_a_typo_leaves_the_last_good_one_in_force() {
+    let mut run = Scenario::new(two_pools(""));
+    run.happen(ConfigBroken);
+    let job = run.start(sbatch(1));
+    run.happen(Cancel(job));
+    run.within(minutes(5), |outside| outside.azure.all_vms()[0].gone.is_some());
     run.finish();
 }

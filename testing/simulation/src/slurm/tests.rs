@@ -7,7 +7,7 @@ use batch_sim::VmKey;
 use testbed::{Cluster, Host, Slurm as Release};
 
 use super::{JobSpec, ModelNode, Settings, Slurmctld};
-use crate::{minutes, seconds};
+use crate::units::{minutes, seconds};
 use azbatch_core::model::{Node, NodeUpdate, Slurm, Time};
 use azbatch_slurm::{Client, installed_release};
 

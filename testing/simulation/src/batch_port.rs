@@ -1,113 +1,103 @@
-//! The reconciler's calls to Azure, Slurm and the clock. Time passes in them, and it may die at any of them.
+//! The reconciler's calls to Batch. The world moves on between their requests, and it may die at any of them.
 
-use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use azbatch_controller::reconcile::batch_call::{BatchCall, BatchReply};
+use azbatch_core::model::event::Event;
 use batch_sim::{AccountKey, ApiError, Failure, NameValue, Operation, PoolPatch, Resize};
 
-use super::outside::{Outside, time_of};
-use super::{minutes, seconds};
+use super::outside::Outside;
+use crate::units::time_of;
+use crate::units::{minutes, seconds};
 use azbatch_core::model::{
-    Clock, Cloud, CloudError, Counts, Job, JobId, JobUpdate, Node, NodeUpdate, PoolState, Priority,
-    ResizeError, Slurm, Time, Vm, VmState,
+    Clock, Cloud, CloudError, Counts, PoolState, Priority, ResizeError, Time, Vm, VmState,
 };
 
 /// How long the client waits for an answer that never comes.
 const PATIENCE: Duration = seconds(30);
 
-impl Outside {
-    /// Counts a step of the reconciler, and says whether it lives to take it.
-    pub fn reconciler_lives(&mut self) -> bool {
-        let controller = &mut self.controller;
-        match &mut controller.kill_after {
-            Some((0, down_for)) => {
-                (controller.killed, controller.restart_at) = (true, self.now + *down_for);
-                controller.kill_after = None;
-                self.note("us", format_args!("KILLED"));
-            }
-            Some((calls, _)) => *calls -= 1,
-            None => {}
+/// A call that has a thread of its own in the real program.
+///
+/// There are no threads here. Instead the call is run from its start whenever its last request has been answered:
+/// the earlier requests get their answers from memory, and it is cut short at the next one that takes time.
+pub struct CallInFlight {
+    call: BatchCall,
+    account: AccountKey,
+    answers: Vec<Box<dyn Any>>,
+    events_saved: usize,
+    /// When its last request is answered.
+    pub due: Time,
+    pub reply: Option<BatchReply>,
+}
+
+impl CallInFlight {
+    pub fn new(call: BatchCall, outside: &Outside) -> CallInFlight {
+        let account = outside.accounts[&call.account.endpoint];
+        CallInFlight { call, account, answers: Vec::new(), events_saved: 0, due: outside.now, reply: None }
+    }
+
+    pub fn proceed(&mut self, outside: &RefCell<Outside>, history: &mut Vec<Event>) {
+        if self.reply.is_some() || self.due > outside.borrow().now {
+            return;
         }
-        !self.controller.killed
-    }
-
-    fn spring_ambush(&mut self) {
-        if let Some(happening) = self.ambushes.pop() {
-            self.bring_about(happening);
-        }
-    }
-
-    fn let_time_pass(&mut self) {
-        // Most calls are quick, and a few take all the time that they may.
-        let latency = self.setup.latency.mul_f64(self.rng.f64().powi(4));
-        self.advance_to(self.now + latency);
+        let (answers, (asked, delay, cut_short)) = (RefCell::new(&mut self.answers), Default::default());
+        let port = BatchPort { outside, account: self.account, answers, asked, delay, cut_short };
+        let mut events = Vec::new();
+        let reply = self.call.run(&port, &port, &mut |kind| {
+            events.extend((!port.cut_short.get()).then(|| Event { at: outside.borrow().now, kind }));
+        });
+        history.extend(events.drain(..).skip(self.events_saved).inspect(|_| self.events_saved += 1));
+        (self.due, self.reply) = (port.now(), Some(reply).filter(|_| !port.cut_short.get()));
     }
 }
 
-pub struct SlurmPort<'a>(pub &'a RefCell<Outside>);
-
-impl SlurmPort<'_> {
-    fn call(&self) -> Result<RefMut<'_, Outside>> {
-        let mut outside = self.0.borrow_mut();
-        outside.let_time_pass();
-        ensure!(outside.reconciler_lives() && outside.slurm_answers(), "Unable to contact slurm controller");
-        Ok(outside)
-    }
-}
-
-impl Slurm for SlurmPort<'_> {
-    fn cluster_name(&self) -> Result<String> {
-        self.call().map(|_| "demo".to_owned())
-    }
-
-    fn nodes(&self) -> Result<BTreeMap<String, Node>> {
-        Ok(self.call()?.slurm.node_views())
-    }
-
-    fn jobs(&self) -> Result<Vec<Job>> {
-        Ok(self.call()?.slurm.jobs.iter().map(|job| job.shown.clone()).collect())
-    }
-
-    fn update_nodes(&self, names: &[String], update: &NodeUpdate) -> Result<()> {
-        self.0.borrow_mut().spring_ambush();
-        let mut outside = self.call()?;
-        outside.note("scontrol", format_args!("{names:?} {update:?}"));
-        outside.check_node_update(names, update);
-        let result = outside.slurm.update_nodes(names, update);
-        outside.check_step();
-        result
-    }
-
-    fn update_jobs(&self, jobs: &[JobId], update: &JobUpdate) -> Result<()> {
-        let mut outside = self.call()?;
-        outside.note("scontrol", format_args!("jobs {jobs:?} {update:?}"));
-        jobs.iter().map(|job| outside.slurm.update_job(*job, update)).reduce(Result::and).unwrap_or(Ok(()))
-    }
-}
-
-/// One errand's way to an account.
-pub struct BatchPort<'a> {
+struct BatchPort<'a> {
     outside: &'a RefCell<Outside>,
     account: AccountKey,
-    /// How long its answers were held up. The errand has a thread of its own, so only its report is late.
-    pub delay: std::cell::Cell<Duration>,
+    answers: RefCell<&'a mut Vec<Box<dyn Any>>>,
+    /// How many requests the call has made so far in this run of it.
+    asked: Cell<usize>,
+    /// How long the answers that are new in this run take to arrive.
+    delay: Cell<Duration>,
+    cut_short: Cell<bool>,
 }
 
-impl<'a> BatchPort<'a> {
-    pub fn new(outside: &'a RefCell<Outside>, endpoint: &str) -> BatchPort<'a> {
-        BatchPort { outside, account: outside.borrow().accounts[endpoint], delay: Default::default() }
+impl BatchPort<'_> {
+    fn call<T: Clone + 'static>(
+        &self,
+        operation: Operation,
+        pool_id: &str,
+        request: impl FnOnce(&mut Outside, batch_sim::PoolKey) -> Result<T, ApiError>,
+    ) -> Result<T, CloudError> {
+        let (mut answers, nth) = (self.answers.borrow_mut(), self.asked.replace(self.asked.get() + 1));
+        if let Some(answer) = answers.get(nth) {
+            return answer
+                .downcast_ref::<Result<T, CloudError>>()
+                .expect("a call repeats its requests")
+                .clone();
+        }
+        // A VM that arrives between the last read and a resize is the one race that cannot be closed.
+        if self.cut_short.get() || (!self.delay.get().is_zero() && operation != Operation::Resize) {
+            self.cut_short.set(true);
+            return Err(CloudError::Unavailable("not sent yet".to_owned()));
+        }
+        let answer = self.send(operation, pool_id, request);
+        answers.push(Box::new(answer.clone()));
+        answer
     }
 
-    fn call<T>(
+    fn send<T>(
         &self,
         operation: Operation,
         pool_id: &str,
         request: impl FnOnce(&mut Outside, batch_sim::PoolKey) -> Result<T, ApiError>,
     ) -> Result<T, CloudError> {
         let outside = &mut *self.outside.borrow_mut();
-        // A VM that arrives between the last read and a resize is the one race that cannot be closed.
+        if operation == Operation::RemoveNodes {
+            outside.spring_ambush();
+        }
         if operation != Operation::Resize {
             outside.let_time_pass();
         }
@@ -158,6 +148,10 @@ impl Clock for BatchPort<'_> {
     fn now(&self) -> Time {
         self.outside.borrow().now + self.delay.get()
     }
+
+    fn elapsed(&self) -> Duration {
+        self.now().since(Time(0))
+    }
 }
 
 impl Cloud for BatchPort<'_> {
@@ -206,7 +200,6 @@ impl Cloud for BatchPort<'_> {
     }
 
     fn remove(&self, pool_id: &str, etag: &str, vm_ids: &[String]) -> Result<(), CloudError> {
-        self.outside.borrow_mut().spring_ambush();
         self.call(Operation::RemoveNodes, pool_id, |outside, pool| {
             let before: Vec<_> =
                 outside.azure.vms(pool).filter(|vm| vm.departure.is_none()).cloned().collect();

@@ -1,0 +1,200 @@
+//! The machine on which the real reconciler runs: a clock, a disk, and calls in flight to Azure.
+
+use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use azbatch_controller::reconcile::batch_call::{BatchCall, BatchReply};
+use azbatch_controller::reconcile::ports::{Azure, Host, LockStatus, Store};
+use azbatch_core::config::{Config, Source};
+use azbatch_core::model::event::Event;
+use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::{Clock, Slurm, Time};
+use azbatch_state::fleet::Fleet;
+use azbatch_state::prices::{PriceBook, Product};
+
+use crate::batch_port::CallInFlight;
+use crate::outside::{LIST_PRICE, Outside};
+use crate::slurm_port::SlurmPort;
+
+/// What outlives a process.
+#[derive(Default)]
+pub struct Disk {
+    pub ledger: Ledger,
+    pub history: Vec<Event>,
+    prices: PriceBook,
+}
+
+pub struct SimulatedHost {
+    outside: Rc<RefCell<Outside>>,
+    pub disk: Disk,
+    /// The ledger in force, while it cannot be written.
+    unsaved: Option<Ledger>,
+    in_flight: Vec<CallInFlight>,
+    prices_asked_for: Vec<Product>,
+    events_read: Cell<usize>,
+    config_saves_seen: u32,
+    pub rounds: u64,
+}
+
+impl SimulatedHost {
+    pub fn new(outside: Rc<RefCell<Outside>>, disk: Disk) -> SimulatedHost {
+        let config_saves_seen = outside.borrow().controller.config_saves;
+        let (unsaved, in_flight, prices_asked_for) = Default::default();
+        SimulatedHost {
+            outside,
+            disk,
+            unsaved,
+            in_flight,
+            prices_asked_for,
+            events_read: Cell::new(0),
+            config_saves_seen,
+            rounds: 0,
+        }
+    }
+
+    /// When a call in flight next sends a request, or is answered.
+    pub fn next_reply(&self) -> Option<Time> {
+        self.in_flight.iter().map(|call| call.due).min()
+    }
+
+    fn move_calls_on(&mut self) {
+        for call in &mut self.in_flight {
+            call.proceed(&self.outside, &mut self.disk.history);
+        }
+    }
+}
+
+impl Clock for SimulatedHost {
+    fn now(&self) -> Time {
+        self.outside.borrow().now
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.outside.borrow().now.since(Time(0))
+    }
+}
+
+impl Host for SimulatedHost {
+    fn saved_config(&mut self) -> Option<Result<Config>> {
+        let outside = self.outside.borrow();
+        let saves = outside.controller.config_saves;
+        (std::mem::replace(&mut self.config_saves_seen, saves) != saves).then(|| outside.read_config())
+    }
+
+    fn slurm(&self, _: &Config) -> impl Slurm {
+        SlurmPort(&self.outside)
+    }
+
+    fn announce(&mut self, names: Vec<(String, IpAddr)>, _: u16) {
+        self.move_calls_on();
+        let mut outside = self.outside.borrow_mut();
+        for (_, address) in names {
+            if outside.reconciler_lives() {
+                outside.deliver_datagram(address);
+            }
+        }
+    }
+}
+
+impl Azure for SimulatedHost {
+    fn start(&mut self, call: BatchCall) {
+        let is_write = call.write.is_some();
+        self.in_flight.push(CallInFlight::new(call, &self.outside.borrow()));
+        self.outside.borrow_mut().controller.has_work |= is_write;
+        // A write has a thread of its own, so either Batch or Slurm may hear of the round first.
+        if !is_write || self.outside.borrow_mut().rng.bool() {
+            self.move_calls_on();
+        }
+    }
+
+    fn replies(&mut self, patience: Duration) -> Vec<BatchReply> {
+        self.move_calls_on();
+        let wake = self.next_reply().into_iter().fold(self.now() + patience, Time::min);
+        self.outside.borrow_mut().advance_to(wake);
+        self.move_calls_on();
+        let now = self.now();
+        let answered = self.in_flight.extract_if(.., |call| call.reply.is_some() && call.due <= now);
+        let replies = Vec::from_iter(answered.filter_map(|call| call.reply));
+        self.outside.borrow_mut().controller.has_work |= !replies.is_empty();
+        replies
+    }
+
+    /// The answer comes in the round after the question.
+    fn list_price(&mut self, _: &Source, product: &Product, _: &str) -> Option<Result<f64>> {
+        let was_asked = self.prices_asked_for.contains(product);
+        self.prices_asked_for.push(product.clone());
+        was_asked.then_some(Ok(LIST_PRICE))
+    }
+}
+
+impl Store for SimulatedHost {
+    fn update_ledger<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> Result<(T, Result<()>)> {
+        let outside = &mut *self.outside.borrow_mut();
+        ensure!(outside.reconciler_lives(), "the process is dead");
+        // A rebuild has only one listing to go by, so that one must be whole.
+        if outside.listings_are_whole() && std::mem::take(&mut outside.controller.ledger_lost) {
+            self.disk.ledger = Ledger::default();
+            outside.note_lost_ledger();
+        }
+        let full = outside.now < outside.controller.disk_full_until;
+        let mut ledger = match self.unsaved.take() {
+            Some(ledger) => ledger,
+            None if full => self.disk.ledger.clone(),
+            None => std::mem::take(&mut self.disk.ledger),
+        };
+        let calls = std::mem::take(&mut outside.slurm.calls);
+        if outside.hooks_can_write() {
+            ledger.calls.extend(calls);
+        }
+        let value = change(&mut ledger);
+        let saved = !full || ledger == self.disk.ledger;
+        *if saved { &mut self.disk.ledger } else { self.unsaved.insert(Ledger::default()) } = ledger;
+        outside.controller.has_work = false;
+        outside.note_round(saved);
+        self.rounds += 1;
+        Ok((value, if saved { Ok(()) } else { Err(anyhow!("No space left on device")) }))
+    }
+
+    fn ledger(&self) -> &Ledger {
+        self.unsaved.as_ref().unwrap_or(&self.disk.ledger)
+    }
+
+    fn ledger_has_changed(&self) -> bool {
+        let outside = self.outside.borrow();
+        !outside.slurm.calls.is_empty() && outside.hooks_can_write()
+    }
+
+    fn append_history(&mut self, events: Vec<Event>) -> Result<()> {
+        let mut outside = self.outside.borrow_mut();
+        ensure!(!outside.controller.killed, "the process is dead");
+        events.iter().for_each(|event| outside.note_event(&event.kind));
+        outside.controller.has_work |= !events.is_empty();
+        self.disk.history.extend(events);
+        Ok(())
+    }
+
+    fn read_history_into(&self, fleet: &mut Fleet) -> Result<()> {
+        self.disk.history[self.events_read.replace(self.disk.history.len())..]
+            .iter()
+            .for_each(|event| fleet.add(event));
+        Ok(())
+    }
+
+    fn read_prices(&self) -> Result<PriceBook> {
+        Ok(self.disk.prices.clone())
+    }
+
+    fn write_prices(&mut self, book: &PriceBook) -> Result<()> {
+        self.disk.prices = book.clone();
+        Ok(())
+    }
+
+    fn lock_status(&self) -> LockStatus {
+        LockStatus::Held
+    }
+
+    fn heartbeat(&mut self, _: Time) {}
+}
