@@ -15,24 +15,12 @@ use crate::model::announcement;
 const PACKAGED: &str = "/usr/libexec/slurm-azbatch/node-agent";
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Table")]
+#[serde(try_from = "AgentOptions")]
 pub struct AgentConfig {
     /// The UDP port on which a VM is told its name.
     pub port: u16,
     pub delivery: Delivery,
-    pub munge_key_file: Option<String>,
-    pub munge_key_secret: Option<String>,
-    pub identity: Option<String>,
-    pub ca_file: Option<String>,
-    /// Lines of fstab.
-    pub mounts: Vec<String>,
-    /// Each is `name:uid[:gid[:home]]`.
-    pub users: Vec<String>,
-    pub script: Option<String>,
-    pub slurm_bin_dir: Option<String>,
-    pub slurmd_args: Vec<String>,
-    pub eviction_signal: Option<String>,
-    pub metadata_url: Option<String>,
+    pub options: AgentOptions,
 }
 
 /// How the agent's binary reaches a VM.
@@ -54,36 +42,39 @@ pub enum Delivery {
 
 impl Default for AgentConfig {
     fn default() -> Self {
-        Table::default().with(Delivery::Image(PACKAGED.into()))
+        AgentOptions::default().with(Delivery::Image(PACKAGED.into()))
     }
 }
 
-#[derive(Default, Deserialize)]
+/// The table as it is written. Its private keys are resolved into [`AgentConfig`]'s `port` and `delivery`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Table {
+pub struct AgentOptions {
     port: Option<NonZeroU16>,
     binary: Option<String>,
     share: Option<String>,
     url: Option<String>,
     url_identity: Option<String>,
     sha256: Option<String>,
-    munge_key_file: Option<String>,
-    munge_key_secret: Option<String>,
-    identity: Option<String>,
-    ca_file: Option<String>,
-    mounts: Vec<String>,
-    users: Vec<String>,
-    script: Option<String>,
-    slurm_bin_dir: Option<String>,
-    slurmd_args: Vec<String>,
-    eviction_signal: Option<String>,
-    metadata_url: Option<String>,
+    pub munge_key_file: Option<String>,
+    pub munge_key_secret: Option<String>,
+    pub identity: Option<String>,
+    pub ca_file: Option<String>,
+    /// Lines of fstab.
+    pub mounts: Vec<String>,
+    /// Each is `name:uid[:gid[:home]]`.
+    pub users: Vec<String>,
+    pub script: Option<String>,
+    pub slurm_bin_dir: Option<String>,
+    pub slurmd_args: Vec<String>,
+    pub eviction_signal: Option<String>,
+    pub metadata_url: Option<String>,
 }
 
-impl TryFrom<Table> for AgentConfig {
+impl TryFrom<AgentOptions> for AgentConfig {
     type Error = String;
 
-    fn try_from(table: Table) -> Result<Self, String> {
+    fn try_from(table: AgentOptions) -> Result<Self, String> {
         if table.munge_key_file.is_some() && table.munge_key_secret.is_some() {
             return Err("[agent] has both munge_key_file and munge_key_secret; keep one".into());
         }
@@ -103,7 +94,7 @@ impl TryFrom<Table> for AgentConfig {
     }
 }
 
-impl Table {
+impl AgentOptions {
     fn delivery(&self) -> Result<Delivery, &'static str> {
         let sha256 = self.sha256.as_deref().map(checksum).transpose()?;
         if self.url_identity.is_some() && self.url.is_none() {
@@ -127,21 +118,7 @@ impl Table {
     }
 
     fn with(self, delivery: Delivery) -> AgentConfig {
-        AgentConfig {
-            port: self.port.map_or(announcement::DEFAULT_PORT, u16::from),
-            delivery,
-            munge_key_file: self.munge_key_file,
-            munge_key_secret: self.munge_key_secret,
-            identity: self.identity,
-            ca_file: self.ca_file,
-            mounts: self.mounts,
-            users: self.users,
-            script: self.script,
-            slurm_bin_dir: self.slurm_bin_dir,
-            slurmd_args: self.slurmd_args,
-            eviction_signal: self.eviction_signal,
-            metadata_url: self.metadata_url,
-        }
+        AgentConfig { port: self.port.map_or(announcement::DEFAULT_PORT, u16::from), delivery, options: self }
     }
 }
 

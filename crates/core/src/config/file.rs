@@ -6,12 +6,13 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::AgentConfig;
+use super::agent::AgentConfig;
 use super::values::{
     Amount, Limit, Memory, MetadataUrl, ProxyUrl, Ranges, Settings, Text, Time, Url, Word, from_text,
     keyword, made_of,
 };
 use crate::model::{Auth, AzureCloud, Priority};
+use crate::release::Release;
 use crate::shapes::{Hyperthreads, Margin};
 
 /// Tables by name. The spans give the file's order.
@@ -221,15 +222,12 @@ from_text!(Controller, |text| {
     }
 });
 
-/// The year and month of a Slurm release.
-pub(super) struct Version(pub (u32, u32));
+/// A release of Slurm that we support.
+pub(super) struct Version(pub Release);
 
-from_text!(Version, |text| {
-    let mut numbers = text.split('.').map(str::parse);
-    match (numbers.next(), numbers.next()) {
-        (Some(Ok(year)), Some(Ok(month @ 1..=12))) if (year, month) >= (22, 5) => Ok(Version((year, month))),
-        _ => Err(format!("{text:?} is not a Slurm release from 22.05 on; write it as \"24.11\"")),
-    }
+from_text!(Version, |text| match Release::from_number(text) {
+    Some(release) if release >= Release::OLDEST => Ok(Version(release)),
+    _ => Err(format!("{text:?} is not a Slurm release from 22.05 on; write it as \"24.11\"")),
 });
 
 pub(super) struct Currency(pub String);

@@ -1,22 +1,25 @@
 //! Resolves the `[partitions.*]` tables.
 
 use super::file::PartitionTable;
+use super::mistake::Mistake;
+use super::node_set::NodeSet;
+use super::pools;
 use super::resolve::power_times;
+use super::resolved::Partition;
 use super::site::{SiteLines, value_of};
 use super::values::{Text, made_of};
-use super::{Mistake, NodeSet, Partition, pools};
 
 pub(super) fn resolve(
     mut tables: Vec<(String, PartitionTable)>,
-    pools: &[NodeSet],
+    sets: &[NodeSet],
     site: &SiteLines,
 ) -> Result<Vec<Partition>, Mistake> {
-    let pool_names: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).collect();
+    let set_names: Vec<&str> = sets.iter().map(|set| set.name.as_str()).collect();
     // slurmctld 22.05 will not start without a partition.
     let site_may_have_one = site.includes_more() || site.declaring("PartitionName").next().is_some();
-    if tables.is_empty() && !pools.is_empty() && !site_may_have_one {
-        let pools = pool_names.iter().map(|&name| Text(name.to_owned())).collect();
-        tables.push(("batch".to_owned(), PartitionTable { pools, ..PartitionTable::default() }));
+    if tables.is_empty() && !sets.is_empty() && !site_may_have_one {
+        let all = set_names.iter().map(|&name| Text(name.to_owned())).collect();
+        tables.push(("batch".to_owned(), PartitionTable { pools: all, ..PartitionTable::default() }));
     }
     let says_default = |line: &str| {
         value_of(line, "Default")
@@ -36,7 +39,7 @@ pub(super) fn resolve(
             let message = format!("{other} is the default partition already; keep one");
             return Err(Mistake::at(&["partitions", &name, "default"], message));
         }
-        partitions.push(partition(name, table, &pool_names)?);
+        partitions.push(partition(name, table, &set_names)?);
     }
     if default.is_some() {
         for partition in &mut partitions {
@@ -46,7 +49,7 @@ pub(super) fn resolve(
     Ok(partitions)
 }
 
-fn partition(name: String, table: PartitionTable, pool_names: &[&str]) -> Result<Partition, Mistake> {
+fn partition(name: String, table: PartitionTable, set_names: &[&str]) -> Result<Partition, Mistake> {
     let here = ["partitions", name.as_str()];
     let at = |key, message: &str| Mistake::at(&["partitions", &name, key], message);
     made_of(&name, "-_.").map_err(|message| Mistake::at(&here, message))?;
@@ -69,7 +72,7 @@ fn partition(name: String, table: PartitionTable, pool_names: &[&str]) -> Result
         }
     }
     Ok(Partition {
-        node_sets: pools::indices(&table.pools, pool_names).map_err(|message| at("pools", &message))?,
+        node_sets: pools::indices(&table.pools, set_names).map_err(|message| at("pools", &message))?,
         dynamic: table.dynamic,
         nodes: table.nodes.into_iter().map(|nodes| nodes.0).collect(),
         default: table.default,

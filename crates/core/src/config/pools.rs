@@ -1,4 +1,4 @@
-//! Resolves the `[pools.*]` tables.
+//! Resolves each `[pools.*]` table into a node set and its source.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -23,18 +23,18 @@ pub(super) fn resolve(
 ) -> Result<Vec<NodeSet>, Mistake> {
     let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    let pools = (tables.into_iter().enumerate())
+    let sets = (tables.into_iter().enumerate())
         .map(|(index, (name, table))| node_set(NodeSetId(index), name, table, &names, accounts, warnings))
         .collect::<Result<Vec<_>, _>>()?;
-    check_total(&pools)?;
-    check_names_are_apart(&pools)?;
-    check_shared_batch_pools(&pools)?;
-    let built_in_shape = |index: usize| {
-        let size = pools[index].source.vm_size.as_deref();
-        Shape::new(size.unwrap_or_default(), size.and_then(VmSize::built_in), &pools[index].shape).ok()
+    check_total(&sets)?;
+    check_names_are_apart(&sets)?;
+    check_shared_batch_pools(&sets)?;
+    let built_in_shape = |id: NodeSetId| {
+        let size = sets[id.0].source.vm_size.as_deref();
+        Shape::new(size.unwrap_or_default(), size.and_then(VmSize::built_in), &sets[id.0].shape).ok()
     };
-    check_fallbacks(&pools, built_in_shape)?;
-    Ok(pools)
+    check_fallbacks(&sets, built_in_shape)?;
+    Ok(sets)
 }
 
 fn node_set(
@@ -124,7 +124,7 @@ fn node_set(
 
 /// The key that is out of range or contradicts another, and why.
 fn check_counts(table: &PoolTable) -> Result<(), (&'static str, String)> {
-    // `max_nodes = 0` switches a pool off, which should take no further edits.
+    // `max_nodes = 0` switches a node set off, which should take no further edits.
     let room = if table.max_nodes == 0 { u32::MAX } else { table.max_nodes };
     let limits = [
         ("max_nodes", table.max_nodes, MOST_NODES, "a Slurm cluster holds"),
@@ -192,7 +192,7 @@ fn prefix(wanted: &str, end: u32) -> Result<String, String> {
     }
 }
 
-/// The position of each of `wanted` among the pools' `names`.
+/// The position of each of `wanted` among the node sets' `names`.
 pub(super) fn indices(wanted: &[Text], names: &[&str]) -> Result<Vec<NodeSetId>, String> {
     let mut indices = Vec::new();
     for Text(name) in wanted {
@@ -217,46 +217,46 @@ fn overallocation(nodes: &str, share: f64) -> Result<(u32, f64), String> {
     }
 }
 
-fn check_total(pools: &[NodeSet]) -> Result<(), Mistake> {
+fn check_total(sets: &[NodeSet]) -> Result<(), Mistake> {
     let mut total = 0;
-    for pool in pools {
-        total += pool.max_nodes;
+    for set in sets {
+        total += set.max_nodes;
         if total > MOST_NODES {
             let message =
                 format!("this makes {total} nodes, and a Slurm cluster holds {MOST_NODES}; lower it");
-            return Err(pool.mistake("max_nodes", message));
+            return Err(set.mistake("max_nodes", message));
         }
     }
     Ok(())
 }
 
 /// Host names ignore case, so `A-1` collides with `a-1`.
-fn check_names_are_apart(pools: &[NodeSet]) -> Result<(), Mistake> {
+fn check_names_are_apart(sets: &[NodeSet]) -> Result<(), Mistake> {
     let mut by_prefix: HashMap<String, Vec<&NodeSet>> = HashMap::new();
-    for pool in pools {
-        let earlier = by_prefix.entry(pool.prefix.to_ascii_lowercase()).or_default();
+    for set in sets {
+        let earlier = by_prefix.entry(set.prefix.to_ascii_lowercase()).or_default();
         for other in earlier.iter() {
-            let first = pool.first_index.max(other.first_index);
-            if pool.indices().contains(&first) && other.indices().contains(&first) {
-                let (prefix, other) = (&pool.prefix, &other.name);
+            let first = set.first_index.max(other.first_index);
+            if set.indices().contains(&first) && other.indices().contains(&first) {
+                let (prefix, other) = (&set.prefix, &other.name);
                 let message = format!(
                     "pool {other} also has the node {prefix}-{first}; set another `prefix` or `first_index`"
                 );
-                return Err(pool.mistake("prefix", message));
+                return Err(set.mistake("prefix", message));
             }
         }
-        earlier.push(pool);
+        earlier.push(set);
     }
     Ok(())
 }
 
-fn check_shared_batch_pools(pools: &[NodeSet]) -> Result<(), Mistake> {
+fn check_shared_batch_pools(sets: &[NodeSet]) -> Result<(), Mistake> {
     let mut by_key: BTreeMap<&PoolKey, Vec<&NodeSet>> = BTreeMap::new();
-    for pool in pools {
-        let earlier = by_key.entry(&pool.source.key).or_default();
+    for set in sets {
+        let earlier = by_key.entry(&set.source.key).or_default();
         for other in earlier.iter() {
-            let sizes = pool.source.vm_size.as_ref().zip(other.source.vm_size.as_ref());
-            let (key, fix) = if other.source.priority == pool.source.priority {
+            let sizes = set.source.vm_size.as_ref().zip(other.source.vm_size.as_ref());
+            let (key, fix) = if other.source.priority == set.source.priority {
                 ("pool_id", "with the same priority; make one dedicated and one spot, or merge the tables")
             } else if sizes.is_some_and(|(ours, theirs)| !ours.eq_ignore_ascii_case(theirs)) {
                 ("vm_size", "with another size; a Batch pool has one, so correct either")
@@ -264,29 +264,31 @@ fn check_shared_batch_pools(pools: &[NodeSet]) -> Result<(), Mistake> {
                 continue;
             };
             let message =
-                format!("pool {} also uses the Batch pool {}, {fix}", other.name, pool.source.pool_id);
-            return Err(pool.mistake(key, message));
+                format!("pool {} also uses the Batch pool {}, {fix}", other.name, set.source.pool_id);
+            return Err(set.mistake(key, message));
         }
-        earlier.push(pool);
+        earlier.push(set);
     }
     Ok(())
 }
 
-/// Refuses a fallback that lacks the pool's features or, where `shape_of` knows both, its hardware.
-pub fn check_fallbacks(pools: &[NodeSet], shape_of: impl Fn(usize) -> Option<Shape>) -> Result<(), Mistake> {
-    for (index, pool) in pools.iter().enumerate() {
-        for &NodeSetId(lender_index) in &pool.fallback {
-            let lender = &pools[lender_index];
-            let feature = pool.features.iter().find(|feature| !lender.features.contains(feature));
+/// Refuses a fallback that lacks the node set's features or, where `shape_of` knows both, its hardware.
+pub fn check_fallbacks(
+    sets: &[NodeSet],
+    shape_of: impl Fn(NodeSetId) -> Option<Shape>,
+) -> Result<(), Mistake> {
+    for set in sets {
+        for lender in set.fallback.iter().map(|id| &sets[id.0]) {
+            let feature = set.features.iter().find(|feature| !lender.features.contains(feature));
             let shortfall = feature
                 .map(|feature| format!("no feature {feature}"))
-                .or_else(|| shape_of(lender_index)?.shortfall(&shape_of(index)?));
+                .or_else(|| shape_of(lender.id)?.shortfall(&shape_of(set.id)?));
             if let Some(shortfall) = shortfall {
                 let message = format!(
                     "{} cannot stand in, as it has {shortfall}; list only pools with all that {} has",
-                    lender.name, pool.name
+                    lender.name, set.name
                 );
-                return Err(pool.mistake("fallback", message));
+                return Err(set.mistake("fallback", message));
             }
         }
     }

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::file::{BatchTable, File, SlurmTable, Tables};
+use super::mistake::Mistake;
+use super::node_set::Budget;
+use super::resolved::{Config, PowerTimes, SlurmSettings};
 use super::site::SiteLines;
 use super::values::{Limit, Text, Time, made_of};
-use super::{Budget, Config, Mistake, PowerTimes, SlurmSettings, partitions, pools};
+use super::{partitions, pools};
 use crate::model::{Account, Auth, AzureCloud};
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/slurm-azbatch";

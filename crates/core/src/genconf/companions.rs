@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Cluster;
+use super::cluster::Cluster;
 use super::line::{Pairs, join_lines};
 use crate::config::Mistake;
 use crate::config::site::value_of;
@@ -24,7 +24,7 @@ pub(super) fn gres(cluster: &Cluster) -> String {
     join_lines(ours.chain(cluster.config.slurm.site.gres_conf.iter().cloned()))
 }
 
-/// One switch for each tightly coupled pool. They have no parent, so Slurm keeps a job under one of them.
+/// One switch for each tightly coupled node set. They have no parent, so Slurm keeps a job under one of them.
 pub(super) fn topology(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> String {
     let site_lines = &cluster.config.slurm.site.topology_conf;
     let site_switches = site_lines.iter().chain(&cluster.installed_switches);
@@ -45,10 +45,10 @@ pub(super) fn topology(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> String
     for set in cluster.declared_sets() {
         let nodes = match placed.is_empty() {
             true => set.hostlist(),
-            false => hostlist::compress(set.pool.node_names().filter(|name| !placed.contains(name))),
+            false => hostlist::compress(set.node_set.node_names().filter(|name| !placed.contains(name))),
         };
         if set.own_switch && !nodes.is_empty() {
-            let first = format!("{}-{}", set.pool.prefix, set.pool.first_index);
+            let first = format!("{}-{}", set.node_set.prefix, set.node_set.first_index);
             lines.push(format!("SwitchName={COMMON_SWITCH}-{first} Nodes={nodes}"));
         } else {
             common.push(nodes);

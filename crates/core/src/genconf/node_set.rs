@@ -1,4 +1,4 @@
-//! A pool as Slurm sees it: names, a shape and features.
+//! A node set as Slurm sees it: names, a shape and features.
 
 use super::line::Pairs;
 use crate::config::{self, Config, Mistake, NodeSet};
@@ -7,7 +7,7 @@ use crate::shapes::{self, Shape, ShapeError, VmSize};
 /// The most VMs that Batch gives a pool with inter-node communication.
 pub const MOST_COUPLED_VMS: u32 = 100;
 
-/// What is known of a pool's VMs before the config's overrides.
+/// What is known of a node set's VMs before the config's overrides.
 #[derive(Clone, Debug, Default)]
 pub struct Hardware {
     /// The size's name, from the config or from Batch.
@@ -16,7 +16,7 @@ pub struct Hardware {
     pub listed: Option<VmSize>,
     /// Listed names that are like `vm_size`, when that is not listed.
     pub nearest: Vec<String>,
-    /// Batch's word, if it was asked.
+    /// Whether the Batch pool has inter-node communication, if Batch was asked.
     pub inter_node: Option<bool>,
 }
 
@@ -42,56 +42,58 @@ impl Hardware {
 }
 
 pub struct ShapedSet<'a> {
-    pub pool: &'a NodeSet,
+    pub node_set: &'a NodeSet,
     pub hardware: &'a Hardware,
     pub shape: Shape,
-    /// A job stays inside this pool.
+    /// It gets a switch of its own in topology.conf, so that no job spans it and other nodes.
     pub own_switch: bool,
-    /// It has a NodeName line. A pool that only dynamic partitions use has none.
+    /// It has a NodeName line. A node set that only dynamic partitions use has none.
     pub declared: bool,
 }
 
-/// A set for each pool that has nodes, or the first thing that is wrong with one.
+/// Gives each node set its shape, or `None` if it has no nodes.
 pub fn shaped_sets<'a>(
     config: &'a Config,
     hardware: &'a [Hardware],
     warnings: &mut Vec<Mistake>,
 ) -> Result<Vec<Option<ShapedSet<'a>>>, Mistake> {
     let mut sets = Vec::new();
-    for (pool, hardware) in config.node_sets.iter().zip(hardware) {
-        if pool.max_nodes == 0 {
+    for (node_set, hardware) in config.node_sets.iter().zip(hardware) {
+        if node_set.max_nodes == 0 {
             sets.push(None);
             continue;
         }
         let partitions: Vec<_> =
-            config.partitions.iter().filter(|it| it.node_sets.contains(&pool.id)).collect();
-        if partitions.is_empty() && !config.node_sets.iter().any(|other| other.fallback.contains(&pool.id)) {
+            config.partitions.iter().filter(|it| it.node_sets.contains(&node_set.id)).collect();
+        if partitions.is_empty()
+            && !config.node_sets.iter().any(|other| other.fallback.contains(&node_set.id))
+        {
             let message = "no job can reach this pool; list it in the `pools` of a [partitions.*] table";
-            warnings.push(Mistake::at(&["pools", &pool.name], message));
+            warnings.push(Mistake::at(&["pools", &node_set.name], message));
         }
         let rdma = hardware.listed.as_ref().is_some_and(|size| size.rdma);
-        let inter_node = pool.inter_node.or(hardware.inter_node).unwrap_or(rdma);
+        let inter_node = node_set.inter_node.or(hardware.inter_node).unwrap_or(rdma);
         if inter_node {
-            check_coupled(config, pool, warnings)?;
+            check_coupled(config, node_set, warnings)?;
         }
         sets.push(Some(ShapedSet {
-            pool,
+            node_set,
             hardware,
-            shape: shape(pool, hardware, warnings)?,
-            own_switch: pool.inter_node.unwrap_or(inter_node || rdma),
+            shape: shape(node_set, hardware, warnings)?,
+            own_switch: node_set.inter_node.unwrap_or(inter_node || rdma),
             declared: partitions.is_empty() || partitions.iter().any(|partition| !partition.dynamic),
         }));
     }
-    config::check_fallbacks(&config.node_sets, |index| sets[index].as_ref().map(|set| set.shape.clone()))?;
+    config::check_fallbacks(&config.node_sets, |id| sets[id.0].as_ref().map(|set| set.shape.clone()))?;
     Ok(sets)
 }
 
-fn shape(pool: &NodeSet, hardware: &Hardware, warnings: &mut Vec<Mistake>) -> Result<Shape, Mistake> {
+fn shape(node_set: &NodeSet, hardware: &Hardware, warnings: &mut Vec<Mistake>) -> Result<Shape, Mistake> {
     let name = hardware.vm_size.as_deref().unwrap_or_default();
-    let shape = Shape::new(name, hardware.listed.as_ref(), &pool.shape).map_err(|error| {
+    let shape = Shape::new(name, hardware.listed.as_ref(), &node_set.shape).map_err(|error| {
         let key = match error {
             ShapeError::UnknownSize if name.is_empty() => {
-                return pool.mistake("vm_size", "Batch was not asked for the size; set it, or `cpus` and `memory`");
+                return node_set.mistake("vm_size", "Batch was not asked for the size; set it, or `cpus` and `memory`");
             }
             ShapeError::UnknownSize => {
                 let nearest = hardware.nearest.join(", ");
@@ -99,23 +101,23 @@ fn shape(pool: &NodeSet, hardware: &Hardware, warnings: &mut Vec<Mistake>) -> Re
                     "{name} is not a known size; the nearest are {nearest}. If it is a new one, set `cpus` and \
                      `memory`, or the account's `resource_id` so that Azure can be asked"
                 );
-                return pool.mistake("vm_size", message);
+                return node_set.mistake("vm_size", message);
             }
             ShapeError::NoGpusListed(_) | ShapeError::NoGpus => "gpus",
             ShapeError::PartCore { .. } => "threads_per_core",
             ShapeError::NoMemory(_) => "memory_margin",
             ShapeError::DeviceCount { .. } => "gpu_devices",
         };
-        pool.mistake(key, error.to_string())
+        node_set.mistake(key, error.to_string())
     })?;
     if let Some(size) = &hardware.listed {
-        warnings.extend(overstatements(pool, size, &shape));
+        warnings.extend(overstatements(node_set, size, &shape));
     }
     Ok(shape)
 }
 
 /// Overrides that promise more than a VM will report, for which Slurm drains the node.
-fn overstatements(pool: &NodeSet, size: &VmSize, shape: &Shape) -> Vec<Mistake> {
+fn overstatements(node_set: &NodeSet, size: &VmSize, shape: &Shape) -> Vec<Mistake> {
     let name = &size.name;
     let mut found = Vec::new();
     // Even the largest VMs lose about 2% to the hypervisor and the kernel.
@@ -127,51 +129,52 @@ fn overstatements(pool: &NodeSet, size: &VmSize, shape: &Shape) -> Vec<Mistake> 
             size.memory_mib, shape.memory_mib
         );
         found.push(
-            pool.mistake(if pool.shape.memory_mib.is_some() { "memory" } else { "memory_margin" }, message),
+            node_set.mistake(
+                if node_set.shape.memory_mib.is_some() { "memory" } else { "memory_margin" },
+                message,
+            ),
         );
     }
     let drained = |has, what| {
         format!("a {name} has {has} {what}, and Slurm drains a node that declares more; lower it")
     };
     if shape.vcpus() > size.vcpus {
-        found.push(pool.mistake("cpus", drained(size.vcpus, "vCPUs")));
+        found.push(node_set.mistake("cpus", drained(size.vcpus, "vCPUs")));
     }
     if size.gpus > 0 && shape.gpu_count() > size.gpus {
-        found.push(pool.mistake("gpus", drained(size.gpus, "GPUs")));
+        found.push(node_set.mistake("gpus", drained(size.gpus, "GPUs")));
     }
     found
 }
 
 /// Batch's rules for a pool with inter-node communication.
-fn check_coupled(config: &Config, pool: &NodeSet, warnings: &mut Vec<Mistake>) -> Result<(), Mistake> {
+fn check_coupled(config: &Config, node_set: &NodeSet, warnings: &mut Vec<Mistake>) -> Result<(), Mistake> {
     let otherwise = "or set `inter_node = false` if the Batch pool has that off";
-    if pool.max_nodes > MOST_COUPLED_VMS {
+    if node_set.max_nodes > MOST_COUPLED_VMS {
         let message = format!(
             "Batch caps a pool with inter-node communication at {MOST_COUPLED_VMS} VMs; lower it, {otherwise}"
         );
-        return Err(pool.mistake("max_nodes", message));
+        return Err(node_set.mistake("max_nodes", message));
     }
-    if config
-        .node_sets
-        .iter()
-        .any(|other| other.source.key == pool.source.key && other.name != pool.name && other.max_nodes > 0)
-    {
+    if config.node_sets.iter().any(|other| {
+        other.source.key == node_set.source.key && other.name != node_set.name && other.max_nodes > 0
+    }) {
         let message = format!(
             "a pool with inter-node communication cannot mix dedicated and spot VMs; use two Batch pools, {otherwise}"
         );
-        return Err(pool.mistake("pool_id", message));
+        return Err(node_set.mistake("pool_id", message));
     }
-    if !pool.fallback.is_empty() {
+    if !node_set.fallback.is_empty() {
         let message =
             format!("a pool with inter-node communication never borrows VMs; remove it, {otherwise}");
-        warnings.push(pool.mistake("fallback", message));
+        warnings.push(node_set.mistake("fallback", message));
     }
     Ok(())
 }
 
 impl ShapedSet<'_> {
     pub fn hostlist(&self) -> String {
-        let NodeSet { prefix, first_index, max_nodes, .. } = self.pool;
+        let NodeSet { prefix, first_index, max_nodes, .. } = self.node_set;
         match max_nodes {
             1 => format!("{prefix}-{first_index}"),
             _ => format!("{prefix}-[{first_index}-{}]", first_index + max_nodes - 1),
@@ -181,8 +184,8 @@ impl ShapedSet<'_> {
     /// The size is there in Azure's spelling and in lower case, as Slurm's features heed case.
     pub fn features(&self) -> Vec<String> {
         let size = self.hardware.vm_size.iter().flat_map(|size| [size.clone(), size.to_ascii_lowercase()]);
-        let mut features = self.pool.features.clone();
-        for feature in [self.pool.source.priority.to_string()].into_iter().chain(size) {
+        let mut features = self.node_set.features.clone();
+        for feature in [self.node_set.source.priority.to_string()].into_iter().chain(size) {
             if !features.contains(&feature) {
                 features.push(feature);
             }
@@ -206,7 +209,7 @@ impl ShapedSet<'_> {
             None => format!("gpu:{}", gpus.count),
         });
         pairs.set_some("Gres", gres);
-        pairs.set("Weight", self.pool.weight);
+        pairs.set("Weight", self.node_set.weight);
         pairs.list("Features", joins.map(str::to_owned).into_iter().chain(self.features()));
         pairs.one_line()
     }

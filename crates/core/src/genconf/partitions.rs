@@ -1,15 +1,18 @@
 //! The PartitionName lines.
 
+use super::cluster::Cluster;
 use super::line::{self, Pairs, clock_time, seconds};
-use super::{Cluster, ShapedSet, settings};
+use super::node_set::ShapedSet;
+use super::settings;
 use crate::config::{Mistake, Partition};
 use crate::hostlist;
+use crate::release::Release;
 
 pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<String, Mistake> {
     let mut lines = Vec::new();
     for partition in &cluster.config.partitions {
         let sets: Vec<&ShapedSet> =
-            partition.node_sets.iter().filter_map(|&pool| cluster.sets[pool.0].as_ref()).collect();
+            partition.node_sets.iter().filter_map(|id| cluster.sets[id.0].as_ref()).collect();
         let mut nodes: Vec<String> = if partition.dynamic {
             lines.extend(dynamic_preamble(partition, &sets));
             vec![node_set_name(partition)]
@@ -37,7 +40,7 @@ fn node_set_name(partition: &Partition) -> String {
     format!("{}-dynamic", partition.name)
 }
 
-/// The node set that gathers a dynamic partition's nodes, and the command that adds one from each pool.
+/// Slurm's NodeSet line that gathers a dynamic partition's nodes, and the commands that add such nodes.
 fn dynamic_preamble(partition: &Partition, sets: &[&ShapedSet]) -> Vec<String> {
     let name = &partition.name;
     let commands = sets.iter().map(|set| format!("#   scontrol create {}", set.line("NAME", Some(name))));
@@ -45,7 +48,7 @@ fn dynamic_preamble(partition: &Partition, sets: &[&ShapedSet]) -> Vec<String> {
     [format!("# To add a node to {name}:")].into_iter().chain(commands).chain([node_set]).collect()
 }
 
-/// Defaults that every node of the partition can meet, so that they shut no pool out.
+/// Sets defaults that every node of the partition can meet, so that they shut no node set out.
 fn job_defaults(
     cluster: &Cluster,
     partition: &Partition,
@@ -53,11 +56,12 @@ fn job_defaults(
     pairs: &mut Pairs,
     warnings: &mut Vec<Mistake>,
 ) -> Result<(), Mistake> {
-    // Ours would beat the cluster's, and Slurm takes only one kind of default memory.
+    // A default that the site has set is left out: a partition's would override it, and Slurm takes only one
+    // kind of default memory.
     let site_sets = |key| cluster.config.slurm.settings.get(key).or(partition.options.get(key)).is_some();
 
-    let pools = sets.iter().map(|set| set.shape.memory_mib / u64::from(set.shape.cpus));
-    match pools.chain(site_memory_per_cpu(cluster, partition)?).min() {
+    let ours = sets.iter().map(|set| set.shape.memory_mib / u64::from(set.shape.cpus));
+    match ours.chain(site_memory_per_cpu(cluster, partition)?).min() {
         _ if site_sets("DefMemPerCPU") || site_sets("DefMemPerNode") => {}
         Some(0) => warnings.push(Mistake::at(
             &["partitions", &partition.name, "nodes"],
@@ -113,11 +117,13 @@ fn policies(cluster: &Cluster, partition: &Partition, pairs: &mut Pairs) {
 
 fn partition_warnings(cluster: &Cluster, partition: &Partition, sets: &[&ShapedSet]) -> Vec<Mistake> {
     let key = |key| ["partitions", partition.name.as_str(), key];
-    let needed = settings::needed_resume_timeout(cluster.config, sets.iter().map(|set| set.pool));
+    let needed = settings::needed_resume_timeout(cluster.config, sets.iter().map(|set| set.node_set));
     let short =
         settings::short_resume_timeout(&key("resume_timeout"), partition.times.resume_timeout, needed);
     let mut warnings = Vec::from_iter(short);
-    if cluster.target.release < (23, 2) && sets.iter().any(|set| set.pool.weight != sets[0].pool.weight) {
+    if cluster.target.release < Release(23, 2)
+        && sets.iter().any(|set| set.node_set.weight != sets[0].node_set.weight)
+    {
         let message = "Slurm 22.05 ignores Weight among nodes that are off, and goes by fit and then by name; \
             name the preferred pool so that it sorts first and give GPU pools their own partition, or use 23.02";
         warnings.push(Mistake::at(&key("pools"), message));
@@ -134,7 +140,7 @@ fn partition_warnings(cluster: &Cluster, partition: &Partition, sets: &[&ShapedS
     {
         let message = format!(
             "the nodes of pool {} have the partition's name as a feature, so they join it too; rename one",
-            set.pool.name
+            set.node_set.name
         );
         warnings.push(Mistake::at(&key("dynamic"), message));
     }

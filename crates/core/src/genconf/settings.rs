@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::Cluster;
+use super::cluster::Cluster;
 use super::line::{self, Pairs, seconds};
 use crate::config::values::Limit;
-use crate::config::{Config, LONGEST_TIMEOUT, MOST_NODES, Mistake, NodeSet};
+use crate::config::{Config, LONGEST_TIMEOUT, MOST_NODES, Mistake, NodeSet, Source};
+use crate::release::Release;
 
 const DEFAULT_SUSPEND_TIME: Limit = Limit::After(Duration::from_secs(15 * 60));
 
@@ -29,7 +30,7 @@ pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<S
     Ok(line::section("Settings", pairs.render()))
 }
 
-/// What a site with a slurm.conf of its own has already.
+/// The keys that a fragment leaves out, because a site with its own slurm.conf has set them.
 fn basics(cluster: &Cluster, pairs: &mut Pairs) -> Result<(), Mistake> {
     let config = cluster.config;
     pairs.set("ClusterName", &config.cluster);
@@ -58,7 +59,10 @@ fn power_saving(cluster: &Cluster, pairs: &mut Pairs, warnings: &mut Vec<Mistake
     // A rate would split one job's nodes over several calls, and Batch takes one resize at a time.
     pairs.set("ResumeRate", 0);
     pairs.set("SuspendRate", 0);
-    pairs.set("ResumeTimeout", seconds(resume_timeout(config, warnings)));
+    let (chosen, needed) =
+        (config.slurm.times.resume_timeout, needed_resume_timeout(config, &config.node_sets));
+    warnings.extend(short_resume_timeout(&["slurm", "resume_timeout"], chosen, needed));
+    pairs.set("ResumeTimeout", seconds(chosen.unwrap_or(needed)));
     pairs.set(
         "SuspendTimeout",
         seconds(config.slurm.times.suspend_timeout.unwrap_or(DEFAULT_SUSPEND_TIMEOUT)),
@@ -67,21 +71,21 @@ fn power_saving(cluster: &Cluster, pairs: &mut Pairs, warnings: &mut Vec<Mistake
     if !cluster.has_unseen_nodes() {
         pairs.set("SuspendTime", line::idle_seconds(suspend_time(config)));
     }
-    // Sets with a count go first: Slurm would apply a later count to the names before it too.
-    let kept_up = cluster.declared_sets().filter(|set| set.pool.keep_up > 0);
-    let kept_up = kept_up.map(|set| format!("{}:{}", set.hostlist(), set.pool.keep_up));
+    // Entries with a count go first, because Slurm applies a count to all the names before it.
+    let kept_up = cluster.declared_sets().filter(|set| set.node_set.keep_up > 0);
+    let kept_up = kept_up.map(|set| format!("{}:{}", set.hostlist(), set.node_set.keep_up));
     pairs.list("SuspendExcNodes", kept_up.chain(cluster.site.never_suspended(config)));
     pairs.set("ReturnToService", 1);
     // Nodes do not know each other's addresses, so messages must not be forwarded among them.
     pairs.set("TreeWidth", 65_533);
 
-    let registered_addresses = (target.release < (23, 11)).then_some("cloud_reg_addrs");
+    let registered_addresses = (target.release < Release(23, 11)).then_some("cloud_reg_addrs");
     pairs.list(
         "SlurmctldParameters",
         ["enable_configless", "idle_on_node_suspend"].into_iter().chain(registered_addresses),
     );
     // 22.05 otherwise hides cloud nodes that are off.
-    pairs.list("PrivateData", (target.release < (23, 2)).then_some("cloud"));
+    pairs.list("PrivateData", (target.release < Release(23, 2)).then_some("cloud"));
     Ok(())
 }
 
@@ -97,7 +101,7 @@ fn scheduling(cluster: &Cluster, pairs: &mut Pairs) {
     }
     pairs.set_some("TopologyPlugin", cluster.has_topology().then_some("topology/tree"));
     if config.partitions.iter().any(|partition| partition.dynamic) {
-        let ours: usize = cluster.declared_sets().map(|set| set.pool.max_nodes as usize).sum();
+        let ours: usize = cluster.declared_sets().map(|set| set.node_set.max_nodes as usize).sum();
         pairs.set("MaxNodeCount", (ours + cluster.site.names.len() + DYNAMIC_NODES).min(MOST_NODES as usize));
     }
     let modes: Vec<&str> = config.partitions.iter().filter_map(|partition| partition.preempt_mode).collect();
@@ -112,22 +116,14 @@ pub fn suspend_time(config: &Config) -> Limit {
     config.slurm.times.suspend_time.unwrap_or(DEFAULT_SUSPEND_TIME)
 }
 
-/// How long the reconciler may work on one of these pools' nodes: at each pool of the fallback chain, two
-/// resizes and three boots.
-pub fn needed_resume_timeout<'a>(config: &Config, pools: impl IntoIterator<Item = &'a NodeSet>) -> Duration {
-    let at_one = |pool: &NodeSet| 2 * pool.source.allocation_timeout + 3 * pool.source.boot_timeout;
-    let along_chain = |pool: &NodeSet| {
-        at_one(pool) + pool.fallback.iter().map(|&lender| at_one(&config[lender])).sum::<Duration>()
+/// How long the reconciler may work on one node of these sets: two resizes and three boots at each source.
+pub fn needed_resume_timeout<'a>(config: &Config, sets: impl IntoIterator<Item = &'a NodeSet>) -> Duration {
+    let at_one = |source: &Source| 2 * source.allocation_timeout + 3 * source.boot_timeout;
+    let along_chain = |set: &NodeSet| {
+        at_one(&set.source) + set.fallback.iter().map(|&id| at_one(&config[id].source)).sum::<Duration>()
     };
-    let longest = pools.into_iter().map(along_chain).max().unwrap_or(Duration::from_secs(60));
+    let longest = sets.into_iter().map(along_chain).max().unwrap_or(Duration::from_secs(60));
     longest.min(LONGEST_TIMEOUT)
-}
-
-fn resume_timeout(config: &Config, warnings: &mut Vec<Mistake>) -> Duration {
-    let needed = needed_resume_timeout(config, &config.node_sets);
-    let chosen = config.slurm.times.resume_timeout;
-    warnings.extend(short_resume_timeout(&["slurm", "resume_timeout"], chosen, needed));
-    chosen.unwrap_or(needed)
 }
 
 pub(super) fn short_resume_timeout(

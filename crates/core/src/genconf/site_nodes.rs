@@ -22,7 +22,7 @@ struct NodeLine<'a> {
 impl<'a> SiteNodes<'a> {
     pub fn read(config: &'a Config) -> Result<SiteNodes<'a>, Mistake> {
         let mistake = |message| Mistake::at(&["slurm", "lines"], message);
-        let mut room = MOST_NODES - config.node_sets.iter().map(|pool| pool.max_nodes).sum::<u32>();
+        let mut room = MOST_NODES - config.node_sets.iter().map(|set| set.max_nodes).sum::<u32>();
         let mut site = SiteNodes { names: Vec::new(), lines: HashMap::new() };
         let mut defaults = "";
         for line in &config.slurm.site.slurm_conf {
@@ -32,10 +32,10 @@ impl<'a> SiteNodes<'a> {
                 continue;
             }
             for name in hostlist::expand(list).map_err(|error| mistake(error.to_string()))? {
-                if let Some(pool) = config.node_set_of(&name) {
-                    let pool = &pool.name;
+                if let Some(set) = config.node_set_of(&name) {
                     return Err(mistake(format!(
-                        "{name} is also a node of pool {pool}; give that another `prefix`"
+                        "{name} is also a node of pool {}; give that another `prefix`",
+                        set.name
                     )));
                 }
                 if site.lines.insert(name.clone(), NodeLine { own: line, defaults }).is_some() {

@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use super::*;
+use crate::release::Release;
 
 const MIXED: &str = r#"
 [pools.a]
@@ -24,7 +25,7 @@ struct Case {
 fn case(tables: &str) -> Case {
     let hooks = "/usr/libexec/slurm-azbatch".into();
     let target = Target {
-        release: (24, 11),
+        release: Release(24, 11),
         hooks,
         has_mail: true,
         fragment: false,
@@ -112,18 +113,18 @@ fn every_node_line_has_the_shape_and_a_lone_partition_is_the_default() {
 fn each_release_gets_only_the_options_that_it_needs() {
     let on = |release| case(MIXED).with(|target| target.release = release);
     let parameters = "SlurmctldParameters=enable_configless,idle_on_node_suspend";
-    on((22, 5)).assert_has(&[&format!("{parameters},cloud_reg_addrs"), "PrivateData=cloud"]);
-    on((23, 2)).assert_has(&[&format!("{parameters},cloud_reg_addrs")]);
-    on((23, 11)).assert_has(&[parameters]);
-    assert_eq!(on((23, 2)).line("PrivateData"), None);
+    on(Release(22, 5)).assert_has(&[&format!("{parameters},cloud_reg_addrs"), "PrivateData=cloud"]);
+    on(Release(23, 2)).assert_has(&[&format!("{parameters},cloud_reg_addrs")]);
+    on(Release(23, 11)).assert_has(&[parameters]);
+    assert_eq!(on(Release(23, 2)).line("PrivateData"), None);
 }
 
 #[test]
 fn only_22_05_is_warned_that_it_ignores_weight() {
     let weighted = MIXED.replace("priority = \"spot\"", "weight = 3");
     let on = |release| case(&weighted).with(|target| target.release = release).warnings();
-    assert!(on((22, 5)).contains("ignores Weight"));
-    assert_eq!(on((23, 2)), "");
+    assert!(on(Release(22, 5)).contains("ignores Weight"));
+    assert_eq!(on(Release(23, 2)), "");
 }
 
 #[test]

@@ -1,14 +1,16 @@
 //! The shape of a node: the CPUs, memory and GPUs that Slurm is told to expect of a VM size.
 
+mod catalogue;
 mod size;
 mod table;
 
+pub use catalogue::{is_gpu_series, nearest_sizes};
 use size::GpuVendor;
-pub use size::{VmSize, is_gpu_series, nearest_sizes};
+pub use size::VmSize;
 
 const GIB: u64 = 1024;
 
-/// What a pool's table says about its shape. Each value beats the catalogue's.
+/// What a node set's table says about its shape. Each value beats the catalogue's.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
     pub cpus: Option<u32>,
@@ -57,7 +59,7 @@ pub struct Gpus {
     pub devices: String,
 }
 
-/// Why a pool has no shape. Each message ends with the fix.
+/// Why a node set has no shape. Each message ends with the fix.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ShapeError {
     #[error("the size is unknown; set `cpus` and `memory`")]
@@ -77,10 +79,10 @@ pub enum ShapeError {
 }
 
 impl Shape {
-    /// The shape of a pool whose VMs are called `name` and are listed as `size`, if they are listed.
-    pub fn new(name: &str, size: Option<&VmSize>, set: &Overrides) -> Result<Shape, ShapeError> {
-        let vcpus = set.cpus.or(size.map(|size| size.vcpus)).ok_or(ShapeError::UnknownSize)?;
-        let threads_per_core = match set.threads_per_core {
+    /// The shape of a node set whose VMs are called `name` and are listed as `size`, if they are listed.
+    pub fn new(name: &str, size: Option<&VmSize>, overrides: &Overrides) -> Result<Shape, ShapeError> {
+        let vcpus = overrides.cpus.or(size.map(|size| size.vcpus)).ok_or(ShapeError::UnknownSize)?;
+        let threads_per_core = match overrides.threads_per_core {
             Some(threads) if vcpus % threads != 0 => {
                 return Err(ShapeError::PartCore { cpus: vcpus, threads });
             }
@@ -88,16 +90,16 @@ impl Shape {
             None => size.map(|size| size.threads_per_core).filter(|&n| n > 0 && vcpus % n == 0).unwrap_or(1),
         };
         let cores = vcpus / threads_per_core;
-        let memory_mib = match set.memory_mib {
+        let memory_mib = match overrides.memory_mib {
             Some(mib) => mib,
-            None => usable_memory(size.ok_or(ShapeError::UnknownSize)?.memory_mib, set.memory_margin)?,
+            None => usable_memory(size.ok_or(ShapeError::UnknownSize)?.memory_mib, overrides.memory_margin)?,
         };
         Ok(Shape {
-            cpus: if set.hyperthreads == Hyperthreads::Cores { cores } else { vcpus },
+            cpus: if overrides.hyperthreads == Hyperthreads::Cores { cores } else { vcpus },
             cores,
             threads_per_core,
             memory_mib,
-            gpus: gpus(name, size, set)?,
+            gpus: gpus(name, size, overrides)?,
         })
     }
 
@@ -135,24 +137,24 @@ pub(crate) fn usable_memory(nominal_mib: u64, margin: Option<Margin>) -> Result<
     nominal_mib.checked_sub(margin).filter(|&mib| mib > 0).ok_or(ShapeError::NoMemory(nominal_mib))
 }
 
-fn gpus(name: &str, size: Option<&VmSize>, set: &Overrides) -> Result<Option<Gpus>, ShapeError> {
-    let count = set.gpus.or(size.map(|size| size.gpus)).unwrap_or(0);
+fn gpus(name: &str, size: Option<&VmSize>, overrides: &Overrides) -> Result<Option<Gpus>, ShapeError> {
+    let count = overrides.gpus.or(size.map(|size| size.gpus)).unwrap_or(0);
     if count == 0 {
-        return match set.gpus {
+        return match overrides.gpus {
             None if is_gpu_series(name) => Err(ShapeError::NoGpusListed(name.to_owned())),
-            _ if set.gpu_type.is_some() || set.gpu_devices.is_some() => Err(ShapeError::NoGpus),
+            _ if overrides.gpu_type.is_some() || overrides.gpu_devices.is_some() => Err(ShapeError::NoGpus),
             _ => Ok(None),
         };
     }
-    let kind = size::gpu_kind(name);
-    let devices = match &set.gpu_devices {
+    let kind = catalogue::gpu_kind(name);
+    let devices = match &overrides.gpu_devices {
         Some(devices) => match crate::hostlist::expand(devices).map_or(0, |files| files.len()) {
             files if files == count as usize => devices.clone(),
             files => return Err(ShapeError::DeviceCount { files, gpus: count }),
         },
         None => device_files(kind.vendor, count),
     };
-    Ok(Some(Gpus { count, model: set.gpu_type.clone().or(kind.model), devices }))
+    Ok(Some(Gpus { count, model: overrides.gpu_type.clone().or(kind.model), devices }))
 }
 
 fn device_files(vendor: GpuVendor, count: u32) -> String {
@@ -172,8 +174,8 @@ fn device_files(vendor: GpuVendor, count: u32) -> String {
 mod tests {
     use super::*;
 
-    fn shape(name: &str, set: Overrides) -> Result<Shape, ShapeError> {
-        Shape::new(name, VmSize::built_in(name), &set)
+    fn shape(name: &str, overrides: Overrides) -> Result<Shape, ShapeError> {
+        Shape::new(name, VmSize::built_in(name), &overrides)
     }
 
     fn plain(name: &str) -> Shape {
@@ -188,7 +190,7 @@ mod tests {
 
     #[test]
     fn the_margin_or_the_value_can_be_set() {
-        let memory = |set| shape("Standard_F8s_v2", set).map(|shape| shape.memory_mib);
+        let memory = |overrides| shape("Standard_F8s_v2", overrides).map(|shape| shape.memory_mib);
         let margin = |margin| Overrides { memory_margin: Some(margin), ..Overrides::default() };
         assert_eq!(memory(margin(Margin::Percent(25.0))), Ok(12 * GIB));
         assert_eq!(memory(margin(Margin::Mib(16 * GIB))), Err(ShapeError::NoMemory(16 * GIB)));
@@ -198,8 +200,8 @@ mod tests {
     #[test]
     fn hyperthreads_count_as_cpus_unless_cores_are_asked_for() {
         assert_eq!(plain("Standard_F8s_v2").cpus, 8);
-        let set = Overrides { hyperthreads: Hyperthreads::Cores, ..Overrides::default() };
-        let cores = shape("Standard_F8s_v2", set).unwrap();
+        let overrides = Overrides { hyperthreads: Hyperthreads::Cores, ..Overrides::default() };
+        let cores = shape("Standard_F8s_v2", overrides).unwrap();
         assert_eq!((cores.cpus, cores.cores, cores.threads_per_core), (4, 4, 2));
     }
 
@@ -226,8 +228,11 @@ mod tests {
 
     #[test]
     fn device_files_must_match_the_gpu_count() {
-        let set = Overrides { gpu_devices: Some("/dev/nvidia[0-2]".into()), ..Overrides::default() };
-        assert_eq!(shape("Standard_NC64as_T4_v3", set), Err(ShapeError::DeviceCount { files: 3, gpus: 4 }));
+        let overrides = Overrides { gpu_devices: Some("/dev/nvidia[0-2]".into()), ..Overrides::default() };
+        assert_eq!(
+            shape("Standard_NC64as_T4_v3", overrides),
+            Err(ShapeError::DeviceCount { files: 3, gpus: 4 })
+        );
     }
 
     #[test]

@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 
+use super::Deploy;
+use super::role::Role;
 use super::syntax::{export_option_problem, is_guid, is_made_of, is_user_name, public_key_problem};
-use super::{Deploy, Role};
-use crate::config::{Mistake, NodeSet};
+use crate::config::mistake::Mistake;
+use crate::config::node_set::NodeSet;
 
 /// rpcbind, NFS, slurmctld, slurmd, slurmdbd and MariaDB.
 const CLOSED_PORTS: [u16; 6] = [111, 2049, 6817, 6818, 6819, 3306];
@@ -249,7 +251,7 @@ impl Deploy {
             )?;
             about(names.insert(&user.name), "this name is taken; choose another")?;
             let (least, most) = USER_IDS.into_inner();
-            let ids_fit = USER_IDS.contains(&user.uid) && USER_IDS.contains(&user.gid);
+            let ids_fit = USER_IDS.contains(&user.uid) && USER_IDS.contains(&user.gid());
             about(
                 ids_fit,
                 &format!("uid and gid must be {least} to {most}, since the system and Batch take the others"),
@@ -260,28 +262,28 @@ impl Deploy {
         })
     }
 
-    pub(in crate::config) fn check_pools(&self, pools: &[NodeSet]) -> Checked {
+    pub(in crate::config) fn check_pools(&self, sets: &[NodeSet]) -> Checked {
         for (name, settings) in &self.pools {
             require(
-                pools.iter().any(|pool| pool.name == *name),
+                sets.iter().any(|set| set.name == *name),
                 &["pools", name],
                 format!("there is no [pools.{name}]"),
             )?;
             let disk_fits = settings.os_disk_gb.is_none_or(|size| (30..=4095).contains(&size));
             require(disk_fits, &["pools", name, "os_disk_gb"], "os_disk_gb must be 30 to 4095")?;
         }
-        for pool in pools {
-            let agent = self.pool_image(&pool.name).1;
+        for set in sets {
+            let agent = self.pool_image(&set.name).1;
             require(
                 agent.is_some_and(|agent| is_made_of(&agent, " ._-")),
-                &["pools", &pool.name],
+                &["pools", &set.name],
                 format!(
                     "name Batch's agent for the image of {}, like node_agent = \"batch.node.el 9\"",
-                    pool.name
+                    set.name
                 ),
             )?;
         }
-        let needed: u64 = pools.iter().map(|pool| u64::from(pool.max_nodes) + u64::from(pool.warm)).sum();
+        let needed: u64 = sets.iter().map(|set| u64::from(set.max_nodes) + u64::from(set.warm)).sum();
         let room = self.network.nodes.capacity();
         require(
             needed <= room,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Deploy;
 use super::syntax::is_made_of;
-use crate::config::Mistake;
+use super::{Deploy, Role};
 use crate::config::file::{BatchTable, Controller, Keyword};
+use crate::config::mistake::Mistake;
 use crate::config::values::{Text, Url, Word};
 use crate::model::{Auth, AzureCloud};
 
@@ -15,7 +15,8 @@ impl Deploy {
         cluster: &str,
         given: &mut Vec<Controller>,
     ) -> Result<(), Mistake> {
-        let ours = self.slurmctld_hosts(cluster);
+        let hosts = self.hosts(cluster, Role::Controller);
+        let ours: Vec<_> = hosts.iter().map(|host| format!("{}({})", host.name, host.address)).collect();
         if !given.is_empty() && !given.iter().map(|controller| &controller.0).eq(&ours) {
             let message = format!("[deploy] makes the controllers {}; remove this key", ours.join(", "));
             return Err(Mistake::at(&["slurm", "controllers"], message));

@@ -3,6 +3,7 @@
 mod check;
 mod defaults;
 mod network;
+mod role;
 mod servers;
 mod syntax;
 #[cfg(test)]
@@ -15,9 +16,11 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use serde::Deserialize;
 
-pub use self::network::{InboundRule, Network, Source, without_overlaps};
-pub use self::servers::{FileServer, Filesystem, Role, Servers};
+pub use self::network::{InboundRule, Network, Origin, without_overlaps};
+pub use self::role::Role;
+pub use self::servers::{FileServer, Filesystem, Servers};
 pub use self::syntax::{Image, export_option_problem, public_key_problem};
+use crate::digest::sha256_hex;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -66,7 +69,7 @@ pub struct Ssh {
     pub public_key_file: Option<PathBuf>,
     pub private_key: Option<PathBuf>,
     pub jump_host: Option<String>,
-    pub allow_from: Vec<Source>,
+    pub allow_from: Vec<Origin>,
 }
 
 impl Default for Ssh {
@@ -77,7 +80,7 @@ impl Default for Ssh {
             public_key_file: None,
             private_key: None,
             jump_host: None,
-            allow_from: vec![Source::Anywhere],
+            allow_from: vec![Origin::Anywhere],
         }
     }
 }
@@ -92,27 +95,18 @@ pub struct PoolSettings {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "UserEntry")]
+#[serde(deny_unknown_fields)]
 pub struct User {
     pub name: String,
     pub uid: u32,
-    pub gid: u32,
+    gid: Option<u32>,
+    #[serde(default)]
     pub ssh_keys: Vec<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct UserEntry {
-    name: String,
-    uid: u32,
-    gid: Option<u32>,
-    #[serde(default)]
-    ssh_keys: Vec<String>,
-}
-
-impl From<UserEntry> for User {
-    fn from(UserEntry { name, uid, gid, ssh_keys }: UserEntry) -> User {
-        User { name, uid, gid: gid.unwrap_or(uid), ssh_keys }
+impl User {
+    pub fn gid(&self) -> u32 {
+        self.gid.unwrap_or(self.uid)
     }
 }
 
@@ -151,27 +145,19 @@ impl Deploy {
         (0..self.servers(role).count).map(host).collect()
     }
 
-    /// The controllers in SlurmctldHost syntax.
-    pub fn slurmctld_hosts(&self, cluster: &str) -> Vec<String> {
-        self.hosts(cluster, Role::Controller)
-            .iter()
-            .map(|host| format!("{}({})", host.name, host.address))
-            .collect()
-    }
-
     /// The address ranges of the servers and of the compute nodes.
     pub fn subnets(&self) -> [Ipv4Net; 4] {
         self.network.subnets().map(|(_, subnet)| subnet.range)
     }
 
     /// The image of a pool's VMs, and Batch's agent for it.
-    pub fn pool_image(&self, pool: &str) -> (&Image, Option<String>) {
-        let own = self.pools.get(pool);
-        let (image, agent) = match own.and_then(|pool| pool.image.as_ref()) {
+    pub fn pool_image(&self, node_set: &str) -> (&Image, Option<String>) {
+        let own = self.pools.get(node_set);
+        let (image, agent) = match own.and_then(|own| own.image.as_ref()) {
             Some(image) => (image, None),
             None => (&self.image, self.node_agent.clone()),
         };
-        let agent = own.and_then(|pool| pool.node_agent.clone()).or(agent);
+        let agent = own.and_then(|own| own.node_agent.clone()).or(agent);
         (image, agent.or_else(|| image.node_agent().map(str::to_owned)))
     }
 
@@ -186,8 +172,7 @@ impl Deploy {
     pub fn digest(&self, cluster: &str, purpose: &str) -> String {
         let subscription = self.subscription.as_deref().unwrap_or_default();
         let seed = format!("{subscription}/{}/{cluster}/{purpose}", self.resource_group).to_lowercase();
-        let digest = ring::digest::digest(&ring::digest::SHA256, seed.as_bytes());
-        digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+        sha256_hex(seed.as_bytes())
     }
 }
 

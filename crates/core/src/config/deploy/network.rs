@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Deserializer, de};
 
-use super::Role;
+use super::role::Role;
 use crate::config::values::keyword;
 
 /// Azure keeps the first four addresses of a subnet, and its last.
@@ -102,22 +102,22 @@ pub fn without_overlaps(ranges: &[Ipv4Net]) -> Vec<Ipv4Net> {
 /// Where connections may come from.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub enum Source {
+pub enum Origin {
     Anywhere,
     Range(Ipv4Net),
 }
 
-impl TryFrom<String> for Source {
+impl TryFrom<String> for Origin {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Source, String> {
-        if text == "*" { Ok(Source::Anywhere) } else { parse_range(&text).map(Source::Range) }
+    fn try_from(text: String) -> Result<Origin, String> {
+        if text == "*" { Ok(Origin::Anywhere) } else { parse_range(&text).map(Origin::Range) }
     }
 }
 
-impl From<Ipv4Net> for Source {
-    fn from(range: Ipv4Net) -> Source {
-        Source::Range(range)
+impl From<Ipv4Net> for Origin {
+    fn from(range: Ipv4Net) -> Origin {
+        Origin::Range(range)
     }
 }
 
@@ -129,7 +129,7 @@ pub struct InboundRule {
     pub ports: RangeInclusive<u16>,
     #[serde(default)]
     pub protocol: Protocol,
-    pub from: Vec<Source>,
+    pub from: Vec<Origin>,
 }
 
 /// Holds Azure's spelling.

@@ -7,38 +7,9 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Deserializer, de};
 
-use super::network::parse_range;
-use super::{Image, InboundRule, Source};
+use super::network::{InboundRule, Origin, parse_range};
+use super::syntax::Image;
 use crate::config::values::keyword;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    FileServer,
-    Controller,
-    Login,
-}
-
-impl Role {
-    pub const ALL: [Role; 3] = [Role::FileServer, Role::Controller, Role::Login];
-
-    /// Its table under `[deploy]`.
-    pub fn table(self) -> &'static str {
-        match self {
-            Role::FileServer => "file_server",
-            Role::Controller => "controllers",
-            Role::Login => "logins",
-        }
-    }
-
-    /// What stands for it in names.
-    pub fn word(self) -> &'static str {
-        match self {
-            Role::FileServer => "fs",
-            Role::Controller => "ctl",
-            Role::Login => "login",
-        }
-    }
-}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -50,7 +21,7 @@ pub struct Servers {
     pub public_ip: bool,
     pub accelerated_networking: bool,
     /// Replaces `ssh.allow_from`.
-    pub ssh_from: Option<Vec<Source>>,
+    pub ssh_from: Option<Vec<Origin>>,
     pub inbound: BTreeMap<String, InboundRule>,
 }
 
@@ -78,7 +49,7 @@ pub struct FileServer {
     os_disk_gb: u32,
     public_ip: bool,
     accelerated_networking: bool,
-    ssh_from: Option<Vec<Source>>,
+    ssh_from: Option<Vec<Origin>>,
     inbound: BTreeMap<String, InboundRule>,
 
     /// Follows from the subnet.
@@ -101,24 +72,15 @@ pub struct FileServer {
 
 impl Default for FileServer {
     fn default() -> FileServer {
-        let Servers {
-            count: _,
-            vm_size,
-            image,
-            os_disk_gb,
-            public_ip,
-            accelerated_networking,
-            ssh_from,
-            inbound,
-        } = Servers::default();
+        let usual = Servers::default();
         FileServer {
-            vm_size,
-            image,
-            os_disk_gb,
-            public_ip,
-            accelerated_networking,
-            ssh_from,
-            inbound,
+            vm_size: usual.vm_size,
+            image: usual.image,
+            os_disk_gb: usual.os_disk_gb,
+            public_ip: usual.public_ip,
+            accelerated_networking: usual.accelerated_networking,
+            ssh_from: usual.ssh_from,
+            inbound: usual.inbound,
             address: Ipv4Addr::UNSPECIFIED.into(),
             disks: 2,
             disk_names: Vec::new(),
@@ -135,17 +97,16 @@ impl Default for FileServer {
 
 impl FileServer {
     pub(super) fn server(&self) -> Servers {
-        let FileServer {
-            vm_size,
-            image,
-            os_disk_gb,
-            public_ip,
-            accelerated_networking,
-            ssh_from,
-            inbound,
-            ..
-        } = self.clone();
-        Servers { count: 1, vm_size, image, os_disk_gb, public_ip, accelerated_networking, ssh_from, inbound }
+        Servers {
+            count: 1,
+            vm_size: self.vm_size.clone(),
+            image: self.image.clone(),
+            os_disk_gb: self.os_disk_gb,
+            public_ip: self.public_ip,
+            accelerated_networking: self.accelerated_networking,
+            ssh_from: self.ssh_from.clone(),
+            inbound: self.inbound.clone(),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Image {
 
 impl Default for Image {
     fn default() -> Image {
-        Image::marketplace("canonical", "ubuntu-24_04-lts", "server", "latest")
+        Image::try_from("canonical:ubuntu-24_04-lts:server".to_owned()).expect("this is an image's name")
     }
 }
 
@@ -32,9 +32,13 @@ impl TryFrom<String> for Image {
             [id] if plain && id.to_ascii_lowercase().starts_with("/subscriptions/") => {
                 Ok(Image::Gallery(id.into()))
             }
-            [publisher, offer, sku] if plain => Ok(Image::marketplace(publisher, offer, sku, "latest")),
-            [publisher, offer, sku, version] if plain => {
-                Ok(Image::marketplace(publisher, offer, sku, version))
+            [publisher, offer, sku, ref version @ ..] if plain && version.len() <= 1 => {
+                Ok(Image::Marketplace {
+                    publisher: publisher.into(),
+                    offer: offer.into(),
+                    sku: sku.into(),
+                    version: version.first().unwrap_or(&"latest").to_string(),
+                })
             }
             _ => Err(format!(
                 "{text:?} is not an image; write publisher:offer:sku, or a gallery image's resource id"
@@ -44,15 +48,6 @@ impl TryFrom<String> for Image {
 }
 
 impl Image {
-    fn marketplace(publisher: &str, offer: &str, sku: &str, version: &str) -> Image {
-        Image::Marketplace {
-            publisher: publisher.into(),
-            offer: offer.into(),
-            sku: sku.into(),
-            version: version.into(),
-        }
-    }
-
     /// Batch's agent for the image, where its name gives that away.
     pub fn node_agent(&self) -> Option<&'static str> {
         let Image::Marketplace { publisher, offer, sku, .. } = self else { return None };

@@ -1,6 +1,5 @@
-//! What a generated file makes of the one that is installed. The site's own lines are never lost.
+//! One generated file, and how it merges with the installed one without losing the site's own lines.
 
-use super::{File, FileKind};
 use crate::config::site::value_of;
 
 const HEADER: &str =
@@ -12,6 +11,35 @@ const FRAGMENT_HEADER: &str = "\
 const BEGIN: &str =
     "# BEGIN slurm-azbatch: gen-conf rewrites the lines from here to END, and keeps all others\n";
 const END: &str = "# END slurm-azbatch\n";
+
+/// One of the files that gen-conf writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    Slurm,
+    /// Our part of slurm.conf, for a site's own file to include.
+    Fragment,
+    Gres,
+    Topology,
+    Cgroup,
+}
+
+impl FileKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            FileKind::Slurm => "slurm.conf",
+            FileKind::Fragment => "azbatch.conf",
+            FileKind::Gres => "gres.conf",
+            FileKind::Topology => "topology.conf",
+            FileKind::Cgroup => "cgroup.conf",
+        }
+    }
+}
+
+pub struct File {
+    pub kind: FileKind,
+    /// The lines, without the comment that marks them as generated. Empty if the cluster needs none.
+    pub(super) body: String,
+}
 
 impl File {
     /// The file by itself.
