@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::programs::installed_release;
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{File, FileKind, Generated, Target};
+use azbatch_core::release::Release;
 use azbatch_sys::{fs, process};
 
 pub const HOOKS: [&str; 3] = ["resume", "suspend", "resume-fail"];
-
-/// What works on this release works on every later one, at the cost of a complaint in the log.
-const OLDEST_RELEASE: (u32, u32) = (22, 5);
 
 const LARGEST_FILE: u64 = 64 << 20;
 
@@ -51,18 +50,20 @@ pub fn installed(folder: &Path, kind: FileKind) -> Result<Option<String>> {
     path.exists().then(|| fs::read_text(&path, LARGEST_FILE)).transpose()
 }
 
+/// The release that the config names, or else the installed one.
+pub fn release(config: &Config) -> Result<Release> {
+    config.slurm.version.map_or_else(|| installed_release(config.slurm.bin_dir.as_deref()), Ok)
+}
+
 /// Describes this machine, for files that will stand in `folder`.
 pub fn target(config: &Config, folder: &Path, fragment: bool, warnings: &mut Vec<String>) -> Result<Target> {
-    let release = config
-        .slurm
-        .version
-        .map_or_else(|| crate::installed_release(config.slurm.bin_dir.as_deref()), Ok)
-        .unwrap_or_else(|error| {
-            warnings.push(format!(
-                "cannot tell Slurm's release, so 22.05 is assumed; set [slurm] `version`: {error:#}"
-            ));
-            OLDEST_RELEASE
-        });
+    // What works on the oldest release works on every later one, at the cost of a complaint in the log.
+    let release = release(config).unwrap_or_else(|error| {
+        warnings.push(format!(
+            "cannot tell Slurm's release, so 22.05 is assumed; set [slurm] `version`: {error:#}"
+        ));
+        Release::OLDEST
+    });
     let resume = process::sibling(HOOKS[0])?;
     Ok(Target {
         release,

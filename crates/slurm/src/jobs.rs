@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use ring::rand::{SystemRandom, generate};
 
-use super::{Client, TIME_LIMIT};
+use crate::client::Client;
+use crate::programs::TIME_LIMIT;
 use azbatch_core::hostlist;
 use azbatch_core::model::{Job, JobState, Time};
 use azbatch_sys::process;
@@ -25,7 +26,7 @@ impl Client {
 
         let mut record = String::new();
         let mut marks = 0;
-        // The heading shows that an empty listing is squeue's answer and not its silence.
+        // squeue prints a heading even with no jobs, so output without one was cut off.
         let mut heading_seen = false;
         let output = process::stream(&mut squeue, None, TIME_LIMIT, |line| {
             record.push_str(line);
@@ -90,7 +91,7 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
         restarts: restarts.parse().unwrap_or(0),
         submitted: time(submitted).unwrap_or_default(),
         eligible: time(eligible),
-        // Until they have happened, squeue shows forecasts of both.
+        // Before a job starts or ends, squeue shows a forecast of that time.
         started: time(started).filter(|_| state != JobState::Pending),
         ended: time(ended).filter(|_| state == JobState::Ended),
         exited,
@@ -115,7 +116,7 @@ fn parse_state(state: &str) -> JobState {
     }
 }
 
-fn time(seconds: &str) -> Option<Time> {
+pub(crate) fn time(seconds: &str) -> Option<Time> {
     seconds.parse::<i64>().ok().map(|seconds| Time(seconds.saturating_mul(1000)))
 }
 

@@ -8,7 +8,8 @@ use std::collections::btree_map::Entry;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Client, TIME_LIMIT};
+use crate::client::Client;
+use crate::programs::TIME_LIMIT;
 use azbatch_core::model::{Activity, NO_ADDRESS, NextState, Node, Power, Reboot};
 use azbatch_core::tres::Tres;
 use azbatch_sys::process;
@@ -42,7 +43,8 @@ struct Listing {
     record: Option<Record>,
     /// The last line was the blank one that ends a record.
     at_boundary: bool,
-    /// Free text has been seen, so what looks like a broken record may be a part of that.
+    /// A Reason or Comment has been seen. It may hold line breaks, so a record without a state may be its
+    /// text.
     after_free_text: bool,
 }
 
@@ -131,27 +133,39 @@ impl Record {
     }
 }
 
-/// A base state and its flags, such as `MIXED+CLOUD+POWERING_UP`. Unknown flags are passed over.
+/// A node's base state and flags, such as `MIXED+CLOUD+POWERING_UP`. sinfo prints them in lower case.
+#[derive(Clone, Copy)]
+pub struct StateWords<'a>(pub &'a str);
+
+impl StateWords<'_> {
+    /// A word may end in a mark, such as the `*` of a node that does not respond.
+    pub fn has(self, wanted: &str) -> bool {
+        let mut words =
+            self.0.split('+').map(|word| word.trim_end_matches(|mark: char| !mark.is_ascii_alphabetic()));
+        words.any(|word| word.eq_ignore_ascii_case(wanted))
+    }
+
+    /// POWERING_DOWN comes first, so that no VM is bought or named for a node that is on its way out.
+    pub fn power(self) -> Power {
+        match () {
+            () if self.has("POWERING_DOWN") => Power::PoweringDown,
+            () if self.has("POWERING_UP") => Power::PoweringUp,
+            () if self.has("POWERED_DOWN") => Power::Off,
+            () => Power::On,
+        }
+    }
+}
+
+/// Flags that we do not know are ignored.
 fn read_state(state: &str, node: &mut Node) {
-    let mut words =
-        state.split('+').map(|word| word.trim_end_matches(|mark: char| !mark.is_ascii_alphabetic()));
-    node.activity = match words.next() {
-        Some("IDLE") => Activity::Idle,
-        Some("ALLOCATED" | "MIXED") => Activity::Busy,
-        Some("DOWN") => Activity::Down,
-        _ => Activity::Other,
+    let has = |word| StateWords(state).has(word);
+    node.activity = match () {
+        () if has("IDLE") => Activity::Idle,
+        () if has("ALLOCATED") || has("MIXED") => Activity::Busy,
+        () if has("DOWN") => Activity::Down,
+        () => Activity::Other,
     };
-    let flags: Vec<_> = words.collect();
-    let has = |flag| flags.contains(&flag);
-    node.power = if has("POWERING_UP") {
-        Power::PoweringUp
-    } else if has("POWERING_DOWN") {
-        Power::PoweringDown
-    } else if has("POWERED_DOWN") {
-        Power::Off
-    } else {
-        Power::On
-    };
+    node.power = StateWords(state).power();
     node.power_down_pending = has("POWER_DOWN");
     let issued = has("REBOOT_ISSUED");
     node.reboot = (issued || has("REBOOT_REQUESTED")).then(|| Reboot { issued, ..Reboot::default() });
@@ -208,6 +222,7 @@ mod tests {
             ("IDLE+CLOUD+POWERED_DOWN+SOMETHING_NEW", Power::Off, false),
             ("MIXED+CLOUD+POWERED_DOWN+POWERING_UP", Power::PoweringUp, true),
             ("DOWN*+CLOUD+POWERING_DOWN", Power::PoweringDown, false),
+            ("idle+cloud+powering_up+powering_down", Power::PoweringDown, false),
             ("IDLE+COMPLETING+POWER_DOWN", Power::On, true),
             ("SOMETHING_NEW+CLOUD", Power::On, true),
         ] {

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Client, TIME_LIMIT};
+use crate::client::Client;
+use crate::programs::TIME_LIMIT;
 use azbatch_core::model::{Job, JobId, JobState, Slurm};
 use azbatch_core::tres::Tres;
 use azbatch_sys::process;

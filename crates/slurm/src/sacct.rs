@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Client;
+use crate::client::Client;
+use crate::jobs::time;
 use azbatch_core::model::Time;
 use azbatch_core::model::event::JobRun;
 use azbatch_sys::process;
@@ -23,7 +24,7 @@ impl Client {
         now: Time,
         mut on_run: impl FnMut(&JobRun),
     ) -> Result<()> {
-        // Nothing in a job's name can pass for a delimiter that was made up afterwards.
+        // A job's name may hold any fixed delimiter, so this one is random.
         let delimiter = format!("~{:x}~", fastrand::u64(..));
         let in_utc = |time: Time| time.to_string().replace('Z', "");
         let mut sacct = self.command("sacct")?;
@@ -47,7 +48,7 @@ fn parse(line: &str, delimiter: &str, now: Time) -> Option<JobRun> {
     let [job, display_id, started, ended, nodes, user, account, partition, tres, name] = fields[..] else {
         return None;
     };
-    let time = |seconds: &str| seconds.parse::<i64>().ok().map(|seconds| Time(seconds.saturating_mul(1000)));
+
     Some(JobRun {
         job: job.parse().ok()?,
         display_id: (display_id != job).then(|| display_id.to_owned()),

@@ -54,8 +54,8 @@ fn exercise(release: Release) {
 
         let version = run(&["sinfo", "--version"]);
         std::fs::write("/etc/slurm/slurm.conf", "").unwrap();
-        let (year, month) = installed_release(None).unwrap();
-        assert!(version.contains(&format!(" {year}.{month:02}.")), "{version}");
+        let installed = installed_release(None).unwrap();
+        assert!(version.contains(&format!(" {installed}.")), "{version}");
     });
 }
 

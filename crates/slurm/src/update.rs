@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Client;
+use crate::client::Client;
 use azbatch_core::hostlist;
 use azbatch_core::model::{JobId, JobUpdate, NodeUpdate};
 
@@ -48,7 +48,7 @@ pub(super) fn jobs(client: &Client, jobs: &[JobId], update: &JobUpdate) -> Resul
     results.reduce(Result::and).unwrap_or(Ok(()))
 }
 
-/// A chunk that fails does not stop the later ones, just as a node that refuses does not stop scontrol.
+/// A chunk that fails does not stop the later ones. scontrol treats the nodes of one call in the same way.
 fn in_chunks(
     client: &Client,
     names: &[String],

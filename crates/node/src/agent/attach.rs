@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 
 use super::start_task::{self, Site};
 use azbatch_azure::{Batch, PoolDetails};
-use azbatch_core::config::{Config, Delivery, Mistake, NodeSet};
+use azbatch_core::config::{Config, Delivery, Mistake, Source};
+use azbatch_core::digest::sha256_hex;
 use azbatch_core::model::{OWNER_KEY, PoolState};
 
-/// Each overrules one reason for refusing a pool.
+/// Flags of `pool attach`, each of which overrules one reason for refusing a pool.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Consent {
     /// Attach a pool that is marked for another cluster; its VMs will be removed
@@ -41,12 +42,12 @@ impl Attachment {
     /// With no `site`, the pool keeps its start task as it is.
     pub fn plan(
         config: &Config,
-        table: &NodeSet,
+        source: &Source,
         site: Option<&Site>,
         consent: Consent,
     ) -> Result<Attachment> {
-        let batch = Batch::new(&table.source.account)?;
-        let pool = batch.pool_details(&table.source.pool_id)?;
+        let batch = Batch::new(&source.account)?;
+        let pool = batch.pool_details(&source.pool_id)?;
         let mark = config.owner_mark();
         let objections = objections(&pool.state, &mark, consent);
         if !objections.is_empty() {
@@ -67,7 +68,7 @@ impl Attachment {
         if let Some(site) = site {
             let task = start_task::build(config, site, existing)?;
             if !is_same(&task, existing) {
-                let after = if start_task::has_site_task(&task) { ", after the site's own" } else { "" };
+                let after = start_task::site_task(&task).map_or("", |_| ", after the site's own");
                 changes.push(format!("node-agent as the start task{after}"));
                 patch["startTask"] = task;
             }
@@ -79,14 +80,14 @@ impl Attachment {
         Ok(Attachment { batch, pool, patch, changes })
     }
 
-    /// VMs that exist go on with the start task that they booted with.
+    /// Whether the pool has VMs that will keep the start task that they booted with.
     pub fn leaves_vms_behind(&self) -> bool {
         self.patch.get("startTask").is_some() && vm_count(&self.pool.state) > 0
     }
 
     pub fn apply(&self) -> Result<()> {
         let PoolDetails { id, state, .. } = &self.pool;
-        // First, while the ETag still proves that the pool is as it was judged.
+        // The patch goes first, while the ETag still proves that the pool has not changed since `plan`.
         if self.patch != json!({}) {
             self.batch.patch_pool(id, &state.etag, &self.patch)?;
         }
@@ -97,12 +98,14 @@ impl Attachment {
     }
 }
 
-fn owner(pool: &PoolState) -> Option<&String> {
+/// The mark of the cluster that drives the pool, if one does.
+pub fn owner(pool: &PoolState) -> Option<&String> {
     pool.metadata.iter().find(|(name, _)| name == OWNER_KEY).map(|(_, owner)| owner)
 }
 
-fn vm_count(pool: &PoolState) -> u32 {
-    pool.current.dedicated.max(pool.target.dedicated) + pool.current.spot.max(pool.target.spot)
+/// The VMs that a pool has or is getting.
+pub fn vm_count(PoolState { current, target, .. }: &PoolState) -> u32 {
+    current.dedicated.max(target.dedicated).saturating_add(current.spot.max(target.spot))
 }
 
 fn objections(pool: &PoolState, mark: &str, consent: Consent) -> Vec<String> {
@@ -126,7 +129,7 @@ fn objections(pool: &PoolState, mark: &str, consent: Consent) -> Vec<String> {
     objections
 }
 
-/// Batch leaves out an empty list, and fills in defaults.
+/// Compares start tasks by meaning, because Batch leaves out an empty list and fills in defaults.
 fn is_same(wanted: &Value, existing: &Value) -> bool {
     let list = |task: &Value, name: &str| task[name].as_array().cloned().unwrap_or_default();
     let elevation = existing["userIdentity"]["autoUser"]["elevationLevel"].as_str().unwrap_or_default();
@@ -138,26 +141,29 @@ fn is_same(wanted: &Value, existing: &Value) -> bool {
             .all(|name| list(wanted, name) == list(existing, name))
 }
 
+/// The start task for a new pool, as this machine would build it.
+pub fn local_start_task(config: &Config) -> Result<Value> {
+    let config = with_checksum(config)?;
+    start_task::build(&config, &local_site(&config)?, &Value::Null)
+}
+
 /// What this machine, which should be a controller, knows about the cluster.
 pub fn local_site(config: &Config) -> Result<Site> {
     let name = config.slurm.user();
     let user = azbatch_sys::user::by_name(name)?;
-    if user.is_none() && !config.agent.users.iter().any(|user| user.split(':').next() == Some(name)) {
+    if user.is_none() && !config.agent.options.users.iter().any(|user| user.split(':').next() == Some(name)) {
         log::warn!(
             "this machine has no user {name}; add it to [agent] users with the ids that it has on the controller"
         );
     }
-    let release = config
-        .slurm
-        .version
-        .or_else(|| azbatch_slurm::installed_release(config.slurm.bin_dir.as_deref()).ok());
+    let release = azbatch_slurm::installation::release(config).ok();
     Ok(Site {
-        slurm_version: release.map(|(year, month)| format!("{year}.{month:02}")),
+        slurm_version: release.map(|release| release.to_string()),
         slurm_user: user.map(|user| format!("{}:{}:{}", user.name, user.uid, user.gid)),
     })
 }
 
-/// A share that this machine mounts too needs no `sha256` in the config.
+/// Fills in a missing `sha256` by reading the agent from the share, if this machine mounts it too.
 pub fn with_checksum(config: &Config) -> Result<Cow<'_, Config>> {
     let Delivery::Share { path, sha256: None } = &config.agent.delivery else {
         return Ok(Cow::Borrowed(config));
@@ -167,8 +173,7 @@ pub fn with_checksum(config: &Config) -> Result<Cow<'_, Config>> {
             format!("cannot read {path} here ({error}); add sha256, as `sha256sum node-agent` prints it");
         config.reject(Mistake::at(&["agent", "share"], message))
     })?;
-    let digest = ring::digest::digest(&ring::digest::SHA256, &program);
-    let sha256 = Some(digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect());
+    let sha256 = Some(sha256_hex(&program));
     let mut config = config.clone();
     config.agent.delivery = Delivery::Share { path: path.clone(), sha256 };
     Ok(Cow::Owned(config))

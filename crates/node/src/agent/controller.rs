@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::handover::{self, Settings};
-use super::naming::Listed;
-use crate::host::{self, files, release::Release, users::User};
+use super::naming::ListedNode;
+use crate::host::files;
+use crate::host::users::User;
+use azbatch_core::release::Release;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A controller that is restarting drops connections, just as one that turns us away does.
+/// How often to try. A restarting controller drops connections, which looks the same as being rejected.
 const GREETINGS: u32 = 3;
 
 pub(super) struct Controller<'a> {
@@ -28,7 +30,7 @@ pub(super) enum Greeting {
         release: Release,
         slurm_user: Option<User>,
     },
-    /// It listens, but not to us.
+    /// The port is open, but the controller refuses this VM.
     Rejected(anyhow::Error),
     Silent,
 }
@@ -38,7 +40,7 @@ impl<'a> Controller<'a> {
         let mut text =
             format!("ClusterName={}\nSlurmctldPort={}\n", settings.cluster, settings.controller_port);
         text.extend(settings.controllers.iter().map(|host| format!("SlurmctldHost={host}\n")));
-        // A guess. If it is wrong, slurmctld logs a failed ping and all else works.
+        // SlurmUser's name is a guess. If it is wrong, slurmctld logs a failed ping and all else works.
         if azbatch_sys::user::by_name("slurm")?.is_some() {
             text += "SlurmUser=slurm\n";
         }
@@ -69,7 +71,7 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// All that scontrol said. Its exit status is that of a ping to each controller, which follows.
+    /// scontrol's output and errors. Its exit status is ignored, as it fails if any controller is down.
     fn show_config(&self) -> Result<String> {
         let output = azbatch_sys::process::capture(
             self.command("scontrol")?.args(["show", "config"]),
@@ -89,18 +91,18 @@ impl<'a> Controller<'a> {
     }
 
     /// The one query that stays cheap for slurmctld however many nodes there are.
-    pub fn node(&self, name: &str) -> Result<Option<Listed>> {
+    pub fn node(&self, name: &str) -> Result<Option<ListedNode>> {
         Ok(self.list(&["--nodes", name])?.into_iter().find(|node| node.name == name))
     }
 
-    pub fn all_nodes(&self) -> Result<Vec<Listed>> {
+    pub fn all_nodes(&self) -> Result<Vec<ListedNode>> {
         self.list(&[])
     }
 
-    fn list(&self, filter: &[&str]) -> Result<Vec<Listed>> {
-        let format = ["--all", "--noheader", "--Node", "--Format", Listed::FORMAT];
+    fn list(&self, filter: &[&str]) -> Result<Vec<ListedNode>> {
+        let format = ["--all", "--noheader", "--Node", "--Format", ListedNode::FORMAT];
         let listing = self.run("sinfo", &[&format, filter].concat())?;
-        Ok(listing.lines().filter_map(Listed::parse).collect())
+        Ok(listing.lines().filter_map(ListedNode::parse).collect())
     }
 
     pub fn drain(&self, name: &str, reason: &str) -> Result<()> {
@@ -132,8 +134,7 @@ impl<'a> Controller<'a> {
     }
 
     fn command(&self, program: &str) -> Result<Command> {
-        let mut command =
-            Command::new(host::find_slurm_program(program, self.settings.slurm_bin_dir.as_deref())?);
+        let mut command = Command::new(self.settings.slurm_program(program)?);
         command.env("SLURM_CONF", &self.slurm_conf);
         Ok(command)
     }

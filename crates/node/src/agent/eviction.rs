@@ -11,11 +11,11 @@ use log::{info, warn};
 use super::controller::Controller;
 use super::handover::Settings;
 use super::naming::{self, Claim};
-use super::service::{held_name, own_addresses};
+use super::this_vm::{held_name, own_addresses};
 use azbatch_azure::InstanceMetadata;
 use azbatch_core::model::REASON_PREFIX;
 
-/// As Azure advises.
+/// Azure advises asking for notices once a second.
 const POLL: Duration = Duration::from_secs(1);
 
 pub(super) fn watch(settings: &Settings, controller: &Controller) {
@@ -48,8 +48,8 @@ fn is_announced(metadata: &InstanceMetadata) -> Result<bool> {
     Ok(evicted.any(|vm| vm.eq_ignore_ascii_case(&own)))
 }
 
-/// False while this VM is no registered node. Draining one that is still booting would cost its job a requeue
-/// that another VM behind the same name can spare it.
+/// Drains this VM's node and signals its jobs. Returns false if the node has not registered: a drain would
+/// then requeue its job, which can instead wait for another VM under the same name.
 fn warn_slurm(settings: &Settings, controller: &Controller) -> Result<bool> {
     let Some(name) = held_name() else { return Ok(false) };
     let Some(node) = controller.node(&name)? else { return Ok(false) };

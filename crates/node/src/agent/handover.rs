@@ -1,13 +1,14 @@
 //! What the start task leaves for the service: its settings, and the unit that runs it.
 
+use std::env;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::options::ControllerHost;
-use crate::host::{files, systemd};
+use crate::host::{files, systemd, tool};
 
 pub(super) const UNIT: &str = "azbatch-node.service";
 
@@ -33,6 +34,15 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    pub fn slurm_program(&self, name: &str) -> Result<PathBuf> {
+        azbatch_slurm::find_program(self.slurm_bin_dir.as_deref(), name).with_context(|| {
+            match &self.slurm_bin_dir {
+                Some(bin) => format!("there is no {name} in {} or the sbin beside it", bin.display()),
+                None => format!("there is no {name} in {}", tool::search_path()),
+            }
+        })
+    }
+
     pub fn load() -> Result<Settings> {
         let path = runtime_file(SETTINGS);
         let text = fs::read_to_string(&path).with_context(|| {

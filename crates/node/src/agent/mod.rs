@@ -4,7 +4,9 @@
 //! task calls [`start`], which prepares the machine and hands over to a systemd service, [`serve`].
 
 pub mod attach;
+mod release;
 pub mod start_task;
+mod this_vm;
 
 mod controller;
 mod eviction;

@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 
 use azbatch_core::model::Power;
+use azbatch_slurm::StateWords;
 
 /// A node, as one line of `sinfo` shows it.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Listed {
+pub(super) struct ListedNode {
     pub name: String,
     pub address: Option<IpAddr>,
     pub power: Power,
@@ -16,35 +17,22 @@ pub(super) struct Listed {
     pub dynamic: bool,
 }
 
-impl Listed {
-    /// sinfo cuts a field to its width without a word.
+impl ListedNode {
+    /// The fields are wide because sinfo silently cuts a value to its width.
     pub const FORMAT: &str = "NodeList:256,NodeAddr:256,StateComplete:256";
 
-    pub fn parse(line: &str) -> Option<Listed> {
+    pub fn parse(line: &str) -> Option<ListedNode> {
         let mut fields = line.split_ascii_whitespace();
         let (name, address, state) = (fields.next()?, fields.next()?, fields.next()?);
-        let has = |wanted: &str| state.split('+').any(|flag| flag.eq_ignore_ascii_case(wanted));
-        let power = if has("powering_down") {
-            Power::PoweringDown
-        } else if has("powering_up") {
-            Power::PoweringUp
-        } else if has("powered_down") {
-            Power::Off
-        } else {
-            Power::On
-        };
-        Some(Listed {
+        let state = StateWords(state);
+        Some(ListedNode {
             name: name.to_owned(),
             address: address.parse().ok(),
-            power,
-            down: has("down"),
-            drained: has("drain"),
-            dynamic: has("dynamic_norm"),
+            power: state.power(),
+            down: state.has("DOWN"),
+            drained: state.has("DRAIN"),
+            dynamic: state.has("DYNAMIC_NORM"),
         })
-    }
-
-    pub fn is_at(&self, addresses: &[IpAddr]) -> bool {
-        self.address.is_some_and(|address| addresses.contains(&address))
     }
 }
 
@@ -60,9 +48,9 @@ pub(super) enum Claim {
 ///
 /// An address alone proves nothing: Batch reuses addresses, and a name that is off may still show its
 /// last one. Registering would bring that name back to life.
-pub(super) fn claim(node: &Listed, addresses: &[IpAddr], held: Option<&str>) -> Option<Claim> {
+pub(super) fn claim(node: &ListedNode, addresses: &[IpAddr], held: Option<&str>) -> Option<Claim> {
     match node.power {
-        _ if !node.is_at(addresses) => None,
+        _ if node.address.is_none_or(|address| !addresses.contains(&address)) => None,
         Power::PoweringUp if !node.down => Some(Claim::FirstStart),
         Power::On if held == Some(&node.name) => Some(Claim::Restart),
         _ => None,
@@ -74,7 +62,7 @@ mod tests {
     use super::*;
 
     fn claim_of(line: &str, held: Option<&str>) -> Option<Claim> {
-        claim(&Listed::parse(line).unwrap(), &[IpAddr::from([10, 1, 0, 7])], held)
+        claim(&ListedNode::parse(line).unwrap(), &[IpAddr::from([10, 1, 0, 7])], held)
     }
 
     #[test]
@@ -108,6 +96,6 @@ mod tests {
 
     #[test]
     fn a_short_line_is_no_node() {
-        assert_eq!(Listed::parse("a-0 10.1.0.7"), None);
+        assert_eq!(ListedNode::parse("a-0 10.1.0.7"), None);
     }
 }

@@ -5,15 +5,14 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
-use ureq::http::Uri;
 
+use crate::host::metadata;
 use crate::host::mounts::Mount;
-use crate::host::release::Release;
 use crate::host::users::User;
 use azbatch_azure::DEFAULT_METADATA_URL;
 use azbatch_core::model::announcement;
+use azbatch_core::release::Release;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -132,9 +131,7 @@ impl FromStr for MetadataUrl {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let uri = text.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some());
-        let address = uri.and_then(|uri| uri.host()?.trim_matches(['[', ']']).parse().ok());
-        let address = address.ok_or(
+        let address = metadata::address_in(text).ok_or(
             "write the metadata URL as http://ADDRESS[:PORT], since a firewall rule needs an IP address",
         )?;
         Ok(MetadataUrl { url: text.trim_end_matches('/').to_owned(), address })
@@ -149,20 +146,12 @@ impl FromStr for EvictionSignal {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const OFFERED: [Signal; 7] = [
-            Signal::SIGURG,
-            Signal::SIGUSR1,
-            Signal::SIGUSR2,
-            Signal::SIGTERM,
-            Signal::SIGINT,
-            Signal::SIGHUP,
-            Signal::SIGCONT,
-        ];
+        const OFFERED: [&str; 7] = ["URG", "USR1", "USR2", "TERM", "INT", "HUP", "CONT"];
         let upper = text.to_ascii_uppercase();
         let name = upper.strip_prefix("SIG").unwrap_or(&upper);
         if name == "NONE" {
             Ok(EvictionSignal(None))
-        } else if OFFERED.iter().any(|signal| signal.as_str().strip_prefix("SIG") == Some(name)) {
+        } else if OFFERED.contains(&name) {
             Ok(EvictionSignal(Some(name.to_owned())))
         } else {
             Err("the eviction signal must be URG, USR1, USR2, TERM, INT, HUP, CONT or none")

@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::net::IpAddr;
+use std::ops::Range;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,21 +13,19 @@ use log::{info, warn};
 use super::controller::Controller;
 use super::handover::Settings;
 use super::listener::Listener;
-use super::naming::{self, Claim, Listed};
+use super::naming::{self, Claim, ListedNode};
 use super::slurmd::Slurmd;
+use super::this_vm::{NAME_FILE, held_name, own_addresses};
 use super::{eviction, gpus};
 use crate::host::files;
 
-/// Outlives a reboot. Registering again is how Slurm learns of one, and requeues the jobs that it killed.
-const NAME_FILE: &str = "/var/lib/azbatch-node/name";
-
 const ROUND: Duration = Duration::from_secs(1);
-/// The boot time that slurmd reports is rounded down, and must not fall before Slurm's request.
+/// slurmd rounds its boot time down to a second, and Slurm ignores a boot from before its request.
 const AFTER_REQUEST: Duration = Duration::from_millis(1100);
-/// Listing every node is dear, so it is left for when datagrams do not get through. A VM that stays
-/// unnamed is probably a warm one, and asks less and less often.
-const LISTINGS: Backoff = Backoff::new(Duration::from_secs(20), Duration::from_secs(160));
-const RESTARTS: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+/// The shortest and longest wait between listings of all nodes. These are costly for slurmctld, and only
+/// needed when datagrams are lost. A VM that stays unnamed is probably warm, so it asks ever less often.
+const LISTINGS: Range<Duration> = Duration::from_secs(20)..Duration::from_secs(160);
+const RESTARTS: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(60);
 
 pub fn serve() -> Result<()> {
     // The watcher's thread needs them for as long as the process lives.
@@ -48,22 +46,12 @@ pub fn serve() -> Result<()> {
     }
 }
 
-/// The name under which this VM last started slurmd.
-pub(super) fn held_name() -> Option<String> {
-    fs::read_to_string(NAME_FILE).ok().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty())
-}
-
-pub(super) fn own_addresses() -> Result<Vec<IpAddr>> {
-    let interfaces = nix::ifaddrs::getifaddrs().context("cannot list this VM's addresses")?;
-    Ok(interfaces.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip().into())).collect())
-}
-
 struct Service<'a> {
     settings: &'a Settings,
     controller: Controller<'a>,
     slurmd: Option<(Slurmd, Instant)>,
-    listing: Timer,
-    restart: Timer,
+    listing: Backoff,
+    restart: Backoff,
 }
 
 impl<'a> Service<'a> {
@@ -77,8 +65,8 @@ impl<'a> Service<'a> {
             settings,
             controller: Controller::new(settings)?,
             slurmd: slurmd.map(|slurmd| (slurmd, Instant::now())),
-            listing: Timer::new(LISTINGS),
-            restart: Timer::new(RESTARTS),
+            listing: Backoff::new(LISTINGS),
+            restart: Backoff::new(RESTARTS),
         })
     }
 
@@ -104,8 +92,8 @@ impl<'a> Service<'a> {
         let ended = self.slurmd.take_if(|(slurmd, _)| !slurmd.is_running());
         if let Some((slurmd, started)) = ended {
             warn!("slurmd has ended; it is started again if {} is still this VM's name", slurmd.name);
-            if started.elapsed() > RESTARTS.longest {
-                self.restart = Timer::new(RESTARTS);
+            if started.elapsed() > RESTARTS.end {
+                self.restart = Backoff::new(RESTARTS);
             }
             self.report_missing_gpus(&slurmd.name)?;
         }
@@ -128,12 +116,12 @@ impl<'a> Service<'a> {
         Ok(nodes.find(|node| naming::claim(node, &addresses, None).is_some()).map(|node| node.name))
     }
 
-    fn claim(&self, name: &str) -> Result<Option<(Listed, Claim)>> {
+    fn claim(&self, name: &str) -> Result<Option<(ListedNode, Claim)>> {
         let Some(node) = self.controller.node(name)? else { return Ok(None) };
         Ok(naming::claim(&node, &own_addresses()?, held_name().as_deref()).map(|claim| (node, claim)))
     }
 
-    fn verify(&self, name: &str) -> Result<Option<(Listed, Claim)>> {
+    fn verify(&self, name: &str) -> Result<Option<(ListedNode, Claim)>> {
         match self.claim(name)? {
             Some((_, Claim::FirstStart)) => {
                 thread::sleep(AFTER_REQUEST);
@@ -147,13 +135,13 @@ impl<'a> Service<'a> {
         }
     }
 
-    fn start_slurmd(&mut self, node: &Listed, claim: Claim) -> Result<()> {
+    fn start_slurmd(&mut self, node: &ListedNode, claim: Claim) -> Result<()> {
         if let Some((old, _)) = self.slurmd.take() {
             info!("Slurm has given this VM the name {}, so {} ends", node.name, old.name);
             old.stop();
         }
         files::ensure(Path::new(NAME_FILE), format!("{}\n", node.name).as_bytes(), 0o644)?;
-        // slurmd is told its name, so it works under any host name.
+        // A failure is only a warning, because slurmd gets its name as an argument.
         if let Err(error) = set_host_name(node) {
             warn!("cannot set the host name to {}: {error:#}", node.name);
         }
@@ -163,7 +151,7 @@ impl<'a> Service<'a> {
 }
 
 /// No DNS knows the new name, and Slurm, MPI and sudo all look it up.
-fn set_host_name(node: &Listed) -> Result<()> {
+fn set_host_name(node: &ListedNode) -> Result<()> {
     const HOSTS: &str = "/etc/hosts";
     if let Some(address) = node.address {
         let entry = format!("{address} {}", node.name);
@@ -176,28 +164,16 @@ fn set_host_name(node: &Listed) -> Result<()> {
     Ok(nix::unistd::sethostname(&node.name)?)
 }
 
-#[derive(Clone, Copy)]
-struct Backoff {
-    first: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    const fn new(first: Duration, longest: Duration) -> Backoff {
-        Backoff { first, longest }
-    }
-}
-
 /// Falls due at doubling intervals, each jittered so that VMs that booted together do not ask together.
-struct Timer {
+struct Backoff {
     interval: Duration,
     longest: Duration,
     due: Instant,
 }
 
-impl Timer {
-    fn new(Backoff { first, longest }: Backoff) -> Timer {
-        Timer { interval: first, longest, due: Instant::now() + jittered(first) }
+impl Backoff {
+    fn new(Range { start: first, end: longest }: Range<Duration>) -> Backoff {
+        Backoff { interval: first, longest, due: Instant::now() + jittered(first) }
     }
 
     fn is_due(&mut self) -> bool {

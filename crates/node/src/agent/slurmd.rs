@@ -1,7 +1,6 @@
 //! Starts slurmd, and finds it again after the agent has been restarted.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,8 +11,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::handover::{self, Settings};
-use super::naming::{Claim, Listed};
-use crate::host::{self, files};
+use super::naming::{Claim, ListedNode};
+use crate::host::files;
 
 const PID_FILE: &str = "slurmd.pid";
 const TIME_TO_STOP: Duration = Duration::from_secs(10);
@@ -25,13 +24,9 @@ pub(super) struct Slurmd {
     child: Option<Child>,
 }
 
-pub(super) fn program(settings: &Settings) -> Result<PathBuf> {
-    host::find_slurm_program("slurmd", settings.slurm_bin_dir.as_deref())
-}
-
 impl Slurmd {
-    pub fn start(settings: &Settings, node: &Listed, claim: Claim) -> Result<Slurmd> {
-        let (program, arguments) = (program(settings)?, arguments(settings, node, claim));
+    pub fn start(settings: &Settings, node: &ListedNode, claim: Claim) -> Result<Slurmd> {
+        let (program, arguments) = (settings.slurm_program("slurmd")?, arguments(settings, node, claim));
         info!("starting {} {}", program.display(), arguments.join(" "));
         let child = Command::new(&program)
             .args(arguments)
@@ -40,7 +35,7 @@ impl Slurmd {
             .spawn()
             .with_context(|| format!("cannot start {}", program.display()))?;
         let pid = Pid::from_raw(child.id().cast_signed());
-        // Without the file, only a restarted agent is worse off: its second slurmd finds the port taken.
+        // Only a restarted agent needs this file, to find the running slurmd. So a failure is only a warning.
         if let Err(error) =
             files::ensure(&handover::runtime_file(PID_FILE), pid.to_string().as_bytes(), 0o644)
         {
@@ -77,7 +72,7 @@ impl Slurmd {
     }
 }
 
-fn arguments(settings: &Settings, node: &Listed, claim: Claim) -> Vec<String> {
+fn arguments(settings: &Settings, node: &ListedNode, claim: Claim) -> Vec<String> {
     let port = settings.controller_port;
     let servers: Vec<_> =
         settings.controllers.iter().map(|host| format!("{}:{port}", host.address)).collect();

@@ -1,6 +1,7 @@
 //! The start task: the steps that prepare a VM, in order. Each is safe to repeat on a live node.
 
 use std::env;
+use std::process::Stdio;
 
 use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
@@ -8,9 +9,9 @@ use log::{info, warn};
 use super::controller::{Controller, Greeting};
 use super::handover::{self, Settings};
 use super::options::Options;
-use super::slurmd;
+use super::release;
 use crate::host::munge::{self, Key};
-use crate::host::{metadata, mounts, packages, release, script, users};
+use crate::host::{metadata, mounts, packages, script, users};
 use azbatch_azure::Vault;
 
 pub fn start(options: &Options) -> Result<()> {
@@ -31,11 +32,13 @@ pub fn start(options: &Options) -> Result<()> {
     step("start munge", || munge::ensure(&munge_key(options)?))?;
     if let Some(path) = &options.script {
         let environment = [("AZBATCH_CLUSTER", options.cluster.as_str())];
-        step("run the site's script", || script::run(path, &environment))?;
+        step("run the site's script", || {
+            script::run(path, &environment, Stdio::inherit(), Stdio::inherit())
+        })?;
     }
     step("check that the controller will accept this node", || check_controller(options, &settings))?;
     // After the site's script, which may reload the firewall.
-    step("close the metadata address", || metadata::close(options.metadata_url.address))?;
+    step("close the metadata address", || metadata::close_except_for(options.metadata_url.address, None))?;
     step(&format!("start {}", handover::UNIT), || handover::start_service(&settings))
 }
 
@@ -80,9 +83,9 @@ fn munge_key(options: &Options) -> Result<Key> {
     }
 }
 
-/// A node that could never register fails here, with the cause, and not at ResumeTimeout without one.
+/// Fails, with the cause, if the node could never register. Slurm would only report a ResumeTimeout.
 fn check_controller(options: &Options, settings: &Settings) -> Result<()> {
-    let own = release::installed(&slurmd::program(settings)?)?;
+    let own = release::installed(&settings.slurm_program("slurmd")?)?;
     let check_as_told = || options.slurm_version.map_or(Ok(()), |told| release::check(own, told));
     match Controller::new(settings)?.greet() {
         Greeting::Answered { cluster, release, slurm_user } => {

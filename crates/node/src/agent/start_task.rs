@@ -12,7 +12,7 @@ use clap::Args;
 use clap::error::ErrorKind;
 use serde_json::{Value, json};
 
-use super::Options;
+use super::options::Options;
 use crate::host::mounts::Mount;
 use azbatch_core::config::{AgentConfig, Config, Delivery, Mistake};
 use azbatch_core::model::announcement;
@@ -132,10 +132,10 @@ impl Launch {
         let sha256 = match &agent.delivery {
             Delivery::Image(path) => return path.clone(),
             Delivery::Share { path, sha256 } => {
-                self.mount_what_holds(path, &agent.mounts);
+                self.mount_what_holds(path, &agent.options.mounts);
                 self.set("AZBATCH_START_SHARE", path);
                 self.steps.push(if path.starts_with('/') { COPY_FROM_PATH } else { COPY_FROM_BATCH_MOUNT });
-                // No file matches this, so no VM runs an agent that nobody has vouched for.
+                // No file has the checksum "unknown", so no VM runs an agent that was not checked.
                 sha256.as_deref().unwrap_or("unknown")
             }
             Delivery::Url { url, sha256, identity } => {
@@ -152,7 +152,7 @@ impl Launch {
         format!("./{COPY}")
     }
 
-    /// The agent makes the mounts, but cannot make the one that it is on.
+    /// Mounts the share that holds the agent. The agent makes all other mounts itself, once it runs.
     fn mount_what_holds(&mut self, path: &str, mounts: &[String]) {
         let mut mounts = mounts.iter().filter_map(|line| line.parse::<Mount>().ok());
         let Some(mount) = mounts.rfind(|mount| Path::new(path).starts_with(&mount.target)) else { return };
@@ -175,7 +175,7 @@ impl Launch {
 }
 
 /// The site's own command line, and the user that it runs as unless that is root.
-fn site_task(task: &Value) -> Option<(&str, Option<&str>)> {
+pub(super) fn site_task(task: &Value) -> Option<(&str, Option<&str>)> {
     let variable = |name: &str| {
         task["environmentSettings"].as_array()?.iter().find(|item| item["name"] == name)?["value"].as_str()
     };
@@ -189,10 +189,6 @@ fn site_task(task: &Value) -> Option<(&str, Option<&str>)> {
     Some((command_line, Some(user).filter(|_| !elevation.eq_ignore_ascii_case("admin"))))
 }
 
-pub(super) fn has_site_task(task: &Value) -> bool {
-    site_task(task).is_some()
-}
-
 fn join(words: &[String]) -> Result<String> {
     Ok(shlex::try_join(words.iter().map(String::as_str))?)
 }
@@ -200,12 +196,12 @@ fn join(words: &[String]) -> Result<String> {
 /// The options of `node-agent start`. Defaults are left out, so that an older agent in an image is not
 /// given an option that it lacks.
 fn arguments(config: &Config, site: &Site) -> Result<Vec<String>> {
-    let agent = &config.agent;
+    let agent = &config.agent.options;
     let optional = |value: &Option<String>| Vec::from_iter(value.clone());
     // slurmctld listens on every port of a range.
     let controller_port =
         config.slurm.settings.get("SlurmctldPort").and_then(|ports| ports.split('-').next());
-    let port = (agent.port != announcement::DEFAULT_PORT).then(|| agent.port.to_string());
+    let port = (config.agent.port != announcement::DEFAULT_PORT).then(|| config.agent.port.to_string());
     let is_listed =
         |user: &String| agent.users.iter().any(|own| own.split(':').next() == user.split(':').next());
     let slurm_user = site.slurm_user.clone().filter(|user| !is_listed(user));

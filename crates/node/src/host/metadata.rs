@@ -6,20 +6,24 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
+use ureq::http::Uri;
 
 use super::packages::{self, Package};
-use super::tool::{Tool, find_program};
+use super::tool::Tool;
+use azbatch_sys::process;
 
-pub fn close(address: IpAddr) -> Result<()> {
-    close_except_for(address, None)
+/// The IP address in a metadata URL. A firewall rule cannot use a host name.
+pub fn address_in(url: &str) -> Option<IpAddr> {
+    let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some())?;
+    uri.host()?.trim_matches(['[', ']']).parse().ok()
 }
 
-/// Leaves it open to one more user: on a controller, SlurmUser needs tokens for Batch.
+/// `uid` is one more user who keeps access. On a controller, SlurmUser needs tokens for Batch.
 pub fn close_except_for(address: IpAddr, uid: Option<u32>) -> Result<()> {
     let allowed: Vec<String> = std::iter::once(0).chain(uid).map(|uid| uid.to_string()).collect();
     let iptables = if address.is_ipv4() { "iptables" } else { "ip6tables" };
     let close = || {
-        if find_program("nft").is_none() && find_program(iptables).is_some() {
+        if process::find("nft").is_err() && process::find(iptables).is_ok() {
             return close_with_iptables(iptables, address, &allowed);
         }
         packages::ensure(&[Package::NFTABLES])?;

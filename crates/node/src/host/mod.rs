@@ -27,10 +27,8 @@ pub mod metadata;
 pub mod mounts;
 pub mod munge;
 pub mod packages;
-pub mod release;
+
 pub mod script;
 pub mod systemd;
 pub mod tool;
 pub mod users;
-
-pub use tool::find_slurm_program;

@@ -15,7 +15,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::tool::Tool;
 use super::{files, systemd, users};
 
-pub const KEY_FILE: &str = "/etc/munge/munge.key";
+pub(crate) const KEY_FILE: &str = "/etc/munge/munge.key";
 const UNIT: &str = "munge.service";
 
 /// Exists from the moment that the key changes until munged has been restarted on it.

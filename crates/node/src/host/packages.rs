@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::tool::{Tool, find_program};
+use super::tool::Tool;
 use super::{files, systemd};
+use azbatch_sys::process;
 
 /// A program, and the packages that bring it.
 #[derive(Clone, Copy, Debug)]
@@ -22,16 +23,16 @@ pub struct Package {
 impl Package {
     pub const MUNGE: Self = Self::new("munged", "munge", "munge");
     pub const NFS_CLIENT: Self = Self::new("mount.nfs", "nfs-common", "nfs-utils");
-    pub const NFTABLES: Self = Self::new("nft", "nftables", "nftables");
+    pub(crate) const NFTABLES: Self = Self::new("nft", "nftables", "nftables");
     pub const SLURM_CLIENT: Self = Self::new("sinfo", "slurm-client", "slurm");
-    pub const SLURMD: Self = Self::new("slurmd", "slurmd", "slurm-slurmd");
+    pub(crate) const SLURMD: Self = Self::new("slurmd", "slurmd", "slurm-slurmd");
 
     pub const fn new(program: &'static str, apt: &'static str, dnf: &'static str) -> Self {
         Self { program, apt, dnf }
     }
 
     fn is_missing(&self) -> bool {
-        find_program(self.program).is_none()
+        process::find(self.program).is_err()
     }
 }
 
@@ -43,9 +44,9 @@ pub enum Manager {
 
 impl Manager {
     pub fn detect() -> Result<Self> {
-        match (find_program("apt-get"), find_program("dnf")) {
-            (Some(_), _) => Ok(Self::Apt),
-            (_, Some(_)) => Ok(Self::Dnf),
+        match (process::find("apt-get"), process::find("dnf")) {
+            (Ok(_), _) => Ok(Self::Apt),
+            (_, Ok(_)) => Ok(Self::Dnf),
             _ => bail!("this machine has neither apt-get nor dnf; put the software in its image"),
         }
     }
@@ -59,9 +60,10 @@ impl Manager {
     }
 }
 
-/// What a compute node needs. A site that brings its own Slurm, in `slurm_dir`, gets only munge.
-pub fn ensure_slurm_node(slurm_dir: Option<&Path>) -> Result<()> {
-    if slurm_dir.is_some() {
+/// Installs what a compute node needs: only munge if Slurm is in `slurm_dir` or in one of the usual places.
+pub(crate) fn ensure_slurm_node(slurm_dir: Option<&Path>) -> Result<()> {
+    let is_installed = |name| azbatch_slurm::find_program(None, name).is_some();
+    if slurm_dir.is_some() || ["slurmd", "sinfo"].into_iter().all(is_installed) {
         return ensure(&[Package::MUNGE]);
     }
     let lacked_slurmd = Package::SLURMD.is_missing();

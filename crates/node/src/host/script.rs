@@ -12,12 +12,8 @@ use super::tool::search_path;
 
 /// Runs a script with these variables added to its environment.
 ///
-/// Its output goes where ours does. A pipe would keep us waiting for any daemon that it starts.
-pub fn run(path: &Path, variables: &[(&str, &str)]) -> Result<()> {
-    run_with_output(path, variables, Stdio::inherit(), Stdio::inherit())
-}
-
-pub fn run_with_output(path: &Path, variables: &[(&str, &str)], stdout: Stdio, stderr: Stdio) -> Result<()> {
+/// Its output must not go to a pipe, which would keep us waiting for any daemon that it starts.
+pub fn run(path: &Path, variables: &[(&str, &str)], stdout: Stdio, stderr: Stdio) -> Result<()> {
     let run = || {
         let mut command = command_for(&path.canonicalize()?)?;
         command.env("PATH", search_path()).envs(variables.iter().copied());
@@ -54,7 +50,7 @@ mod tests {
     fn run_text(text: &str) -> Result<()> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        run(file.path(), &[("ROLE", "login")])
+        run(file.path(), &[("ROLE", "login")], Stdio::inherit(), Stdio::inherit())
     }
 
     #[test]

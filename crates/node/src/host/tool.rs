@@ -1,7 +1,6 @@
 //! Finds and runs the system's own programs, whatever PATH we were started with.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,28 +14,11 @@ const USUAL_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Our PATH and then the usual folders: `sudo` and Batch both may leave out `sbin`.
-pub fn search_path() -> String {
+pub(crate) fn search_path() -> String {
     match std::env::var("PATH") {
         Ok(path) if !path.is_empty() => format!("{path}:{USUAL_FOLDERS}"),
         _ => USUAL_FOLDERS.to_owned(),
     }
-}
-
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    first_program(std::env::split_paths(&search_path()).filter(|folder| folder.is_absolute()), name)
-}
-
-/// Looks in the site's own `bin` folder and the `sbin` beside it, if there is one, and nowhere else.
-pub fn find_slurm_program(name: &str, slurm_dir: Option<&Path>) -> Result<PathBuf> {
-    match slurm_dir {
-        Some(bin) => first_program([bin.to_owned(), bin.with_file_name("sbin")].into_iter(), name)
-            .with_context(|| format!("there is no {name} in {} or the sbin beside it", bin.display())),
-        None => find_program(name).with_context(|| format!("there is no {name} in {}", search_path())),
-    }
-}
-
-fn first_program(folders: impl Iterator<Item = PathBuf>, name: &str) -> Option<PathBuf> {
-    folders.map(|folder| folder.join(name)).find(|path| process::is_executable(path))
 }
 
 /// One run of a program. Secrets go in through [`Tool::input`], which no error shows.

@@ -53,7 +53,7 @@ fn compare(release: Release) {
         SHORT_TIMEOUT.as_secs()
     );
     let cluster = Cluster::plain(release).slurm_conf(&conf).start();
-    let (year, _) = cluster.head().within(|| installed_release(None)).unwrap();
+    let year = cluster.head().within(|| installed_release(None)).unwrap().0;
     std::thread::scope(|scope| {
         for (number, story) in STORIES.iter().enumerate() {
             let mut twins = Twins::new(&cluster, number as u8, year > 22);
