@@ -5,10 +5,10 @@
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::resource::{Id, Kind, Resource};
+use super::resource::{Id, Kind, Resource, verbatim};
 use azbatch_azure::Arm;
 use azbatch_core::config::deploy::{Deploy, Role, host_prefix};
-use azbatch_core::config::{Config, Mistake, NodeSet};
+use azbatch_core::config::{Config, Mistake, Source};
 use azbatch_core::model::{Account, BadInput};
 
 /// The tag, or on a pool the metadata item, that names the cluster for which we made a resource.
@@ -57,7 +57,7 @@ impl<'a> Blueprint<'a> {
         Id::new(group, Kind::Network, settings.name.as_ref().unwrap_or(&own.name))
     }
 
-    /// Here and below, no role stands for the compute nodes.
+    /// Here and below, a `role` of `None` stands for the compute nodes.
     pub(super) fn subnet(&self, role: Option<Role>) -> Id {
         let own = self.own(Kind::Subnet, word(role)).name;
         self.network().child(Kind::Subnet, self.deploy.network.subnet(role).name.as_ref().unwrap_or(&own))
@@ -71,7 +71,8 @@ impl<'a> Blueprint<'a> {
         self.own(Kind::Identity, word(role))
     }
 
-    /// A deleted vault holds its name in every region, but can be recovered only in its own.
+    /// The region is part of the name: a deleted vault blocks its name everywhere, but only its own region
+    /// can recover it.
     pub(super) fn vault(&self) -> Id {
         self.named(Kind::Vault, &self.deploy.unique_name(&self.config.cluster, &self.deploy.location))
     }
@@ -102,8 +103,8 @@ impl<'a> Blueprint<'a> {
         groups
     }
 
-    pub(super) fn pool(&self, pool: &NodeSet) -> Id {
-        self.batch_account(&pool.source.account).child(Kind::Pool, &pool.source.pool_id)
+    pub(super) fn pool(&self, source: &Source) -> Id {
+        self.batch_account(&source.account).child(Kind::Pool, &source.pool_id)
     }
 
     /// In the order of their LUNs.
@@ -126,9 +127,8 @@ impl<'a> Blueprint<'a> {
     /// A resource with a location and tags.
     pub(super) fn tagged(&self, id: Id, server: Option<Role>, mut body: Value) -> Resource {
         let tags = self.tags(server).into_iter();
-        body["tags"] = tags
-            .map(|(name, value)| (name, super::template::verbatim(value.as_str().unwrap_or_default())))
-            .collect();
+        body["tags"] =
+            tags.map(|(name, value)| (name, verbatim(value.as_str().unwrap_or_default()))).collect();
         body["location"] = self.deploy.location.as_str().into();
         Resource::new(id, body)
     }

@@ -87,7 +87,7 @@ fn difference(blueprint: &Blueprint, wanted: &Resource, found: &Found) -> Option
         .then(|| format!("{} keeps its size {present}; for {size}, {fix}", found.id))
 }
 
-/// What only subnets of our own making would use.
+/// The resources to leave out because the site has made the subnets that would use them.
 fn unneeded(blueprint: &Blueprint, inventory: &Inventory) -> Vec<Id> {
     let is_sites = |role| inventory.get(&blueprint.subnet(role)).is_some_and(|subnet| !subnet.ours);
     let mut ids = Vec::from_iter(is_sites(None).then(|| blueprint.security_group(None)));

@@ -24,7 +24,7 @@ pub(super) fn check(
     check_pool_sizes(blueprint, wanted, inventory)
 }
 
-/// The rules and exports would follow the config, and shut out whatever is still in the old subnet.
+/// Refuses to change a subnet in use. The new rules and exports would shut out what is in the old one.
 fn check_subnets_stay(blueprint: &Blueprint, inventory: &Inventory) -> Result<(), BadInput> {
     let subscription = blueprint.deploy.subscription.as_deref().unwrap_or_default();
     for found in inventory.found.iter().filter(|found| found.ours) {
@@ -46,24 +46,24 @@ fn check_subnets_stay(blueprint: &Blueprint, inventory: &Inventory) -> Result<()
     Ok(())
 }
 
-/// slurm.conf would follow the config, and Slurm would drain every VM that is smaller.
+/// Refuses to change a pool's size. slurm.conf would declare the new one, and Slurm drain smaller VMs.
 fn check_pool_sizes(
     blueprint: &Blueprint,
     wanted: &[Resource],
     inventory: &Inventory,
 ) -> Result<(), BadInput> {
-    for pool in &blueprint.config.node_sets {
-        let id = blueprint.pool(pool);
+    for set in &blueprint.config.node_sets {
+        let id = blueprint.pool(&set.source);
         let found = inventory.get(&id).filter(|_| wanted.iter().any(|resource| resource.id == id));
         let present = found.map_or("", |found| found.text("/properties/vmSize"));
         if !present.is_empty()
-            && pool.source.vm_size.as_ref().is_some_and(|size| !size.eq_ignore_ascii_case(present))
+            && set.source.vm_size.as_ref().is_some_and(|size| !size.eq_ignore_ascii_case(present))
         {
             let message = format!(
                 "{id} has the size {present}, which cannot change; restore it, or run `pool delete {}` first",
-                pool.name
+                set.name
             );
-            return Err(blueprint.config.reject(pool.mistake("vm_size", message)));
+            return Err(blueprint.config.reject(set.mistake("vm_size", message)));
         }
     }
     Ok(())

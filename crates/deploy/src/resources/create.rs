@@ -10,7 +10,7 @@ use super::changes::changes;
 use super::inventory::{EVERYTHING, Found, Inventory};
 use super::resource::{Kind, Resource, Scope, group_path};
 use super::template::{self, SSH_KEY_PARAMETER, Template};
-use super::{machines, power};
+use super::{addresses, power};
 use crate::servers::{self, Progress};
 use azbatch_azure::{Arm, Error, RESOURCES_API_VERSION};
 use azbatch_core::config::deploy::public_key_problem;
@@ -24,8 +24,7 @@ pub fn create(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Resul
     let ssh_key = wanted.iter().any(|it| it.id.kind == Kind::Vm).then(|| ssh_key(blueprint)).transpose()?;
     let (arm, subscription) = blueprint.connect()?;
 
-    finish_earlier_deployments(blueprint, &arm, subscription, progress)?;
-    let inventory = Inventory::take(blueprint, &arm, subscription, &EVERYTHING)?;
+    let inventory = settled_inventory(blueprint, &arm, subscription, progress)?;
     let is_wanted = |found: &&Found| wanted.iter().any(|resource| resource.id == found.id);
     if let Some(going) = inventory.found.iter().filter(is_wanted).find(|found| found.is_being_deleted()) {
         bail!("{} is still being deleted; run the command again when it has gone", going.id);
@@ -70,14 +69,14 @@ pub fn create_and_set_up(blueprint: &Blueprint, scope: &Scope, progress: Progres
 
 fn set_up(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
     let (arm, subscription) = blueprint.connect()?;
-    let inventory = Inventory::take(blueprint, &arm, subscription, &machines::KINDS)?;
+    let inventory = Inventory::take(blueprint, &arm, subscription, &addresses::KINDS)?;
     for vm in scope.roles().flat_map(|role| inventory.servers(role)) {
         let state = power::state(&arm, subscription, &vm.id)?;
         if state.starts_with("dealloc") || state.starts_with("stop") {
             bail!("{} is {state}; run `slurm-azbatch cluster start` first", vm.id);
         }
     }
-    let (machines, roles) = (machines::of(blueprint, &inventory)?, Vec::from_iter(scope.roles()));
+    let (machines, roles) = (addresses::machines(blueprint, &inventory)?, Vec::from_iter(scope.roles()));
     // Pools alone need no machine, unless there is a controller to give them their agent.
     if roles.is_empty() && machines.controllers.is_empty() {
         return Ok(());
@@ -90,13 +89,13 @@ fn deployment(blueprint: &Blueprint, subscription: &str, group: &str) -> String 
     format!("{}/providers/Microsoft.Resources/deployments/{name}", group_path(subscription, group))
 }
 
-/// Azure goes on with a deployment when we are interrupted, and what exists is not known until it ends.
-pub(super) fn finish_earlier_deployments(
+/// Lists what exists, after waiting for any deployment that an interrupted run left going in Azure.
+pub(super) fn settled_inventory(
     blueprint: &Blueprint,
     arm: &Arm,
     subscription: &str,
     progress: Progress,
-) -> Result<()> {
+) -> Result<Inventory> {
     for group in blueprint.groups(&EVERYTHING) {
         let id = deployment(blueprint, subscription, &group);
         if arm.is_deploying(&id).with_context(|| format!("cannot read resource group {group}"))? {
@@ -109,7 +108,7 @@ pub(super) fn finish_earlier_deployments(
             }
         }
     }
-    Ok(())
+    Inventory::take(blueprint, arm, subscription, &EVERYTHING)
 }
 
 fn ensure_group(blueprint: &Blueprint, arm: &Arm, subscription: &str, group: &str) -> Result<()> {
@@ -138,7 +137,8 @@ fn recover_vault(
     );
     match arm.get(&format!("{place}/deletedVaults/{}", vault.id.name), Kind::Vault.api_version()) {
         Ok(Some(_)) => vault.body["properties"]["createMode"] = "recover".into(),
-        // A role on the resource group alone may not look. If there is such a vault, the deployment says so.
+        // A role on the resource group may not list deleted vaults. If one is in the way, deploying will say
+        // so.
         Err(error) if error.status() != Some(403) => {
             return Err(error).context("cannot look for a deleted vault");
         }

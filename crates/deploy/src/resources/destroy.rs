@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 
 use super::blueprint::{Blueprint, MADE_FOR};
-use super::create::finish_earlier_deployments;
+use super::create::settled_inventory;
 use super::inventory::{EVERYTHING, Found, Inventory};
 use super::power::{refuse_to_strand_vms, report_stranded_vms};
-use super::resource::{Id, Kind, Part, Scope, group_path};
+use super::resource::{Id, Kind, Scope, group_path};
 use super::teardown::{Teardown, of_left_overs, teardown};
 use crate::servers::Progress;
 use azbatch_azure::{Arm, RESOURCES_API_VERSION};
@@ -19,7 +19,7 @@ pub struct Destruction<'a> {
     teardown: Teardown,
     /// Resource groups that we made. Each goes if it ends up empty.
     groups: Vec<String>,
-    /// Slurm goes while pools stay, so those must be empty.
+    /// Slurm is deleted while some pools stay. Those must be empty, as nothing would release their VMs.
     could_strand: bool,
 }
 
@@ -27,8 +27,7 @@ impl<'a> Destruction<'a> {
     /// Just the servers and pools that have left the config.
     pub fn of_left_overs(blueprint: &Blueprint<'a>, scope: &Scope, progress: Progress) -> Result<Self> {
         let (arm, subscription) = blueprint.connect()?;
-        finish_earlier_deployments(blueprint, &arm, subscription, progress)?;
-        let inventory = Inventory::take(blueprint, &arm, subscription, &EVERYTHING)?;
+        let inventory = settled_inventory(blueprint, &arm, subscription, progress)?;
         let teardown = of_left_overs(blueprint, scope, &inventory)?;
         Ok(Destruction {
             blueprint: *blueprint,
@@ -48,19 +47,18 @@ impl<'a> Destruction<'a> {
         progress: Progress,
     ) -> Result<Destruction<'a>> {
         let (arm, subscription) = blueprint.connect()?;
-        finish_earlier_deployments(blueprint, &arm, subscription, progress)?;
-        let inventory = Inventory::take(blueprint, &arm, subscription, &EVERYTHING)?;
+        let inventory = settled_inventory(blueprint, &arm, subscription, progress)?;
         let teardown = teardown(blueprint, scope, delete_data_disks, &inventory);
-        let could_strand = !force && (scope.has(Part::Controllers) || scope.has(Part::FileServer));
+        let could_strand = !force && scope.holds_slurm();
         if could_strand {
             refuse_to_strand_vms(
-                inventory.pools(blueprint).filter(|pool| !teardown.doomed.contains(&pool.id)),
+                inventory.pools(blueprint).filter(|pool| !teardown.to_delete.contains(&pool.id)),
             )?;
         }
         let mut groups = Vec::new();
         for group in blueprint.groups(&EVERYTHING).into_iter().filter(|_| scope.only.is_empty()) {
-            // The list of a whole group can lag, so it is not the only witness that the group is empty.
-            let stays = |it: &Found| it.id.group == group && !teardown.doomed.contains(&it.id);
+            // Azure's list of a whole group can lag, so the inventory must show the group as empty too.
+            let stays = |it: &Found| it.id.group == group && !teardown.to_delete.contains(&it.id);
             if inventory.found.iter().any(stays) {
                 continue;
             }
@@ -73,12 +71,12 @@ impl<'a> Destruction<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.teardown.doomed.is_empty() && self.groups.is_empty()
+        self.teardown.to_delete.is_empty() && self.groups.is_empty()
     }
 
     pub fn describe(&self) -> String {
-        let Teardown { doomed, kept, warnings } = &self.teardown;
-        let deleted = doomed.iter().map(|id| format!("delete {id}\n"));
+        let Teardown { to_delete, kept, warnings } = &self.teardown;
+        let deleted = to_delete.iter().map(|id| format!("delete {id}\n"));
         let groups =
             self.groups.iter().map(|group| format!("delete resource group {group}, if it is then empty\n"));
         let kept = kept.iter().map(|what| format!("keep   {what}\n"));
@@ -94,7 +92,7 @@ impl<'a> Destruction<'a> {
         // Slurm may have powered a node up while the question was open.
         refuse_to_strand_vms(self.pools_at_risk()?.iter())?;
         // Azure changes one subnet of a network at a time.
-        for together in self.teardown.doomed.chunk_by(|a, b| a.kind == b.kind && a.kind != Kind::Subnet) {
+        for together in self.teardown.to_delete.chunk_by(|a, b| a.kind == b.kind && a.kind != Kind::Subnet) {
             let begin = |id: &Id| self.arm.delete(&id.path(self.subscription), id.kind.api_version());
             let begun: Vec<_> = together.iter().map(|id| (id, begin(id))).collect();
             for (id, operation) in begun {
@@ -120,7 +118,7 @@ impl<'a> Destruction<'a> {
         let inventory =
             Inventory::take(&self.blueprint, &self.arm, self.subscription, &[Kind::BatchAccount])?;
         let staying =
-            inventory.pools(&self.blueprint).filter(|pool| !self.teardown.doomed.contains(&pool.id));
+            inventory.pools(&self.blueprint).filter(|pool| !self.teardown.to_delete.contains(&pool.id));
         Ok(staying.cloned().collect())
     }
 

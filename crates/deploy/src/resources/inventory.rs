@@ -134,8 +134,7 @@ impl Inventory {
     /// The pools and the parts of servers that we made, and that are not among the `wanted` any longer.
     pub fn left_over(&self, blueprint: &Blueprint, scope: &Scope, wanted: &[Resource]) -> Vec<&Found> {
         // `wanted` may hold just some of the config's pools.
-        let is_configured =
-            |id: &Id| blueprint.config.node_sets.iter().any(|pool| blueprint.pool(pool) == *id);
+        let is_configured = |id: &Id| blueprint.config.sources().any(|source| blueprint.pool(source) == *id);
         let is_left_over = |found: &&Found| {
             let in_scope = match found.id.kind {
                 Kind::Pool => scope.has(Part::Pools) && !is_configured(&found.id),
@@ -151,12 +150,12 @@ impl Inventory {
 
     /// The pools that we made, and those that the config names.
     pub fn pools(&self, blueprint: &Blueprint) -> impl Iterator<Item = &Found> {
-        let configured: Vec<_> = blueprint.config.node_sets.iter().map(|pool| blueprint.pool(pool)).collect();
+        let configured: Vec<_> = blueprint.config.sources().map(|source| blueprint.pool(source)).collect();
         self.of_kind(Kind::Pool).filter(move |pool| pool.ours || configured.contains(&pool.id))
     }
 }
 
-/// Not if another cluster has taken it over, or if it was made for a cluster of our name in another group.
+/// A pool is not ours if another cluster took it over, or one of our name in another group made it.
 fn is_our_pool(blueprint: &Blueprint, pool: &Value) -> bool {
     let item = |name: &str| {
         pool["properties"]["metadata"].as_array()?.iter().find(|item| item["name"] == name)?["value"].as_str()

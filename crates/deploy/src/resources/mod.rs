@@ -4,13 +4,13 @@
 //! does, and the pure [`changes`] and [`teardown`] work out the difference. Resource Manager does the rest,
 //! and [`crate::servers`] sets up the machines.
 
+mod addresses;
 mod blueprint;
 mod changes;
 mod conflicts;
 mod create;
 mod destroy;
 mod inventory;
-mod machines;
 pub mod pools;
 mod power;
 mod resource;
@@ -18,10 +18,10 @@ mod status;
 mod teardown;
 mod template;
 
+pub use self::addresses::existing_machines;
 pub use self::blueprint::Blueprint;
 pub use self::create::{create, create_and_set_up};
 pub use self::destroy::Destruction;
-pub use self::machines::machines;
 pub use self::power::{start, stop};
 pub use self::resource::{Part, Scope};
 pub use self::status::{Status, status};

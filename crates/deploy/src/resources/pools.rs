@@ -1,15 +1,16 @@
-//! Making and deleting single pools through Batch itself, which needs no `[deploy]`.
+//! What a new Batch pool gets, and making or deleting one through Batch itself, which needs no `[deploy]`.
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::template::{image_reference, marks};
+use super::blueprint::MADE_FOR;
 use azbatch_azure::{Batch, Image as MarketplaceImage};
 use azbatch_core::config::deploy::Image;
-use azbatch_core::config::{Config, NodeSet};
+use azbatch_core::config::{Config, NodeSet, Source};
 use azbatch_core::genconf::{self, Hardware};
 use azbatch_core::model::{BadInput, Cloud, CloudError, OWNER_KEY, PoolState};
 use azbatch_core::shapes::VmSize;
+use azbatch_node::agent::attach;
 
 /// Where a pool goes, and what its VMs run, when no `[deploy]` says so.
 pub struct Placement {
@@ -18,44 +19,39 @@ pub struct Placement {
     pub node_agent: Option<String>,
 }
 
-/// Tables that share a Batch pool need to name its size only once.
-pub fn size_for_new<'a>(config: &'a Config, pool: &NodeSet) -> Result<&'a str, BadInput> {
-    let size = config
-        .node_sets
-        .iter()
-        .filter(|other| other.source.key == pool.source.key)
-        .find_map(|other| other.source.vm_size.as_deref());
-    size.ok_or_else(|| {
-        config.reject(pool.mistake("vm_size", "a pool cannot be made without a size; add vm_size"))
-    })
+/// The VM size for a source's Batch pool. Of the tables that share a pool, only one needs to name it.
+pub fn size_for_new<'a>(config: &'a Config, source: &Source) -> Result<&'a str, BadInput> {
+    let size = tables_of_pool(config, source).find_map(|set| set.source.vm_size.as_deref());
+    let missing = "a pool cannot be made without a size; add vm_size";
+    size.ok_or_else(|| config.reject(config[source.owner].mistake("vm_size", missing)))
+}
+
+fn tables_of_pool<'a>(config: &'a Config, source: &Source) -> impl Iterator<Item = &'a NodeSet> {
+    config.node_sets.iter().filter(|set| set.source.key == source.key)
 }
 
 /// Unless a table says otherwise, an RDMA size gets inter-node communication, as gen-conf assumes.
-pub(super) fn is_coupled(config: &Config, pool: &NodeSet, size: &str) -> bool {
-    let stated = config
-        .node_sets
-        .iter()
-        .filter(|other| other.source.key == pool.source.key)
-        .find_map(|other| other.inter_node);
+pub(super) fn is_coupled(config: &Config, source: &Source, size: &str) -> bool {
+    let stated = tables_of_pool(config, source).find_map(|set| set.inter_node);
     stated.unwrap_or_else(|| VmSize::built_in(size).is_some_and(|size| size.rdma))
 }
 
-/// Refuses nodes that gen-conf would refuse only once the servers cost money.
+/// Runs gen-conf's checks of the nodes now, before there are servers that cost money.
 pub fn check_nodes(config: &Config) -> Result<(), BadInput> {
-    let of_pool = |pool| size_for_new(config, pool).map(|size| Hardware::of_size(size, &[]));
-    let hardware: Vec<_> = config.node_sets.iter().map(|pool| of_pool(pool).unwrap_or_default()).collect();
+    let hardware_of = |source| size_for_new(config, source).map(|size| Hardware::of_size(size, &[]));
+    let hardware: Vec<_> = config.sources().map(|source| hardware_of(source).unwrap_or_default()).collect();
     let mut known = config.clone();
     // Only gen-conf can judge a size that is not built in, since it may ask Azure.
-    for (pool, _) in known.node_sets.iter_mut().zip(&hardware).filter(|(_, it)| it.listed.is_none()) {
-        pool.max_nodes = 0;
+    for (set, _) in known.node_sets.iter_mut().zip(&hardware).filter(|(_, it)| it.listed.is_none()) {
+        set.max_nodes = 0;
     }
     genconf::shaped_sets(&known, &hardware, &mut Vec::new()).map(drop).map_err(|it| config.reject(it))
 }
 
 /// Makes an empty pool. Says whether it did: one that exists is left as it is.
-pub fn create(config: &Config, pool: &NodeSet, placement: &Placement, start_task: &Value) -> Result<bool> {
-    let (size, batch) = (size_for_new(config, pool)?, Batch::new(&pool.source.account)?);
-    if read(&batch, pool)?.is_some() {
+pub fn create(config: &Config, source: &Source, placement: &Placement, start_task: &Value) -> Result<bool> {
+    let (size, batch) = (size_for_new(config, source)?, Batch::new(&source.account)?);
+    if read(&batch, source)?.is_some() {
         return Ok(false);
     }
     let image = match &placement.image {
@@ -64,12 +60,12 @@ pub fn create(config: &Config, pool: &NodeSet, placement: &Placement, start_task
     };
     let node_agent = placement.node_agent.clone().map_or_else(|| node_agent(&batch, &image), Ok)?;
     batch.create_pool(&json!({
-        "id": pool.source.pool_id,
+        "id": source.pool_id,
         "vmSize": size,
         "virtualMachineConfiguration": { "imageReference": image, "nodeAgentSKUId": node_agent },
         "targetDedicatedNodes": 0,
         "targetLowPriorityNodes": 0,
-        "enableInterNodeCommunication": is_coupled(config, pool, size),
+        "enableInterNodeCommunication": is_coupled(config, source, size),
         "networkConfiguration": { "subnetId": placement.subnet_id },
         "metadata": marks(config),
         "startTask": start_task,
@@ -84,13 +80,6 @@ fn node_agent(batch: &Batch, image: &Value) -> Result<String> {
     Ok(listed.ok_or_else(unlisted)?.node_agent)
 }
 
-fn read(batch: &Batch, pool: &NodeSet) -> Result<Option<PoolState>> {
-    match batch.pool(&pool.source.pool_id) {
-        Err(CloudError::NotFound(_)) => Ok(None),
-        state => state.map(Some).with_context(|| format!("cannot read pool {}", pool.source.pool_id)),
-    }
-}
-
 /// A pool that may be deleted, as it was when that was decided.
 pub struct Deletion<'a> {
     batch: Batch,
@@ -101,12 +90,12 @@ pub struct Deletion<'a> {
 
 impl<'a> Deletion<'a> {
     /// `None` if the pool is gone or going already.
-    pub fn plan(config: &Config, pool: &'a NodeSet, force: bool) -> Result<Option<Deletion<'a>>> {
-        let (batch, pool_id) = (Batch::new(&pool.source.account)?, pool.source.pool_id.as_str());
-        let Some(state) = read(&batch, pool)?.filter(|state| !state.deleting) else { return Ok(None) };
-        match state.metadata.iter().find(|(name, _)| name == OWNER_KEY) {
-            Some((_, owner)) if *owner == config.owner_mark() => {}
-            Some((_, owner)) => {
+    pub fn plan(config: &Config, source: &'a Source, force: bool) -> Result<Option<Deletion<'a>>> {
+        let (batch, pool_id) = (Batch::new(&source.account)?, source.pool_id.as_str());
+        let Some(state) = read(&batch, source)?.filter(|state| !state.deleting) else { return Ok(None) };
+        match attach::owner(&state) {
+            Some(owner) if *owner == config.owner_mark() => {}
+            Some(owner) => {
                 bail!("pool {pool_id} belongs to {}; delete it from there", owner.escape_debug())
             }
             None if force => {}
@@ -114,8 +103,7 @@ impl<'a> Deletion<'a> {
                 "pool {pool_id} is not marked as this cluster's; give --force to delete it all the same"
             ),
         }
-        let (current, target) = (state.current, state.target);
-        let vms = current.dedicated.max(target.dedicated).saturating_add(current.spot.max(target.spot));
+        let vms = attach::vm_count(&state);
         if vms > 0 && !force {
             bail!(
                 "pool {pool_id} has {vms} VMs, which may be running jobs; power its nodes down first, or give --force"
@@ -129,4 +117,30 @@ impl<'a> Deletion<'a> {
         let context = || format!("cannot delete pool {}; it is safe to try again", self.pool_id);
         self.batch.delete_pool(self.pool_id, &self.etag).with_context(context)
     }
+}
+
+/// The metadata of a pool that we make: who drives it, and that `cluster destroy` may delete it.
+pub(super) fn marks(config: &Config) -> Value {
+    json!([{ "name": OWNER_KEY, "value": config.owner_mark() }, { "name": MADE_FOR, "value": config.cluster }])
+}
+
+pub(super) fn image_reference(image: &Image) -> Value {
+    match image {
+        Image::Gallery(id) => json!({ "id": id }),
+        Image::Marketplace { publisher, offer, sku, version } => {
+            json!({ "publisher": publisher, "offer": offer, "sku": sku, "version": version })
+        }
+    }
+}
+
+/// The source's Batch pool, if it exists.
+pub(crate) fn find(batch: &Batch, source: &Source) -> Result<Option<PoolState>, CloudError> {
+    match batch.pool(&source.pool_id) {
+        Err(CloudError::NotFound(_)) => Ok(None),
+        state => state.map(Some),
+    }
+}
+
+fn read(batch: &Batch, source: &Source) -> Result<Option<PoolState>> {
+    find(batch, source).with_context(|| format!("cannot read pool {}", source.pool_id))
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::blueprint::Blueprint;
 use super::inventory::{Found, Inventory};
-use super::resource::{Id, Kind, Part, Scope};
+use super::resource::{Id, Kind, Scope};
 use crate::servers::Progress;
 use azbatch_azure::Arm;
 use azbatch_core::config::deploy::Role;
@@ -14,12 +14,13 @@ use azbatch_core::model::BadInput;
 pub fn stop(blueprint: &Blueprint, scope: &Scope, force: bool, progress: Progress) -> Result<()> {
     let (arm, subscription) = blueprint.connect()?;
     let inventory = Inventory::take(blueprint, &arm, subscription, &[Kind::Vm, Kind::BatchAccount])?;
-    let could_strand = !force && (scope.has(Part::Controllers) || scope.has(Part::FileServer));
+    let could_strand = !force && scope.holds_slurm();
     if could_strand {
         refuse_to_strand_vms(inventory.pools(blueprint))?;
     }
-    let switch = Switch { arm: &arm, subscription, inventory: &inventory, progress };
-    switch.turn(scope.roles().rev().collect(), "deallocate", "stopped")?;
+
+    let roles = scope.roles().rev().collect();
+    switch(&arm, subscription, &inventory, roles, ["deallocate", "stopped"], progress)?;
     if could_strand {
         let afterwards = Inventory::take(blueprint, &arm, subscription, &[Kind::BatchAccount])?;
         let fix = "run `cluster start`, power its nodes down, and stop again";
@@ -32,11 +33,11 @@ pub fn stop(blueprint: &Blueprint, scope: &Scope, force: bool, progress: Progres
 pub fn start(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
     let (arm, subscription) = blueprint.connect()?;
     let inventory = Inventory::take(blueprint, &arm, subscription, &[Kind::Vm])?;
-    let switch = Switch { arm: &arm, subscription, inventory: &inventory, progress };
-    switch.turn(scope.roles().collect(), "start", "started")
+
+    switch(&arm, subscription, &inventory, scope.roles().collect(), ["start", "started"], progress)
 }
 
-/// Without a controller and its state, jobs hang and nothing gives the pools' VMs back.
+/// Refuses while a pool has VMs, because nothing releases them once Slurm has stopped.
 pub(super) fn refuse_to_strand_vms<'a>(mut pools: impl Iterator<Item = &'a Found>) -> Result<()> {
     if let Some(pool) = pools.find(|pool| pool.pool_vms() > 0) {
         bail!(
@@ -49,7 +50,7 @@ pub(super) fn refuse_to_strand_vms<'a>(mut pools: impl Iterator<Item = &'a Found
     Ok(())
 }
 
-/// Servers take minutes to go, in which Slurm may have powered a node up.
+/// Checks again afterwards, because Slurm may power a node up in the minutes that servers take to stop.
 pub(super) fn report_stranded_vms<'a>(mut pools: impl Iterator<Item = &'a Found>, fix: &str) -> Result<()> {
     if let Some(pool) = pools.find(|pool| pool.pool_vms() > 0) {
         bail!(
@@ -72,29 +73,25 @@ pub(super) fn state(arm: &Arm, subscription: &str, vm: &Id) -> Result<String> {
         .to_owned())
 }
 
-struct Switch<'a> {
-    arm: &'a Arm,
-    subscription: &'a str,
-    inventory: &'a Inventory,
-    progress: Progress<'a>,
-}
-
-impl Switch<'_> {
-    /// The VMs of one role change together, and before those of the next.
-    fn turn(&self, roles: Vec<Role>, action: &str, done: &str) -> Result<()> {
-        if roles.iter().all(|role| self.inventory.servers(*role).next().is_none()) {
-            bail!(BadInput(format!("there is no such server to {action}; `cluster status` lists them")));
-        }
-        for role in roles {
-            let begin = |vm: &Id| self.arm.act(&vm.path(self.subscription), action, vm.kind.api_version());
-            let begun: Vec<_> = self.inventory.servers(role).map(|vm| (&vm.id, begin(&vm.id))).collect();
-            for (vm, operation) in begun {
-                operation
-                    .and_then(|it| self.arm.wait(it))
-                    .with_context(|| format!("cannot {action} {vm}"))?;
-                (self.progress)(&format!("{}: {done}", vm.name));
-            }
-        }
-        Ok(())
+/// The VMs of one role change together, and before those of the next.
+fn switch(
+    arm: &Arm,
+    subscription: &str,
+    inventory: &Inventory,
+    roles: Vec<Role>,
+    [action, done]: [&str; 2],
+    progress: Progress,
+) -> Result<()> {
+    if roles.iter().all(|role| inventory.servers(*role).next().is_none()) {
+        bail!(BadInput(format!("there is no such server to {action}; `cluster status` lists them")));
     }
+    for role in roles {
+        let begin = |vm: &Id| arm.act(&vm.path(subscription), action, vm.kind.api_version());
+        let begun: Vec<_> = inventory.servers(role).map(|vm| (&vm.id, begin(&vm.id))).collect();
+        for (vm, operation) in begun {
+            operation.and_then(|it| arm.wait(it)).with_context(|| format!("cannot {action} {vm}"))?;
+            progress(&format!("{}: {done}", vm.name));
+        }
+    }
+    Ok(())
 }

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use azbatch_core::config::NodeSet;
+use azbatch_core::config::Source;
 use azbatch_core::config::deploy::Role;
 
 /// What can be made, stopped and removed by itself.
@@ -31,8 +31,8 @@ impl From<Role> for Part {
 pub struct Scope<'a> {
     /// Empty for the whole cluster.
     pub only: Vec<Part>,
-    /// One table for each Batch pool.
-    pub pools: Vec<&'a NodeSet>,
+    /// One for each Batch pool.
+    pub sources: Vec<&'a Source>,
 }
 
 impl Scope<'_> {
@@ -44,7 +44,12 @@ impl Scope<'_> {
         Role::ALL.into_iter().filter(|role| self.has(*role))
     }
 
-    /// A controller reads its pools when it is set up.
+    /// Whether Slurm stops working without these parts.
+    pub(super) fn holds_slurm(&self) -> bool {
+        self.has(Part::Controllers) || self.has(Part::FileServer)
+    }
+
+    /// Adds the pools to a scope that has the controllers, since a controller reads them when it is set up.
     pub fn with_prerequisites(mut self) -> Self {
         if self.has(Part::Controllers) && !self.has(Part::Pools) {
             self.only.push(Part::Pools);
@@ -209,4 +214,17 @@ impl Resource {
     pub fn summary(self, summary: impl ToString) -> Resource {
         Resource { summary: summary.to_string(), ..self }
     }
+}
+
+/// Text that Resource Manager must not take for an expression.
+pub(super) fn verbatim(text: &str) -> Value {
+    if text.starts_with('[') && text.ends_with(']') { format!("[{text}") } else { text.to_owned() }.into()
+}
+
+pub(super) fn link(id: &Id) -> Value {
+    json!({ "id": id.link() })
+}
+
+pub(super) fn assigned(identity: &Id) -> Value {
+    json!({ "type": "UserAssigned", "userAssignedIdentities": { identity.link(): {} } })
 }

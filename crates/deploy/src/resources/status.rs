@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::blueprint::Blueprint;
 use super::inventory::{Found, Inventory};
 use super::resource::{Id, Kind};
-use super::{machines, power};
+use super::{addresses, power};
 use azbatch_core::config::deploy::Role;
 
 /// The state of what the config asks for and Azure lacks.
@@ -54,14 +54,13 @@ pub fn status(blueprint: &Blueprint) -> Result<Status> {
                 Some(vm) if vm.has_failed() => "failed".to_owned(),
                 Some(_) => power::state(&arm, subscription, &id)?,
             };
-            let (private_ip, public_ip) =
-                vm.map(|vm| machines::addresses(&inventory, vm)).unwrap_or_default();
+            let (private_ip, public_ip) = vm.map(|vm| addresses::of_vm(&inventory, vm)).unwrap_or_default();
             let vm_size = vm.map(|vm| vm.text("/properties/hardwareProfile/vmSize").to_owned());
             servers.push(ServerStatus { name: id.name, role: label, state, vm_size, private_ip, public_ip });
         }
     }
 
-    let configured = blueprint.config.node_sets.iter().map(|pool| blueprint.pool(pool));
+    let configured = blueprint.config.sources().map(|source| blueprint.pool(source));
     let pools = pair(configured, inventory.pools(blueprint)).into_iter().map(|(id, pool)| PoolStatus {
         name: id.name,
         state: match pool {

@@ -11,7 +11,7 @@ use azbatch_core::config::deploy::Role;
 #[derive(Default)]
 pub(super) struct Teardown {
     /// In the order of deletion.
-    pub doomed: Vec<Id>,
+    pub to_delete: Vec<Id>,
     /// What we made and still keep, and why.
     pub kept: Vec<String>,
     /// What is lost for good, or stops working.
@@ -33,18 +33,18 @@ pub(super) fn teardown(
     let mut teardown = Teardown::default();
     for found in inventory.found.iter().filter(|found| found.ours).filter(in_scope) {
         // Deleting an account or a network would take what others have put in it.
-        let lodger = inventory.found.iter().find(|other| !other.ours && other.id.is_child_of(&found.id));
-        if let Some(lodger) = lodger {
+        let foreign = inventory.found.iter().find(|other| !other.ours && other.id.is_child_of(&found.id));
+        if let Some(foreign) = foreign {
             teardown.kept.push(format!(
                 "{}, since it holds {}, which was not made for this cluster",
-                found.id, lodger.id
+                found.id, foreign.id
             ));
         } else if found.id.kind == Kind::Disk && !delete_data_disks {
             teardown
                 .kept
                 .push(format!("{}, which goes on costing money; --delete-data-disks deletes it", found.id));
         } else {
-            teardown.doomed.push(found.id.clone());
+            teardown.to_delete.push(found.id.clone());
         }
     }
     if whole {
@@ -52,33 +52,34 @@ pub(super) fn teardown(
         let exists = |id: &Id| inventory.get(id).is_some();
         let grants =
             template::grants(blueprint).into_iter().filter(|grant| grant.depends_on.iter().all(exists));
-        teardown.doomed.extend(grants.map(|grant| grant.id));
+        teardown.to_delete.extend(grants.map(|grant| grant.id));
     }
     teardown.finish(blueprint, inventory)
 }
 
 pub(super) fn of_left_overs(blueprint: &Blueprint, scope: &Scope, inventory: &Inventory) -> Result<Teardown> {
     let left_over = inventory.left_over(blueprint, scope, &template::resources(blueprint, scope)?);
-    let doomed = left_over.into_iter().map(|found| found.id.clone()).collect();
-    Ok(Teardown { doomed, ..Teardown::default() }.finish(blueprint, inventory))
+    let to_delete = left_over.into_iter().map(|found| found.id.clone()).collect();
+    Ok(Teardown { to_delete, ..Teardown::default() }.finish(blueprint, inventory))
 }
 
 impl Teardown {
     fn finish(mut self, blueprint: &Blueprint, inventory: &Inventory) -> Teardown {
-        self.doomed.sort_by_key(|id| id.kind);
-        self.warnings = warnings(blueprint, &self.doomed, inventory);
+        self.to_delete.sort_by_key(|id| id.kind);
+        self.warnings = warnings(blueprint, &self.to_delete, inventory);
         self
     }
 }
 
-fn warnings(blueprint: &Blueprint, doomed: &[Id], inventory: &Inventory) -> Vec<String> {
-    let goes = |found: &Found| doomed.contains(&found.id);
+fn warnings(blueprint: &Blueprint, to_delete: &[Id], inventory: &Inventory) -> Vec<String> {
+    let goes = |found: &Found| to_delete.contains(&found.id);
     let busy = inventory.of_kind(Kind::Pool).filter(|pool| goes(pool) && pool.pool_vms() > 0);
     let mut warnings: Vec<_> = busy
         .map(|pool| format!("{} has {} VMs; any job on them is killed", pool.id, pool.pool_vms()))
         .collect();
     let controllers = blueprint.deploy.hosts(&blueprint.config.cluster, Role::Controller);
-    if controllers.first().is_some_and(|primary| doomed.contains(&blueprint.named(Kind::Vm, &primary.name))) {
+    let primary = controllers.first().map(|host| blueprint.named(Kind::Vm, &host.name));
+    if primary.is_some_and(|vm| to_delete.contains(&vm)) {
         let saving = "save it first with `mariadb-dump slurm_acct_db` on the primary controller";
         warnings.push(format!(
             "the accounting database goes too, with all job history, accounts and limits; {saving}"
@@ -88,7 +89,7 @@ fn warnings(blueprint: &Blueprint, doomed: &[Id], inventory: &Inventory) -> Vec<
     {
         warnings.push("the controllers and login nodes hang until the file server is made again".into());
     }
-    if doomed.iter().any(|id| id.kind == Kind::Disk) {
+    if to_delete.iter().any(|id| id.kind == Kind::Disk) {
         warnings
             .push("the data disks hold the share, every home folder and Slurm's state; all are lost".into());
     }

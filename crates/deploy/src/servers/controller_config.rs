@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use toml::{Table, Value};
 
-use super::layout::{self, CA_FILE, CONFIG_FILE, CONTROL_MOUNT};
-use super::{MUNGE_SECRET, Machines, deploy_of};
+use super::layout::{self, CA_FILE, CONFIG_FILE, CONTROL_MOUNT, MUNGE_SECRET};
+use super::machines::{Machines, deploy_of, main_account};
 use azbatch_core::config::deploy::Role;
 use azbatch_core::config::{AgentConfig, Config, Mistake};
 use azbatch_core::model::Account;
@@ -104,7 +104,7 @@ fn complete_agent(agent: &mut Table, config: &Config, vault_url: &str, client_id
     if !["binary", "share", "url"].iter().any(|key| agent.contains_key(*key)) {
         set(agent, "share", published(layout::AGENT));
     }
-    let account = super::main_account(config)?;
+    let account = main_account(config)?;
     let ca_file = account.ca_file.as_ref().map(|_| published(layout::NODE_CA));
     for (key, default) in [("ca_file", ca_file), ("metadata_url", account.metadata_url.clone())] {
         if let Some(default) = default {
@@ -112,8 +112,8 @@ fn complete_agent(agent: &mut Table, config: &Config, vault_url: &str, client_id
         }
     }
     let users = layout::users(deploy).chain([layout::node_admin(deploy)]).map(String::from);
-    set(agent, "users", users.chain(config.agent.users.iter().cloned()).collect::<Vec<_>>());
-    set(agent, "mounts", [&[layout::shared_mount(deploy).into()], &config.agent.mounts[..]].concat());
+    set(agent, "users", users.chain(config.agent.options.users.iter().cloned()).collect::<Vec<_>>());
+    set(agent, "mounts", [&[layout::shared_mount(deploy).into()], &config.agent.options.mounts[..]].concat());
     Ok(())
 }
 
@@ -126,10 +126,10 @@ fn refuse_if(is_set: bool, config: &Config, key: &[&str]) -> Result<()> {
 
 /// A `Table` sorts its keys, but the order of pools and partitions is their order in slurm.conf.
 fn in_the_original_order(mut file: Table, config: &Config) -> Result<String> {
-    let pools = config.node_sets.iter().map(|pool| ("pools", &pool.name));
+    let sets = config.node_sets.iter().map(|set| ("pools", &set.name));
     let partitions = config.partitions.iter().map(|partition| ("partitions", &partition.name));
     let mut ordered = String::new();
-    for (kind, name) in pools.chain(partitions) {
+    for (kind, name) in sets.chain(partitions) {
         let mut alone = Table::new();
         table(&mut alone, kind).extend(table(&mut file, kind).remove_entry(name));
         ordered += &format!("\n{}", toml::to_string(&alone)?);
@@ -165,8 +165,7 @@ mod tests {
     fn the_controllers_drive_the_same_pools_as_their_own_identity() {
         let secret = "[batch.main]\nauth = 'client-secret'\ntenant_id = 't'\nclient_id = 'me'\nclient_secret_file = 's'";
         let (ours, theirs) = (example_config(secret), derive(secret).unwrap());
-        let keys =
-            |config: &Config| config.node_sets.iter().map(|pool| pool.source.key.clone()).collect::<Vec<_>>();
+        let keys = |config: &Config| config.sources().map(|source| source.key.clone()).collect::<Vec<_>>();
         assert_eq!(keys(&theirs), keys(&ours));
         assert_eq!(theirs.owner_mark(), ours.owner_mark());
         let account = &theirs.accounts["main"];
@@ -183,9 +182,12 @@ mod tests {
             agent.delivery,
             Delivery::Share { path: "/shared/.azbatch/node-agent".into(), sha256: None }
         );
-        assert_eq!(agent.users[0], "ada:2001:2001:/shared/home/ada");
-        assert!(agent.mounts[0].starts_with("10.0.1.4:/srv/azbatch/shared /shared nfs "), "{agent:?}");
-        assert_eq!(agent.mounts[1], "nas:/apps /apps nfs");
+        assert_eq!(agent.options.users[0], "ada:2001:2001:/shared/home/ada");
+        assert!(
+            agent.options.mounts[0].starts_with("10.0.1.4:/srv/azbatch/shared /shared nfs "),
+            "{agent:?}"
+        );
+        assert_eq!(agent.options.mounts[1], "nas:/apps /apps nfs");
     }
 
     #[test]

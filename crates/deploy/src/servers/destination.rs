@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use super::Machines;
+use super::machines::Machines;
 use super::ssh::{Ssh, shell_line};
 use azbatch_core::config::Config;
 use azbatch_core::model::{BadInput, NO_ADDRESS};

@@ -55,7 +55,7 @@ pub fn users(deploy: &Deploy) -> impl Iterator<Item = User> {
     deploy.users.iter().map(move |user| User {
         name: user.name.clone(),
         uid: user.uid,
-        gid: user.gid,
+        gid: user.gid(),
         home: Some(homes.join(&user.name)),
     })
 }
@@ -114,6 +114,12 @@ fn export(folder: &str, clients: impl Iterator<Item = impl Display>, options: &s
         .map(|client| format!("{folder} {client}(rw,sync,no_subtree_check,mountpoint={STORE},{options})\n"))
         .collect()
 }
+
+/// The name of the munge key in the cluster's Key Vault.
+pub const MUNGE_SECRET: &str = "munge-key";
+
+/// What set-up remembers between runs.
+pub const RECORDS: &str = "/var/lib/azbatch-set-up";
 
 #[cfg(test)]
 mod tests {

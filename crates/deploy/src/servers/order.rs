@@ -76,7 +76,7 @@ pub struct Login {
     pub slurm_files: SlurmFiles,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VaultAccess {
     pub url: String,
     pub client_id: String,
@@ -85,3 +85,5 @@ pub struct VaultAccess {
     /// The certificates of a private CA.
     pub ca: Option<String>,
 }
+
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::VERSION;
+use super::layout::PROGRAM;
+use super::order::VERSION;
 use super::remote::Remote;
+use azbatch_core::digest::sha256_hex;
 use azbatch_core::model::BadInput;
 use azbatch_sys::fs::read_bytes;
 
@@ -83,10 +85,8 @@ pub fn install(remote: &Remote, packages: &[Package]) -> Result<()> {
     let Package { format, bytes } = choose(remote, packages)?;
     let (upload, receipt) =
         (format!("{UPLOADS}/slurm-azbatch.{}", format.extension), format!("{UPLOADS}/installed"));
-    let digest = super::fingerprint(bytes);
-    if remote.test(&["grep", "-qsxF", &digest, &receipt])?
-        && remote.test(&["test", "-x", super::layout::PROGRAM])?
-    {
+    let digest = sha256_hex(bytes);
+    if remote.test(&["grep", "-qsxF", &digest, &receipt])? && remote.test(&["test", "-x", PROGRAM])? {
         return Ok(());
     }
     remote.report("installing slurm-azbatch");

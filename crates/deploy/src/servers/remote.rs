@@ -1,12 +1,12 @@
 //! One machine, as seen from the administrator's computer.
 
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use super::machines::Machine;
 use super::ssh::{CONNECTION_FAILED, Ssh};
-use super::{Machine, Progress};
 use azbatch_sys::process::{self, Output};
 
 const BOOT_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -51,7 +51,7 @@ impl Remote<'_> {
             }
             sleep(Duration::from_secs(2));
         }
-        // Its verdict does not matter, and an image may lack it. Until it ends it may hold apt's locks.
+        // cloud-init may hold apt's locks until it ends. Its result is ignored, since an image may lack it.
         self.test(&["cloud-init", "status", "--wait"]).map(drop)
     }
 
@@ -90,5 +90,41 @@ impl Remote<'_> {
 
     fn capture(&self, words: &[&str], input: Option<&[u8]>) -> Result<Output> {
         process::capture(&mut self.ssh.as_root(self.machine, words), input, COMMAND_LIMIT)
+    }
+}
+
+/// Takes one line for each step, from several threads.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
+
+/// The way to all of the cluster's machines.
+pub(super) struct Remotes<'a> {
+    pub(super) ssh: &'a Ssh,
+    pub(super) progress: Progress<'a>,
+}
+
+impl<'a> Remotes<'a> {
+    pub(super) fn remote(&self, machine: &'a Machine) -> Remote<'a> {
+        Remote { ssh: self.ssh, machine, progress: self.progress }
+    }
+
+    /// Works on several machines at once. A failure on one lets the others of its batch finish.
+    pub(super) fn on_each(
+        &self,
+        machines: impl IntoIterator<Item = &'a Machine>,
+        work: impl Fn(&Remote) -> Result<()> + Sync,
+    ) -> Result<()> {
+        // By default the gateway's sshd drops connections once ten are logging in.
+        const AT_ONCE: usize = 8;
+        let work_on = |machine: &'a Machine| {
+            work(&self.remote(machine)).with_context(|| format!("cannot set up {}", machine.name))
+        };
+        machines.into_iter().collect::<Vec<_>>().chunks(AT_ONCE).try_for_each(|batch| {
+            thread::scope(|scope| {
+                let workers: Vec<_> = batch.iter().map(|machine| scope.spawn(|| work_on(machine))).collect();
+                let mut outcomes = workers.into_iter().map(|worker| worker.join());
+                outcomes
+                    .try_for_each(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
+        })
     }
 }

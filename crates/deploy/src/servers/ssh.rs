@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{Machine, Machines};
+use super::machines::{Machine, Machines, deploy_of};
 use azbatch_core::config::Config;
 use azbatch_core::config::deploy::Role;
 use azbatch_sys::process;
@@ -29,7 +29,7 @@ pub struct Ssh {
 
 impl Ssh {
     pub fn new(config: &Config, machines: &Machines) -> Result<Self> {
-        let settings = &super::deploy_of(config)?.ssh;
+        let settings = &deploy_of(config)?.ssh;
         // The file server runs whenever the cluster does. Any other machine may be off.
         let gateways = [Role::FileServer, Role::Controller, Role::Login].into_iter();
         Ok(Self {

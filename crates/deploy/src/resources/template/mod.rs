@@ -9,12 +9,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 pub(super) use self::access::grants;
-pub(super) use self::pools::{image_reference, marks};
+pub(super) use self::servers::SSH_KEY_PARAMETER;
 use super::blueprint::Blueprint;
 use super::resource::{Id, Kind, Part, Resource, Scope};
-
-/// The one parameter without a default. It lets a template be printed by someone who has no key yet.
-pub(super) const SSH_KEY_PARAMETER: &str = "sshPublicKey";
 
 /// What goes to one resource group in one deployment.
 pub struct Template {
@@ -27,7 +24,7 @@ pub(super) fn resources(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<Reso
     let mut resources = network::resources(blueprint);
     if scope.has(Part::Pools) {
         resources.extend(access::resources(blueprint));
-        resources.extend(pools::resources(blueprint, &scope.pools)?);
+        resources.extend(pools::resources(blueprint, &scope.sources)?);
     }
     resources.extend(scope.roles().flat_map(|role| servers::resources(blueprint, role)));
     Ok(resources)
@@ -98,17 +95,4 @@ impl Template {
         json["dependsOn"] = here.map(Id::link).collect();
         json
     }
-}
-
-/// Text that Resource Manager must not take for an expression.
-pub(super) fn verbatim(text: &str) -> Value {
-    if text.starts_with('[') && text.ends_with(']') { format!("[{text}") } else { text.to_owned() }.into()
-}
-
-fn link(id: &Id) -> Value {
-    json!({ "id": id.link() })
-}
-
-fn assigned(identity: &Id) -> Value {
-    json!({ "type": "UserAssigned", "userAssignedIdentities": { identity.link(): {} } })
 }

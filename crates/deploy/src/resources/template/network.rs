@@ -3,10 +3,9 @@
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::link;
 use crate::resources::blueprint::Blueprint;
-use crate::resources::resource::{Id, Kind, Resource};
-use azbatch_core::config::deploy::{Role, Source, without_overlaps};
+use crate::resources::resource::{Id, Kind, Resource, link};
+use azbatch_core::config::deploy::{Origin, Role, without_overlaps};
 
 /// Comes before Azure's own rule that lets in every peered network and every VPN.
 const DENY_PRIORITY: usize = 4000;
@@ -55,10 +54,10 @@ struct Rule {
 }
 
 impl Rule {
-    fn new(name: &str, protocol: &'static str, ports: &str, from: &[impl Copy + Into<Source>]) -> Rule {
-        let ranges = from.iter().map(|&source| match source.into() {
-            Source::Anywhere => None,
-            Source::Range(range) => Some(range),
+    fn new(name: &str, protocol: &'static str, ports: &str, from: &[impl Copy + Into<Origin>]) -> Rule {
+        let ranges = from.iter().map(|&origin| match origin.into() {
+            Origin::Anywhere => None,
+            Origin::Range(range) => Some(range),
         });
         let from = match ranges.collect::<Option<Vec<_>>>() {
             Some(ranges) => without_overlaps(&ranges).iter().map(Ipv4Net::to_string).collect(),
@@ -96,7 +95,7 @@ fn security_group(blueprint: &Blueprint, role: Option<Role>) -> Resource {
     let inside = Rule::new("cluster", "*", "*", &blueprint.deploy.subnets());
     let allowed = [&inside].into_iter().chain(&openings).enumerate();
     let mut rules: Vec<_> = allowed.map(|(index, rule)| rule.json("Allow", 100 + 10 * index)).collect();
-    rules.push(Rule::new("everything-else", "*", "*", &[Source::Anywhere]).json("Deny", DENY_PRIORITY));
+    rules.push(Rule::new("everything-else", "*", "*", &[Origin::Anywhere]).json("Deny", DENY_PRIORITY));
     let body = json!({ "properties": { "securityRules": rules } });
     blueprint.tagged(blueprint.security_group(role), None, body).summary(summary.join("; "))
 }

@@ -3,14 +3,11 @@
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::{assigned, verbatim};
-use crate::resources::blueprint::{Blueprint, MADE_FOR};
-use crate::resources::pools::{is_coupled, size_for_new};
-use crate::resources::resource::Resource;
+use crate::resources::blueprint::Blueprint;
+use crate::resources::pools::{image_reference, is_coupled, marks, size_for_new};
+use crate::resources::resource::{Resource, assigned, verbatim};
 use crate::servers::{self, layout};
-use azbatch_core::config::deploy::Image;
-use azbatch_core::config::{Config, NodeSet};
-use azbatch_core::model::OWNER_KEY;
+use azbatch_core::config::Source;
 use azbatch_node::agent::start_task::{self, Site};
 
 // Only Azure knows these two, so the start task is built with stand-ins that the template then replaces.
@@ -18,15 +15,16 @@ const VAULT_STAND_IN: &str = "https://vault.invalid";
 const CLIENT_ID_STAND_IN: &str = "ffffffff-ffff-ffff-ffff-ffffffffffff";
 const LONGEST_EXPRESSION: usize = 24_576;
 
-pub(super) fn resources(blueprint: &Blueprint, pools: &[&NodeSet]) -> Result<Vec<Resource>> {
+pub(super) fn resources(blueprint: &Blueprint, sources: &[&Source]) -> Result<Vec<Resource>> {
     let start_task = start_task(blueprint)?;
-    pools.iter().map(|pool| resource(blueprint, pool, &start_task)).collect()
+    sources.iter().map(|source| resource(blueprint, source, &start_task)).collect()
 }
 
-fn resource(blueprint: &Blueprint, pool: &NodeSet, start_task: &Value) -> Result<Resource> {
-    let size = size_for_new(blueprint.config, pool)?;
-    let settings = blueprint.deploy.pools.get(&pool.name).cloned().unwrap_or_default();
-    let (image, node_agent) = blueprint.deploy.pool_image(&pool.name);
+fn resource(blueprint: &Blueprint, source: &Source, start_task: &Value) -> Result<Resource> {
+    let size = size_for_new(blueprint.config, source)?;
+    let table = &blueprint.config[source.owner].name;
+    let settings = blueprint.deploy.pools.get(table).cloned().unwrap_or_default();
+    let (image, node_agent) = blueprint.deploy.pool_image(table);
     let mut machine = json!({ "imageReference": image_reference(image), "nodeAgentSkuId": node_agent });
     if let Some(size) = settings.os_disk_gb {
         machine["osDisk"] = json!({ "diskSizeGB": size });
@@ -38,7 +36,7 @@ fn resource(blueprint: &Blueprint, pool: &NodeSet, start_task: &Value) -> Result
             "vmSize": size,
             "deploymentConfiguration": { "virtualMachineConfiguration": machine },
             "scaleSettings": { "fixedScale": { "targetDedicatedNodes": 0, "targetLowPriorityNodes": 0 } },
-            "interNodeCommunication": if is_coupled(blueprint.config, pool, size) { "Enabled" } else { "Disabled" },
+            "interNodeCommunication": if is_coupled(blueprint.config, source, size) { "Enabled" } else { "Disabled" },
             "networkConfiguration": {
                 "subnetId": subnet.link(),
                 "enableAcceleratedNetworking": settings.accelerated_networking,
@@ -48,22 +46,8 @@ fn resource(blueprint: &Blueprint, pool: &NodeSet, start_task: &Value) -> Result
             "startTask": start_task,
         },
     });
-    let needs = [blueprint.batch_account(&pool.source.account), identity, subnet, blueprint.vault()];
-    Ok(Resource::new(blueprint.pool(pool), body).after(needs).summary(format!("{size}, empty")))
-}
-
-/// The metadata of a pool that we make: who drives it, and that `cluster destroy` may delete it.
-pub fn marks(config: &Config) -> Value {
-    json!([{ "name": OWNER_KEY, "value": config.owner_mark() }, { "name": MADE_FOR, "value": config.cluster }])
-}
-
-pub fn image_reference(image: &Image) -> Value {
-    match image {
-        Image::Gallery(id) => json!({ "id": id }),
-        Image::Marketplace { publisher, offer, sku, version } => {
-            json!({ "publisher": publisher, "offer": offer, "sku": sku, "version": version })
-        }
-    }
+    let needs = [blueprint.batch_account(&source.account), identity, subnet, blueprint.vault()];
+    Ok(Resource::new(blueprint.pool(source), body).after(needs).summary(format!("{size}, empty")))
 }
 
 fn start_task(blueprint: &Blueprint) -> Result<Value> {

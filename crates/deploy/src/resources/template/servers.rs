@@ -5,9 +5,9 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
 use super::network::public_address;
-use super::{SSH_KEY_PARAMETER, assigned, image_reference, link};
 use crate::resources::blueprint::Blueprint;
-use crate::resources::resource::{Id, Kind, Resource};
+use crate::resources::pools::image_reference;
+use crate::resources::resource::{Id, Kind, Resource, assigned, link};
 use azbatch_core::config::deploy::{Host, Role};
 
 const CUSTOM_DATA: &str = include_str!("cloud-config.yaml");
@@ -77,7 +77,7 @@ fn vm(blueprint: &Blueprint, role: Role, host: &Host, disks: &[Id]) -> Resource 
                 "createOption": "FromImage",
                 "deleteOption": "Delete",
                 "diskSizeGB": settings.os_disk_gb,
-                // Every size takes this kind, which is not so of Premium.
+                // Every VM size accepts a standard SSD, but not every size accepts a premium one.
                 "managedDisk": { "storageAccountType": "StandardSSD_LRS" },
             },
             "dataDisks": disks.iter().enumerate().map(attach).collect::<Value>(),
@@ -105,3 +105,6 @@ fn place_in_zone(blueprint: &Blueprint, body: &mut Value) {
         body["zones"] = json!([zone.to_string()]);
     }
 }
+
+/// The one parameter without a default. It lets a template be printed by someone who has no key yet.
+pub const SSH_KEY_PARAMETER: &str = "sshPublicKey";

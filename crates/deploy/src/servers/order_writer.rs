@@ -1,47 +1,55 @@
 //! Writes each machine's order from the config.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use ureq::http::Uri;
+use anyhow::Result;
 
+use super::machines::{Machines, deploy_of, main_account};
 use super::order::{Controller, FileServer, Login, Member, Order, Role, SlurmFiles, VaultAccess};
-use super::{Machines, controller_config, deploy_of, layout, main_account};
+use super::{controller_config, layout};
 use azbatch_azure::DEFAULT_METADATA_URL;
 use azbatch_core::config::Config;
 use azbatch_core::config::deploy::{self, Deploy};
 use azbatch_core::model::BadInput;
+use azbatch_node::host::metadata;
 use azbatch_node::host::mounts::Mount;
 use azbatch_sys::fs::read_text;
 
 const TEXT_LIMIT: u64 = 4 << 20;
 
-/// The files that the config names are read by [`Orders::new`], before any machine is touched.
-pub struct Orders<'a> {
+/// The files that the config names are read by [`OrderWriter::new`], before any machine is touched.
+pub struct OrderWriter<'a> {
     config: &'a Config,
     deploy: &'a Deploy,
     machines: &'a Machines,
-    metadata_url: String,
-    metadata_address: IpAddr,
-    ca: Option<String>,
+    /// Without the client id, which depends on the role.
+    vault: VaultAccess,
     file_server_script: Option<String>,
     controller_script: Option<String>,
     login_script: Option<String>,
     node_script: Option<String>,
 }
 
-impl<'a> Orders<'a> {
+impl<'a> OrderWriter<'a> {
     pub fn new(config: &'a Config, machines: &'a Machines) -> Result<Self> {
         let (deploy, account) = (deploy_of(config)?, main_account(config)?);
         let metadata_url = account.metadata_url.as_deref().unwrap_or(DEFAULT_METADATA_URL);
+        let no_address = || {
+            BadInput(format!(
+                "metadata_url {metadata_url} cannot be closed to users; write it with an IP address"
+            ))
+        };
         Ok(Self {
             config,
             deploy,
             machines,
-            metadata_url: metadata_url.to_owned(),
-            metadata_address: address_in(metadata_url)?,
-            ca: read(&account.ca_file)?,
+            vault: VaultAccess {
+                url: machines.vault_url.clone(),
+                client_id: String::new(),
+                metadata_url: metadata_url.to_owned(),
+                metadata_address: metadata::address_in(metadata_url).ok_or_else(no_address)?,
+                ca: read(&account.ca_file)?,
+            },
             file_server_script: read(&deploy.scripts.file_server)?,
             controller_script: read(&deploy.scripts.controller)?,
             login_script: read(&deploy.scripts.login)?,
@@ -50,7 +58,7 @@ impl<'a> Orders<'a> {
     }
 
     pub fn file_server(&self) -> Order {
-        let for_nodes = [(layout::NODE_SCRIPT, &self.node_script), (layout::NODE_CA, &self.ca)];
+        let for_nodes = [(layout::NODE_SCRIPT, &self.node_script), (layout::NODE_CA, &self.vault.ca)];
         let role = Role::FileServer(FileServer {
             disks: self.deploy.file_server.disks,
             filesystem: self.deploy.file_server.filesystem,
@@ -67,11 +75,12 @@ impl<'a> Orders<'a> {
         self.order(role, Vec::new(), &self.file_server_script)
     }
 
-    /// The primary is the one that is given no files.
+    /// `slurm_files` is `None` for the primary controller, which makes those files itself.
     pub fn controller(&self, slurm_files: Option<&SlurmFiles>) -> Result<Order> {
         let role = Role::Controller(Controller {
             vault: self.vault(&self.machines.controller_client_id),
-            // Not before now: a file server that is made alone has no vault and no identities yet.
+            // This is not done in `new`, because a file server that is made alone has no vault or identities
+            // yet.
             config: controller_config::text(self.config, self.machines)?,
             slurm_files: slurm_files.cloned(),
         });
@@ -105,13 +114,7 @@ impl<'a> Orders<'a> {
     }
 
     fn vault(&self, client_id: &str) -> VaultAccess {
-        VaultAccess {
-            url: self.machines.vault_url.clone(),
-            client_id: client_id.to_owned(),
-            metadata_url: self.metadata_url.clone(),
-            metadata_address: self.metadata_address,
-            ca: self.ca.clone(),
-        }
+        VaultAccess { client_id: client_id.to_owned(), ..self.vault.clone() }
     }
 }
 
@@ -119,11 +122,4 @@ impl<'a> Orders<'a> {
 fn read(path: &Option<PathBuf>) -> Result<Option<String>> {
     let text = path.as_deref().map(|path| read_text(path, TEXT_LIMIT)).transpose();
     Ok(text.map_err(|error| BadInput(format!("{error:#}; correct its path in the config")))?)
-}
-
-fn address_in(url: &str) -> Result<IpAddr> {
-    let address = url.parse::<Uri>().ok().and_then(|uri| uri.host()?.trim_matches(['[', ']']).parse().ok());
-    address.context(BadInput(format!(
-        "metadata_url {url} cannot be closed to users; write it with an IP address"
-    )))
 }

@@ -15,13 +15,13 @@ pub(super) const KINDS: [Kind; 5] =
     [Kind::Vm, Kind::Interface, Kind::PublicAddress, Kind::Identity, Kind::Vault];
 
 /// The configured servers that exist.
-pub fn machines(config: &Config) -> Result<Machines> {
+pub fn existing_machines(config: &Config) -> Result<Machines> {
     let blueprint = Blueprint::new(config)?;
     let (arm, subscription) = blueprint.connect()?;
-    of(&blueprint, &Inventory::take(&blueprint, &arm, subscription, &KINDS)?)
+    machines(&blueprint, &Inventory::take(&blueprint, &arm, subscription, &KINDS)?)
 }
 
-pub(super) fn of(blueprint: &Blueprint, inventory: &Inventory) -> Result<Machines> {
+pub(super) fn machines(blueprint: &Blueprint, inventory: &Inventory) -> Result<Machines> {
     let in_role = |role| {
         let hosts = blueprint.deploy.hosts(&blueprint.config.cluster, role).into_iter();
         let vms = hosts.filter_map(|host| inventory.get(&blueprint.named(Kind::Vm, &host.name)));
@@ -42,7 +42,7 @@ pub(super) fn of(blueprint: &Blueprint, inventory: &Inventory) -> Result<Machine
 }
 
 fn machine(inventory: &Inventory, vm: &Found) -> Result<Machine> {
-    let (private_ip, public_ip) = addresses(inventory, vm);
+    let (private_ip, public_ip) = of_vm(inventory, vm);
     let private_ip =
         private_ip.with_context(|| format!("{} has no address; run `cluster create` again", vm.id))?;
     Ok(Machine {
@@ -54,7 +54,7 @@ fn machine(inventory: &Inventory, vm: &Found) -> Result<Machine> {
 }
 
 /// A VM's private and public address. Its interface and its public address have the VM's name.
-pub(super) fn addresses(inventory: &Inventory, vm: &Found) -> (Option<IpAddr>, Option<IpAddr>) {
+pub(super) fn of_vm(inventory: &Inventory, vm: &Found) -> (Option<IpAddr>, Option<IpAddr>) {
     let its = |kind| inventory.get(&Id { kind, ..vm.id.clone() });
     let setting = |name| {
         its(Kind::Interface)

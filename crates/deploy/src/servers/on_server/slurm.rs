@@ -5,9 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::RECORDS;
 use super::service;
-use crate::servers::layout::{CONFIG_FILE, CONTROL_MOUNT, SLURM_STATE};
+use crate::servers::layout::{CONFIG_FILE, CONTROL_MOUNT, RECORDS, SLURM_STATE};
 use crate::servers::order::SlurmFiles;
 use azbatch_node::host::files;
 use azbatch_node::host::tool::Tool;
@@ -16,7 +15,7 @@ use azbatch_sys::process;
 const FOLDER: &str = "/etc/slurm";
 const NAMES: [&str; 4] = ["slurm.conf", "gres.conf", "topology.conf", "cgroup.conf"];
 
-/// They are made aside, so that a config that gen-conf refuses leaves the cluster as it was.
+/// Runs gen-conf into a temporary folder, so that a config that it refuses leaves the cluster as it was.
 pub fn generate() -> Result<SlurmFiles> {
     let aside = tempfile::tempdir_in(RECORDS).context("cannot make a folder for gen-conf")?;
     Tool::new(process::sibling("gen-conf")?)
@@ -43,9 +42,7 @@ fn read(folder: &Path) -> Result<SlurmFiles> {
 
 pub fn install(slurm_files: &SlurmFiles) -> Result<()> {
     let mut wanted = NAMES.into_iter().filter_map(|name| Some((name, slurm_files.get(name)?)));
-    wanted.try_for_each(|(name, text)| {
-        files::ensure(&Path::new(FOLDER).join(name), text.as_bytes(), 0o644).map(drop)
-    })
+    wanted.try_for_each(|(name, text)| files::ensure(&Path::new(FOLDER).join(name), text.as_bytes(), 0o644))
 }
 
 /// From 24.11 on, Slurm's state holds the id that the database gave the cluster, and slurmctld exits if

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::{RECORDS, Step};
-use crate::servers::fingerprint;
+use super::steps::Step;
+use crate::servers::layout::RECORDS;
+use azbatch_core::digest::sha256_hex;
 use azbatch_node::host::tool::Tool;
 use azbatch_node::host::{files, systemd};
 
@@ -23,14 +24,14 @@ pub fn amend(unit: &str, settings: &str) -> Result<()> {
 ///
 /// They are compared with those of its last start, not with the files, which a run that was cut
 /// short may have written already.
-pub fn run_on(unit: &str, settings: &str) -> Result<()> {
-    let (record, wanted) = (Path::new(RECORDS).join(unit), fingerprint(settings.as_bytes()));
+pub fn run_with_settings(unit: &str, settings: &str) -> Result<()> {
+    let (record, wanted) = (Path::new(RECORDS).join(unit), sha256_hex(settings.as_bytes()));
     systemd::enable(unit)?;
     if fs::read_to_string(&record).is_ok_and(|last| last == wanted) {
         return systemd::ensure_started(unit);
     }
     systemd::restart(unit)?;
-    files::ensure(&record, wanted.as_bytes(), 0o600).map(drop)
+    files::ensure(&record, wanted.as_bytes(), 0o600)
 }
 
 /// Waits until `question` succeeds. Else the error has the unit's last words, if it runs on this machine.

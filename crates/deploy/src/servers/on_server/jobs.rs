@@ -9,7 +9,7 @@ use azbatch_core::config::Config;
 use azbatch_core::model::{Job, JobState, Slurm};
 
 /// Refuses to put `new_config` in place of the installed one if a job would be lost.
-pub fn spare(new_config: &str) -> Result<()> {
+pub fn refuse_to_lose_any(new_config: &str) -> Result<()> {
     let path = Path::new(CONFIG_FILE);
     // A cluster that is new or broken cannot be asked, and must still be set up.
     let Some(old) = azbatch_sys::config_file::load(Some(path)).ok().filter(|old| old.text() != new_config)

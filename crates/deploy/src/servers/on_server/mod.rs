@@ -1,6 +1,6 @@
-//! The set-up itself, as root on one machine. Every step can be cut short and run again.
+//! The part of `cluster create` that runs as root on each server: [`set_up`] reads the order and goes on in
+//! `file_server`, `controller` or `login`. Every step can be cut short and run again.
 
-mod block;
 mod controller;
 mod database;
 mod disk_plan;
@@ -9,10 +9,12 @@ mod file_server;
 mod homes;
 mod jobs;
 mod login;
+mod marked_lines;
 pub mod pools;
 mod secrets;
 mod service;
 mod slurm;
+mod steps;
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -21,17 +23,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 pub use self::slurm::generated_files;
-use super::order::{Order, Role};
-use super::{VERSION, layout};
+use self::steps::Step;
+use super::layout::{self, RECORDS};
+use super::order::{Order, Role, VERSION};
 use azbatch_core::model::BadInput;
-use azbatch_node::host::mounts::{self, Mount};
-use azbatch_node::host::{files, script, systemd, users};
-
-/// What set-up remembers between runs.
-const RECORDS: &str = "/var/lib/azbatch-set-up";
-
-/// Announces the step that begins.
-pub type Step<'a> = &'a dyn Fn(&str);
+use azbatch_node::host::{files, users};
 
 /// Carries out the order that a program of version `sender` wrote to `input`.
 pub fn set_up(sender: &str, input: impl Read, step: Step) -> Result<()> {
@@ -51,7 +47,7 @@ pub fn set_up(sender: &str, input: impl Read, step: Step) -> Result<()> {
     keep_shared_folder(&order.shared_folder)?;
 
     step("adding users");
-    block::ensure(Path::new("/etc/hosts"), &order.hosts)?;
+    marked_lines::ensure(Path::new("/etc/hosts"), &order.hosts)?;
     users::ensure(&layout::slurm_user())?;
     order.members.iter().try_for_each(|member| users::ensure(&member.user))?;
     match &order.role {
@@ -63,7 +59,7 @@ pub fn set_up(sender: &str, input: impl Read, step: Step) -> Result<()> {
     Ok(())
 }
 
-/// When `cluster create` is interrupted, its set-up on the machines goes on.
+/// Waits for an earlier set-up, which goes on running here when `cluster create` is interrupted.
 fn lock(step: Step) -> Result<File> {
     files::ensure_folder(Path::new(RECORDS), 0o700, files::ROOT)?;
     let file = File::create(Path::new(RECORDS).join("lock")).context("cannot make the set-up's lock")?;
@@ -74,7 +70,7 @@ fn lock(step: Step) -> Result<File> {
     Ok(file)
 }
 
-/// Users' homes and their jobs' paths lead there, and would lead nowhere after the next boot.
+/// Refuses to move the shared folder, because users' homes and their jobs' paths lead into it.
 fn keep_shared_folder(wanted: &Path) -> Result<()> {
     let record = Path::new(RECORDS).join("shared-folder");
     if let Ok(first) = fs::read_to_string(&record) {
@@ -83,39 +79,5 @@ fn keep_shared_folder(wanted: &Path) -> Result<()> {
             "its shared folder is {first} and cannot move; restore deploy.file_server.mount_point"
         );
     }
-    files::ensure(&record, wanted.as_os_str().as_encoded_bytes(), 0o600).map(drop)
-}
-
-/// Mounts them now and at every boot.
-fn mount_for_good(all: &[Mount]) -> Result<()> {
-    all.iter().try_for_each(mounts::ensure)?;
-    remember_mounts(all)
-}
-
-fn remember_mounts(all: &[Mount]) -> Result<()> {
-    block::ensure(
-        Path::new("/etc/fstab"),
-        &all.iter().map(|mount| format!("{mount} 0 0")).collect::<Vec<_>>(),
-    )?;
-    systemd::reload()
-}
-
-/// Its output goes to a file: a daemon that inherited the SSH connection would hold that open.
-fn run_site_script(order: &Order, step: Step) -> Result<()> {
-    const LOG: &str = "/var/log/azbatch-script.log";
-    let Some(text) = &order.script else { return Ok(()) };
-    step("running the site's script");
-    let path = Path::new(RECORDS).join("script");
-    files::ensure(&path, text.as_bytes(), 0o700)?;
-    files::ensure(Path::new(LOG), b"", 0o600)?;
-    let log = File::options().append(true).open(LOG).with_context(|| format!("cannot open {LOG}"))?;
-    let variables = [
-        ("AZBATCH_CLUSTER", order.cluster.as_str()),
-        ("AZBATCH_ROLE", order.role.name()),
-        ("AZBATCH_SHARED", &order.shared_folder.to_string_lossy()),
-    ];
-    script::run_with_output(&path, &variables, log.try_clone()?.into(), log.into()).with_context(|| {
-        let output = String::from_utf8_lossy(&fs::read(LOG).unwrap_or_default()).into_owned();
-        format!("{LOG} ends with {:?}", output.trim_end().lines().next_back().unwrap_or_default())
-    })
+    files::ensure(&record, wanted.as_os_str().as_encoded_bytes(), 0o600)
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Step, database, jobs, mount_for_good, pools, run_site_script, secrets, service, slurm};
+use super::steps::{Step, mount_permanently, run_site_script};
+use super::{database, jobs, pools, secrets, service, slurm};
 use crate::servers::layout::{CONFIG_FILE, SLURM_ID};
 use crate::servers::order::{Controller, Order};
 use azbatch_node::host::packages::{self, Package};
@@ -26,14 +27,14 @@ pub fn set_up(order: &Order, controller: &Controller, step: Step) -> Result<()> 
     packages::ensure(&[&PACKAGES[..], if is_primary { &database::PACKAGES } else { &[] }].concat())?;
     secrets::close_metadata(&controller.vault, Some(SLURM_ID))?;
     step("mounting the shared folder and Slurm's state");
-    mount_for_good(&order.mounts)?;
+    mount_permanently(&order.mounts)?;
     let get_key = if is_primary { secrets::establish_munge_key } else { secrets::fetch_munge_key };
     munge::ensure(&get_key(&controller.vault, step)?)?;
     // Before Slurm starts, since the settings may name a prolog or a plugin that the script brings.
     run_site_script(order, step)?;
 
     if is_primary && systemd::is_active(SLURMCTLD)? {
-        jobs::spare(&controller.config)?;
+        jobs::refuse_to_lose_any(&controller.config)?;
     }
     files::ensure_folder(Path::new("/var/log/slurm"), 0o750, (SLURM_ID, SLURM_ID))?;
     files::ensure(Path::new(CONFIG_FILE), controller.config.as_bytes(), 0o644)?;
@@ -52,13 +53,13 @@ pub fn set_up(order: &Order, controller: &Controller, step: Step) -> Result<()> 
     for unit in [SLURMCTLD, RECONCILER] {
         service::amend(unit, &after_the_mounts(order))?;
     }
-    service::run_on(SLURMCTLD, &slurm_files.into_values().collect::<String>())?;
-    service::run_on(RECONCILER, &controller.config)?;
+    service::run_with_settings(SLURMCTLD, &slurm_files.into_values().collect::<String>())?;
+    service::run_with_settings(RECONCILER, &controller.config)?;
     step("waiting until sinfo answers");
     slurm::wait_until_sinfo_answers()
 }
 
-/// Started on an empty folder in place of its state, slurmctld would forget every job.
+/// Makes a unit wait for its mounts. If slurmctld started on an empty folder, it would forget every job.
 fn after_the_mounts(order: &Order) -> String {
     let lines =
         order.mounts.iter().map(|mount| format!("RequiresMountsFor=\"{}\"\n", mount.target.display()));

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use ring::rand::{SystemRandom, generate};
 
-use super::{Step, service};
-use crate::servers::layout::{self, CA_FILE, PROGRAM};
+use super::service;
+use super::steps::Step;
+use crate::servers::layout::{self, CA_FILE, MUNGE_SECRET, PROGRAM};
 use crate::servers::order::VaultAccess;
-use crate::servers::{MUNGE_SECRET, fingerprint};
 use azbatch_azure::Vault;
+use azbatch_core::digest::sha256_hex;
 use azbatch_node::host::munge::Key;
 use azbatch_node::host::{files, systemd};
 
@@ -55,14 +56,11 @@ pub fn fetch_munge_key(access: &VaultAccess, step: Step) -> Result<Key> {
 }
 
 fn open(access: &VaultAccess) -> Result<Vault> {
-    let ca_file =
-        access.ca.as_ref().map(|ca| files::ensure(Path::new(CA_FILE), ca.as_bytes(), 0o644)).transpose()?;
-    Ok(Vault::new(
-        &access.url,
-        &access.metadata_url,
-        Some(&access.client_id),
-        ca_file.map(|_| Path::new(CA_FILE)),
-    )?)
+    let ca_file = access.ca.is_some().then_some(Path::new(CA_FILE));
+    if let Some(ca) = &access.ca {
+        files::ensure(Path::new(CA_FILE), ca.as_bytes(), 0o644)?;
+    }
+    Ok(Vault::new(&access.url, &access.metadata_url, Some(&access.client_id), ca_file)?)
 }
 
 fn read_vault(vault: &Vault, step: Step) -> Result<Option<Key>> {
@@ -75,7 +73,7 @@ fn read_vault(vault: &Vault, step: Step) -> Result<Option<Key>> {
 pub fn database_password() -> Result<String> {
     let path = stored("database-password");
     if !path.try_exists()? {
-        files::ensure(&path, fingerprint(&random_bytes()?).as_bytes(), 0o600)?;
+        files::ensure(&path, sha256_hex(&random_bytes()?).as_bytes(), 0o600)?;
     }
     let password = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
     match password.trim() {

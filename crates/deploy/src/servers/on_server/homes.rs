@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure as require};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
-use super::block;
+use super::marked_lines;
 use crate::servers::order::Member;
 use azbatch_node::host::files::{self, Owner};
 
@@ -50,7 +50,7 @@ pub fn ensure(home: &Path, Member { user, ssh_keys }: &Member) -> Result<()> {
     Ok(())
 }
 
-/// What one user has done to their home does not stop the set-up.
+/// A failure is only a warning, so that one user's broken home does not stop the set-up.
 fn set_keys(home: &Path, owner: Owner, keys: &[String]) {
     let file = home.join(".ssh/authorized_keys");
     let write = || {
@@ -60,14 +60,14 @@ fn set_keys(home: &Path, owner: Owner, keys: &[String]) {
             return Ok(());
         }
         fs::DirBuilder::new().recursive(true).mode(0o700).create(home.join(".ssh"))?;
-        block::ensure(&file, keys)
+        marked_lines::ensure(&file, keys)
     };
     if let Err(error) = with_rights_of(owner, write) {
         log::warn!("cannot update {}: {error:#}", file.display());
     }
 }
 
-/// A link that the user has planted then leads nowhere that they could not write themselves.
+/// Does `work` with the user's rights, so that a link of theirs cannot make root write elsewhere.
 fn with_rights_of<T>((uid, gid): Owner, work: impl FnOnce() -> T) -> T {
     let (own_gid, own_uid) = (setfsgid(Gid::from_raw(gid)), setfsuid(Uid::from_raw(uid)));
     let outcome = work();

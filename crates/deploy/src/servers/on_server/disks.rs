@@ -11,7 +11,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::disk_plan::{Content, LABEL, Plan, plan};
-use super::{Step, service};
+use super::service;
+use super::steps::Step;
 use crate::servers::layout::STORE;
 use azbatch_core::config::deploy::Filesystem;
 use azbatch_node::host::mounts::{self, Mount};
@@ -31,12 +32,12 @@ pub fn ensure(count: u32, filesystem: Filesystem, step: Step) -> Result<Mount> {
 }
 
 fn ensure_on(disks: Vec<PathBuf>, filesystem: Filesystem, step: Step) -> Result<Mount> {
-    let mut found = survey(&disks)?;
+    let mut found = plan_for(&disks)?;
     let needs_array = disks.len() > 1 && filesystem != Filesystem::Btrfs;
     if found == Plan::Create && !needs_array {
         step("formatting the blank disks");
         format(&disks, filesystem)?;
-        found = survey(&disks)?;
+        found = plan_for(&disks)?;
     }
     match found {
         Plan::Keep { kind, uuid, new } => attach(&disks, &new, kind, &uuid, step),
@@ -58,7 +59,7 @@ fn find(lun: u32) -> Result<PathBuf> {
     })
 }
 
-fn survey(disks: &[PathBuf]) -> Result<Plan> {
+fn plan_for(disks: &[PathBuf]) -> Result<Plan> {
     let probe = |disk: &PathBuf| {
         let content = probe(disk).with_context(|| format!("cannot tell what is on {}", disk.display()))?;
         Ok((disk.clone(), content))
@@ -90,7 +91,7 @@ fn ends_are_zero(disk: &Path) -> Result<bool> {
     Ok(true)
 }
 
-/// None of them is forced, so btrfs and XFS look for other data once more.
+/// No mkfs is given its force flag, so btrfs and XFS check once more that the disks hold no data.
 fn format(disks: &[PathBuf], filesystem: Filesystem) -> Result<()> {
     let (package, tool) = match filesystem {
         Filesystem::Btrfs if disks.len() > 1 => {

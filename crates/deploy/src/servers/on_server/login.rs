@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{Step, mount_for_good, run_site_script, secrets, slurm};
+use super::steps::{Step, mount_permanently, run_site_script};
+use super::{secrets, slurm};
 use crate::servers::order::{Login, Order};
 use azbatch_node::host::munge;
 use azbatch_node::host::packages::{self, Package};
@@ -13,7 +14,7 @@ pub fn set_up(order: &Order, login: &Login, step: Step) -> Result<()> {
     // Before the homes appear, since they hold the keys that let users in.
     secrets::close_metadata(&login.vault, None)?;
     step("mounting the shared folder");
-    mount_for_good(&order.mounts)?;
+    mount_permanently(&order.mounts)?;
     munge::ensure(&secrets::fetch_munge_key(&login.vault, step)?)?;
     slurm::install(&login.slurm_files)?;
     run_site_script(order, step)?;

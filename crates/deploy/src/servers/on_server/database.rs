@@ -19,7 +19,7 @@ pub const PACKAGES: [Package; 2] = [
 
 const SLURMDBD_PORT: u16 = 6819;
 
-/// Only slurmdbd talks to it, and that complains of smaller values than these.
+/// MariaDB listens locally, for slurmdbd alone. slurmdbd complains if the two InnoDB values are smaller.
 const TUNING: &str = "[mysqld]
 bind-address=127.0.0.1
 innodb_buffer_pool_size=2G
@@ -36,7 +36,7 @@ pub fn set_up() -> Result<()> {
 fn start_mariadb() -> Result<()> {
     let folder = if Manager::detect()? == Manager::Apt { "/etc/mysql/conf.d" } else { "/etc/my.cnf.d" };
     files::ensure(&Path::new(folder).join("slurm-azbatch.cnf"), TUNING.as_bytes(), 0o644)?;
-    service::run_on("mariadb.service", TUNING)?;
+    service::run_with_settings("mariadb.service", TUNING)?;
     service::wait_for_answer("mariadb.service", || sql("SELECT 1;"))
 }
 
@@ -47,7 +47,7 @@ fn grant(password: &str) -> Result<()> {
          ALTER USER slurm@localhost IDENTIFIED BY '{password}';
          GRANT ALL ON slurm_acct_db.* TO slurm@localhost;"
     );
-    // The client quotes a statement that fails.
+    // MariaDB's client quotes a statement that fails, so the password is taken out of the error.
     sql(&statements).map_err(|error| anyhow!(format!("{error:#}").replace(password, "(hidden)")))
 }
 
@@ -78,7 +78,7 @@ StoragePass={password}
         (SLURM_ID, SLURM_ID),
     )?;
     service::amend(UNIT, "[Service]\nRuntimeDirectory=slurmdbd\nRestart=on-failure\nRestartSec=10\n")?;
-    service::run_on(UNIT, &config)?;
+    service::run_with_settings(UNIT, &config)?;
     // A slurmctld that has never seen slurmdbd exits if it cannot reach it.
     service::wait_for_answer(UNIT, || Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, SLURMDBD_PORT))?))
 }

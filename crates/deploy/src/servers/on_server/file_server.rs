@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Step, disks, homes, remember_mounts, run_site_script, service};
+use super::steps::{Step, run_site_script, write_to_fstab};
+use super::{disks, homes, service};
 use crate::servers::layout::{self, CONTROL_EXPORT, SHARED_EXPORT};
 use crate::servers::order::{FileServer, Order};
 use azbatch_node::host::files::{self, ROOT};
@@ -29,7 +30,7 @@ pub fn set_up(order: &Order, server: &FileServer, step: Step) -> Result<()> {
         options,
     };
     mounts::ensure(&view)?;
-    remember_mounts(&[store, view])?;
+    write_to_fstab(&[store, view])?;
 
     homes::ensure_all(&order.shared_folder.join(layout::HOMES), &order.members)?;
     publish_for_nodes(server)?;
@@ -77,9 +78,5 @@ fn publish_for_nodes(server: &FileServer) -> Result<()> {
 
 /// Replacing a file makes it stale for a node that is reading it, so that is done only for a change.
 fn publish(path: &Path, content: &[u8]) -> Result<()> {
-    if fs::read(path).is_ok_and(|old| old == content) {
-        Ok(())
-    } else {
-        files::ensure(path, content, 0o755).map(drop)
-    }
+    if fs::read(path).is_ok_and(|old| old == content) { Ok(()) } else { files::ensure(path, content, 0o755) }
 }
