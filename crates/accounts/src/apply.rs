@@ -6,12 +6,13 @@ use std::iter::successors;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::change::Level;
-use super::database::{Database, Refusal};
-use super::{
-    Account, Action, Change, Cluster, Difference, Field, Plan, ROOT, Rules, State, Step, Target, Value,
-    steps, write,
+use crate::database::{Database, Refusal};
+use crate::diff::Plan;
+use crate::model::{
+    Account, Action, Change, Cluster, Difference, Field, Level, ROOT, Rules, State, Target, Value,
 };
+use crate::steps::step::Step;
+use crate::{steps, write};
 
 /// A load costs about as much as one command, and then 5 ms for each line.
 const LINES_PER_LOAD: usize = 2000;
@@ -182,7 +183,7 @@ impl Run<'_> {
         let user = target.user_alone();
         let default = || match self.new_defaults.get(&user) {
             Some(account) => account.text(),
-            None => self.current.user_at(target)?.default_account(),
+            None => target.user_in(self.current)?.default_account(),
         };
         *action == Action::Delete && self.troubled.contains(&user) && default() == target.account()
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::read::{self, Author};
-use super::{Change, Field, ROOT, State, quoted};
+use crate::model::{Change, Field, ROOT, State, quoted};
+use crate::read;
+use crate::read::Author;
 use azbatch_core::model::BadInput;
 use azbatch_sys::process;
 

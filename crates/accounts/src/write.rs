@@ -3,11 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use super::field::Kind;
-use super::{Association, Cluster, Field, ROOT, Setting, State, User, Value};
-
-/// A field, its resource if it is a TRES list, and a value. `None` clears it.
-pub(super) type Entry<'a> = (Field, Option<&'a str>, Option<&'a Value>);
+use crate::model::{Association, Cluster, Entry, Field, Kind, ROOT, Setting, State, User};
 
 /// One text for each field, in the form that every release of sacctmgr reads correctly: whole minutes
 /// and whole MiB. The entries of a TRES list must be next to each other.
@@ -45,55 +41,60 @@ pub(super) fn record(title: &str, name: &str, pairs: impl IntoIterator<Item = (F
     line.replace('#', "\\#") + "\n"
 }
 
-pub(super) fn flat(state: &State) -> String {
-    let mut text = String::new();
-    for (name, cluster) in state.clusters() {
-        text += &record("Cluster", name, pairs(cluster.settings.iter().map(entry)));
-        let mut blocks: HashMap<&str, String> = HashMap::new();
-        for (account, members) in members(cluster) {
-            let lines =
-                members.into_iter().map(|(user, held)| record("User", user.name(), user_pairs(user, held)));
-            blocks.insert(account, lines.collect());
-        }
-        for (name, account) in cluster.accounts() {
-            *blocks.entry(account.parent()).or_default() +=
-                &record("Account", name, pairs(account.settings.iter().map(entry)));
-        }
-        for parent in [ROOT].into_iter().chain(cluster.accounts().map(|(name, _)| name)) {
-            if let Some(block) = blocks.get(parent) {
-                text.extend([&record("Parent", parent, []), block].map(String::as_str));
+impl State {
+    /// The state in the flat format. With one cluster, `sacctmgr load` reads it too.
+    pub fn to_flat(&self) -> String {
+        let mut text = String::new();
+        for (name, cluster) in self.clusters() {
+            text += &record("Cluster", name, pairs(cluster.settings.iter().map(entry)));
+            let mut blocks: HashMap<&str, String> = HashMap::new();
+            for (account, members) in members(cluster) {
+                let lines = members
+                    .into_iter()
+                    .map(|(user, held)| record("User", user.name(), user_pairs(user, held)));
+                blocks.insert(account, lines.collect());
             }
-        }
-    }
-    text
-}
-
-pub(super) fn toml(state: &State) -> String {
-    let mut text = String::new();
-    for (name, cluster) in state.clusters() {
-        let members = members(cluster);
-        let mut table = |path: String, account: &str, pairs: Vec<(Field, String)>| {
-            let _ = writeln!(text, "{}[{path}]", if text.is_empty() { "" } else { "\n" });
-            text.extend(pairs.into_iter().map(|pair| toml_pair(pair) + "\n"));
-            if let Some(members) = members.get(account) {
-                text += "users = [\n";
-                for (user, held) in members {
-                    let keys: String =
-                        user_pairs(user, held).map(|pair| format!(", {}", toml_pair(pair))).collect();
-                    let _ = writeln!(text, "  {{ name = {}{keys} }},", toml_string(user.name()));
+            for (name, account) in cluster.accounts() {
+                *blocks.entry(account.parent()).or_default() +=
+                    &record("Account", name, pairs(account.settings.iter().map(entry)));
+            }
+            for parent in [ROOT].into_iter().chain(cluster.accounts().map(|(name, _)| name)) {
+                if let Some(block) = blocks.get(parent) {
+                    text.extend([&record("Parent", parent, []), block].map(String::as_str));
                 }
-                text += "]\n";
             }
-        };
-        let path = format!("clusters.{}", toml_key(name));
-        table(path.clone(), ROOT, pairs(cluster.settings.iter().map(entry)));
-        for (name, account) in cluster.accounts() {
-            let mut keys = vec![(Field::Parent, account.parent().to_owned())];
-            keys.extend(pairs(account.settings.iter().map(entry)));
-            table(format!("{path}.accounts.{}", toml_key(name)), name, keys);
         }
+        text
     }
-    text
+
+    /// The state as TOML.
+    pub fn to_toml(&self) -> String {
+        let mut text = String::new();
+        for (name, cluster) in self.clusters() {
+            let members = members(cluster);
+            let mut table = |path: String, account: &str, pairs: Vec<(Field, String)>| {
+                let _ = writeln!(text, "{}[{path}]", if text.is_empty() { "" } else { "\n" });
+                text.extend(pairs.into_iter().map(|pair| toml_pair(pair) + "\n"));
+                if let Some(members) = members.get(account) {
+                    text += "users = [\n";
+                    for (user, held) in members {
+                        let keys: String =
+                            user_pairs(user, held).map(|pair| format!(", {}", toml_pair(pair))).collect();
+                        let _ = writeln!(text, "  {{ name = {}{keys} }},", toml_string(user.name()));
+                    }
+                    text += "]\n";
+                }
+            };
+            let path = format!("clusters.{}", toml_key(name));
+            table(path.clone(), ROOT, pairs(cluster.settings.iter().map(entry)));
+            for (name, account) in cluster.accounts() {
+                let mut keys = vec![(Field::Parent, account.parent().to_owned())];
+                keys.extend(pairs(account.settings.iter().map(entry)));
+                table(format!("{path}.accounts.{}", toml_key(name)), name, keys);
+            }
+        }
+        text
+    }
 }
 
 fn members(cluster: &Cluster) -> HashMap<&str, Vec<(&User, &Association)>> {

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Draft, Sides, addition};
-use crate::tree::top_down;
-use crate::{Change, Difference, Error, Field, Name, ROOT, Skip, Value};
+use super::sides::{Draft, Sides, addition};
+use crate::model::{Change, Difference, Error, Field, Name, ROOT, Skip, Value, top_down};
 
 /// The tree as it will be just before the deletions.
 pub(super) struct Tree<'a> {
@@ -118,4 +117,12 @@ fn doom_surplus<'a>(sides: &Sides<'a>, tree: &mut Tree<'a>, notes: &mut Vec<Stri
             notes.push(format!("{account} stays, as it holds something that is ignored or cannot move"));
         }
     }
+}
+
+/// How many of the cluster's associations the rules allow a plan to delete.
+pub(super) fn associations_in_reach(sides: &Sides, tree: &Tree) -> usize {
+    let users = sides.current.users.iter().filter(|(name, _)| !sides.rules.users.contains(&***name));
+    let held = users.flat_map(|(_, user)| user.associations()).map(|held| held.account());
+    let accounts = sides.current.accounts.keys().map(|name| &**name);
+    1 + accounts.chain(held).filter(|account| !tree.is_ignored(account)).count()
 }

@@ -1,17 +1,16 @@
-//! Compares two states by meaning.
+//! Compares two states by meaning: each cluster's `accounts` and `users`, then what is `shared` by all.
 
 mod accounts;
 mod names;
 mod shared;
+mod sides;
 mod users;
 
-use std::collections::HashSet;
-
-use super::change::Level;
-use super::{
-    Action, Change, Cluster, Difference, Error, Field, Name, ROOT, Rules, Settings, Skip, State, Step,
-    Target, Value, steps,
-};
+use crate::model::{Action, Change, Cluster, Error, Field, Level, Name, Rules, Skip, State, Target, Value};
+use crate::read::fresh_cluster;
+use crate::steps;
+use crate::steps::step::Step;
+use sides::{Draft, Sides};
 
 /// The changes that turn the current state into the desired one.
 ///
@@ -35,7 +34,7 @@ pub struct Plan<'a> {
 pub struct Loss {
     pub cluster: Name,
     pub deleted: usize,
-    /// Without the ignored ones, which would hide that all the others go.
+    /// How many it has. Ignored ones are not counted, or they would hide that all the others go.
     pub out_of: usize,
 }
 
@@ -67,7 +66,11 @@ impl<'a> Plan<'a> {
                 tree.doomed_leaves_first().map(|name| Change::delete(sides.target.with_account(name))),
             );
             let deleted = draft.deletions.len() - earlier;
-            losses.push(Loss { cluster: name.clone(), deleted, out_of: sides.associations_in_reach(&tree) });
+            losses.push(Loss {
+                cluster: name.clone(),
+                deleted,
+                out_of: accounts::associations_in_reach(&sides, &tree),
+            });
             synced.push(&**name);
         }
         shared::compare_roles(current, desired, &synced, rules, &mut draft)?;
@@ -87,9 +90,8 @@ impl<'a> Plan<'a> {
         changes.extend(deletions);
         names::check_texts(&changes)?;
         names::check_lookalikes(current, &changes)?;
-        let plan = Self { current, changes, notes, losses };
-        names::check_detours(&plan)?;
-        Ok(plan)
+        names::check_detours(current, &changes)?;
+        Ok(Self { current, changes, notes, losses })
     }
 
     /// Every change, in a safe order: parents before children, and deletions last.
@@ -139,95 +141,4 @@ impl<'a> Plan<'a> {
     pub fn check_default_qos(&self) -> Result<(), Error> {
         steps::check_default_qos(self.current, &self.changes)
     }
-}
-
-#[derive(Default)]
-struct Draft {
-    changes: Vec<Change>,
-    /// They wait for every cluster's additions: Slurm forgets a user who has no association at all.
-    deletions: Vec<Change>,
-    notes: Vec<String>,
-    /// Accounts that the rules keep us from touching or creating.
-    untouchable: HashSet<Name>,
-    /// Users who get their first association in a cluster.
-    new_users: HashSet<Name>,
-    /// Users who lose their last association in a cluster.
-    leavers: HashSet<Name>,
-}
-
-/// One cluster in both states.
-struct Sides<'a> {
-    target: Target,
-    current: &'a Cluster,
-    desired: &'a Cluster,
-    rules: &'a Rules,
-}
-
-impl Sides<'_> {
-    fn associations_in_reach(&self, tree: &accounts::Tree) -> usize {
-        let users = self.current.users.iter().filter(|(name, _)| !self.rules.users.contains(&***name));
-        let held = users.flat_map(|(_, user)| user.associations()).map(|held| held.account());
-        let accounts = self.current.accounts.keys().map(|name| &**name);
-        1 + accounts.chain(held).filter(|account| !tree.is_ignored(account)).count()
-    }
-
-    fn cluster_change(&self, is_new: bool) -> Option<Change> {
-        // Nothing is above a cluster's QOS list, so a relative one adjusts the list that it has.
-        let held = self.current.settings.get(Field::Qos);
-        let qos = match self.desired.settings.get(Field::Qos) {
-            Some(list) if list.is_relative() => {
-                Value::from_qos(held.into_iter().flat_map(Value::items).chain(list.items())).or(held.cloned())
-            }
-            list => list.or(held).cloned(),
-        };
-        let mut desired = self.desired.settings.clone();
-        desired.set(Field::Qos, None, qos);
-        if is_new {
-            let differences = differences(&self.current.settings, &desired, &Rules::default());
-            return Some(Change { action: Action::Add, target: self.target.clone(), differences });
-        }
-        let differences = self.compare(Skip::ClusterSpecs, &self.current.settings, &desired);
-        // A cluster's limits are those of its root account.
-        Change::modify(self.target.clone(), differences).filter(|_| !self.rules.accounts.contains(ROOT))
-    }
-
-    fn compare(&self, unless: Skip, current: &Settings, desired: &Settings) -> Vec<Difference> {
-        if self.rules.skips(unless) { Vec::new() } else { differences(current, desired, self.rules) }
-    }
-}
-
-fn differences(current: &Settings, desired: &Settings, rules: &Rules) -> Vec<Difference> {
-    if current == desired {
-        return Vec::new();
-    }
-    let omitted = current.iter().filter(|held| {
-        held.field.is_cleared_when_omitted() && desired.find(held.field, held.resource()).is_none()
-    });
-    let mut differences: Vec<_> = (desired.iter().chain(omitted))
-        .filter(|setting| !rules.ignores(setting.field, setting.resource()))
-        .filter_map(|setting| {
-            let [old, new] = [current, desired].map(|side| side.find(setting.field, setting.resource()));
-            (old != new).then(|| Difference {
-                resource: setting.resource.clone(),
-                ..Difference::of(setting.field, old, new)
-            })
-        })
-        .collect();
-    differences.sort_unstable();
-    differences
-}
-
-fn addition(target: Target, settings: &Settings) -> Change {
-    Change {
-        action: Action::Add,
-        target,
-        differences: differences(&Settings::default(), settings, &Rules::default()),
-    }
-}
-
-/// What `sacctmgr add cluster` makes.
-pub(super) fn fresh_cluster() -> Cluster {
-    let text =
-        format!("Cluster - new:QOS=normal\nUser - {ROOT}:DefaultAccount={ROOT}:AdminLevel=Administrator");
-    State::parse(&text).ok().and_then(|state| state.clusters.into_values().next()).unwrap_or_default()
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Plan;
-use crate::field::Kind;
-use crate::{Action, Change, Error, Field, ROOT, Rules, State, Target, Value, lower_case, quoted};
+use crate::model::{
+    Action, Change, Error, Field, Kind, ROOT, Rules, State, Target, Value, lower_case, quoted,
+};
+use crate::steps;
 
 /// The rules, made to ignore each record with an unsafe name in the clusters that the plan may change.
 pub(super) fn ignoring_unsafe(
@@ -24,14 +25,14 @@ pub(super) fn ignoring_unsafe(
     wider
 }
 
-/// A detour passes through what is ignored, but must not spell an unsafe name.
-pub(super) fn check_detours(plan: &Plan) -> Result<(), Error> {
-    if plan.current.clusters().all(|(_, it)| it.unsafe_accounts.is_empty() && it.unsafe_users.is_empty()) {
+/// Some steps briefly change an ignored record and put it back. Refuses those that name an unsafe one.
+pub(super) fn check_detours(current: &State, changes: &[Change]) -> Result<(), Error> {
+    if current.clusters().all(|(_, it)| it.unsafe_accounts.is_empty() && it.unsafe_users.is_empty()) {
         return Ok(());
     }
-    for step in plan.steps() {
+    for step in steps::sequence(current, changes) {
         let change @ Change { target, .. } = step.change();
-        let Some(cluster) = target.cluster().and_then(|name| plan.current.cluster(name)) else { continue };
+        let Some(cluster) = target.cluster().and_then(|name| current.cluster(name)) else { continue };
         let accounts = [target.account(), change.after(Field::DefaultAccount).and_then(Value::text)];
         let account = accounts.into_iter().flatten().find(|&name| cluster.unsafe_accounts.contains(name));
         let user = target.user().filter(|name| cluster.unsafe_users.contains(&*lower_case(name)));

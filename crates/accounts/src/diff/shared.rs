@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::Draft;
-use crate::{Change, Difference, Error, Field, Name, ROOT, Rules, Skip, State, Target, User, Value};
+use super::sides::Draft;
+use crate::model::{Change, Difference, Error, Field, Name, ROOT, Rules, Skip, State, Target, User, Value};
 
 /// Two values for one shared field would undo each other on every run.
 pub(super) fn check_clusters_agree(desired: &State) -> Result<(), Error> {

@@ -1,8 +1,10 @@
 //! The users of one cluster: their associations, default accounts and WCKeys.
 
 use super::accounts::Tree;
-use super::{Draft, Sides, addition, differences};
-use crate::{Association, Change, Difference, Error, Field, Name, ROOT, Rules, Settings, Skip, User, Value};
+use super::sides::{Draft, Sides, addition, differences};
+use crate::model::{
+    Association, Change, Difference, Error, Field, Name, ROOT, Rules, Settings, Skip, User, Value,
+};
 
 pub(super) fn compare(sides: &Sides, tree: &Tree, draft: &mut Draft) -> Result<(), Error> {
     let mut found = Findings::default();

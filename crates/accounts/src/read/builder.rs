@@ -3,11 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use super::Author;
 use super::values::{Values, check_name, is_unsafe};
-use crate::field::{Key, Kind, Scope};
-use crate::{
-    Account, Association, Cluster, Error, Field, Name, ROOT, Settings, State, User, Value, lower_case,
+use crate::model::{
+    Account, Association, Cluster, Error, Field, Key, Kind, Name, ROOT, Scope, Settings, State, User, Value,
+    lower_case,
 };
 use azbatch_core::tres;
 
@@ -276,4 +275,11 @@ fn describe_cycle(cluster: &Cluster, start: &str) -> String {
     let others = std::iter::successors(parent(&first), parent).take_while(|&name| name != first).take(10);
     let ring: Vec<_> = [first].into_iter().chain(others).chain([first]).collect();
     format!("accounts form a cycle: {}; put one of them under root", ring.join(" is under "))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    Person,
+    /// `sacctmgr dump`. A key that we do not know is then a newer release's, and no mistake.
+    Slurm,
 }

@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::Author;
-use super::builder::{Builder, Pair};
-use crate::field::Kind;
-use crate::{Error, Field, Name, ROOT, quoted};
+use super::builder::{Author, Builder, Pair};
+use crate::model::{Error, Field, Kind, Name, ROOT, quoted};
 
 const UNCLOSED: &str = "is not closed before a colon or the line's end";
 

@@ -6,7 +6,7 @@ use ::toml::Spanned;
 use ::toml::de::{DeTable, DeValue};
 
 use super::builder::{Builder, Pair};
-use crate::{Error, Name, quoted};
+use crate::model::{Error, Name, quoted};
 
 type Item<'a> = Spanned<DeValue<'a>>;
 

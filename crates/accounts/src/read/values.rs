@@ -2,9 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::field::Kind;
-use crate::settings::PARENT_SHARE;
-use crate::{Field, Name, Value, lower_case, quoted};
+use crate::model::{Field, Kind, Name, PARENT_SHARE, Value, lower_case, quoted};
 use azbatch_core::tres;
 
 /// Slurm keeps the two largest 32-bit numbers for "unset" and "unlimited".

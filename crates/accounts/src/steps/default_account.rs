@@ -4,9 +4,8 @@
 
 use std::collections::HashMap;
 
-use super::Step;
-use crate::change::Level;
-use crate::{Action, Change, Difference, Field, ROOT, State, Target, Value};
+use super::step::Step;
+use crate::model::{Action, Change, Field, Level, ROOT, State, Target, Value};
 
 /// The partition of an association in root that holds a user's default for a moment. No job can use it.
 const PARKING: &str = "azbatch-parking";
@@ -62,7 +61,7 @@ fn places_with_deletions(current: &State, steps: &[Step]) -> HashMap<Target, Cou
         .collect();
     let mut places = HashMap::new();
     for Change { target, .. } in with(Action::Delete) {
-        let Some(user) = current.user_at(target) else { continue };
+        let Some(user) = target.user_in(current) else { continue };
         if new_defaults.get(&target.user_alone()).copied().or(user.default_account()) == target.account() {
             let all = user.associations().filter(|held| Some(held.account()) == target.account()).count();
             places.entry(place_of(target)).or_insert(Count { all, deleted: 0 }).deleted += 1;
@@ -98,6 +97,5 @@ fn with_default_parked<'a>(place: &Target, deletions: Vec<Step<'a>>) -> Vec<Step
 
 fn move_default(place: &Target, from: &str, to: &str) -> Step<'static> {
     let [from, to] = [from, to].map(Value::from_text);
-    let differences = vec![Difference::of(Field::DefaultAccount, Some(&from), Some(&to))];
-    Step::owned(Change { action: Action::Modify, target: place.user_alone(), differences })
+    Step::setting(place.user_alone(), Field::DefaultAccount, Some(&from), Some(&to))
 }

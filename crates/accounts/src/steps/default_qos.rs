@@ -5,10 +5,12 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::Step;
-use crate::change::Level;
-use crate::diff::fresh_cluster;
-use crate::{Action, Change, Cluster, Difference, Error, Field, Name, ROOT, Settings, State, Target, Value};
+use super::step::Step;
+use crate::model::{
+    Action, Change, Cluster, Difference, Error, Field, Level, Name, ROOT, Settings, State, Target, Value,
+    breadth_first,
+};
+use crate::read::fresh_cluster;
 
 pub(super) fn keep_valid<'a>(current: &State, steps: Vec<Step<'a>>) -> Vec<Step<'a>> {
     let clusters = clusters_at_risk(steps.iter().map(Step::change));
@@ -140,9 +142,8 @@ impl<'a> Player<'a> {
 
     fn emit_default(&mut self, id: Id, old: Option<Value>, new: Option<Value>) {
         if old != new {
-            let differences = vec![Difference::of(Field::DefaultQos, old.as_ref(), new.as_ref())];
-            let change = Change { action: Action::Modify, target: self.ids.targets[id].clone(), differences };
-            self.emit(id, Step::owned(change));
+            let target = self.ids.targets[id].clone();
+            self.emit(id, Step::setting(target, Field::DefaultQos, old.as_ref(), new.as_ref()));
         }
     }
 
@@ -258,13 +259,7 @@ impl Model {
 
     /// `top` and all below it, each after its parent.
     fn subtree(&self, top: Id) -> Vec<Id> {
-        let mut order = vec![top];
-        let mut visited = 0;
-        while let Some(&id) = order.get(visited) {
-            order.extend(self.children(id));
-            visited += 1;
-        }
-        order
+        breadth_first(vec![top], |&id| self.children(id))
     }
 
     fn children(&self, id: Id) -> impl Iterator<Item = Id> {

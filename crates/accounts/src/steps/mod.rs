@@ -1,36 +1,15 @@
 //! Cuts changes into pieces that sacctmgr carries out correctly in one command each.
 
-mod command;
 mod default_account;
 mod default_qos;
 mod moves;
+pub(crate) mod step;
 
 use std::borrow::Cow;
 
-use super::change::Level;
-use super::field::Scope;
-use super::{Action, Change, Difference, Field, State, Value};
-
+use crate::model::{Action, Change, Difference, Field, Level, Scope, State, Value};
 pub(super) use default_qos::check_default_qos;
-
-/// One `sacctmgr` command. It is displayed as a line for a POSIX shell.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step<'a> {
-    change: Cow<'a, Change>,
-    all_partitions: bool,
-}
-
-impl Step<'_> {
-    fn owned(change: Change) -> Self {
-        Self { change: Cow::Owned(change), all_partitions: false }
-    }
-
-    /// What this command changes. When a user leaves a cluster, one command deletes all partitions of
-    /// their default account, and its target names none.
-    pub fn change(&self) -> &Change {
-        &self.change
-    }
-}
+pub use step::Step;
 
 pub(super) fn sequence<'a>(current: &State, changes: &'a [Change]) -> Vec<Step<'a>> {
     let mut steps = Vec::with_capacity(changes.len());

@@ -4,8 +4,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Step;
-use crate::{Action, Change, Difference, Field, Name, State, Target, Value};
+use super::step::Step;
+use crate::model::{Change, Field, Name, State, Target, Value, breadth_first};
 
 /// The sub-accounts of each account in one cluster.
 type Children = HashMap<Name, BTreeSet<Name>>;
@@ -34,12 +34,12 @@ pub(super) fn one_level_at_a_time<'a>(current: &State, steps: Vec<Step<'a>>) -> 
         let below = descendants(tree, &account);
         let relocate = |name: &Name, from: &Name, to: &Name| {
             let [from, to] = [from, to].map(|parent| Value::from_text(parent.clone()));
-            let differences = vec![Difference::of(Field::Parent, Some(&from), Some(&to))];
-            Step::owned(Change {
-                action: Action::Modify,
-                target: Target::of_cluster(&cluster).with_account(name),
-                differences,
-            })
+            Step::setting(
+                Target::of_cluster(&cluster).with_account(name),
+                Field::Parent,
+                Some(&from),
+                Some(&to),
+            )
         };
         result.extend(below.iter().rev().map(|(name, parent)| relocate(name, parent, &new)));
         result.push(step);
@@ -65,11 +65,5 @@ fn descendants(tree: &Children, top: &Name) -> Vec<(Name, Name)> {
     let children = |parent: &Name| -> Vec<_> {
         tree.get(parent).into_iter().flatten().map(|child| (child.clone(), parent.clone())).collect()
     };
-    let mut found = children(top);
-    let mut visited = 0;
-    while let Some((name, _)) = found.get(visited) {
-        found.extend(children(name));
-        visited += 1;
-    }
-    found
+    breadth_first(children(top), |(name, _)| children(name))
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::field::Kind;
-use super::{Field, Name, Value};
+use super::field::{Field, Kind};
+use super::settings::{Entry, Name, Value};
+use super::tree::{Association, State, User};
 
 /// What happens to a [`Target`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -31,15 +32,15 @@ pub enum Action {
 /// | user | a user's admin level and coordinator roles |
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
-    pub(super) cluster: Option<Name>,
-    pub(super) account: Option<Name>,
-    pub(super) partition: Option<Name>,
-    pub(super) user: Option<Name>,
+    pub(crate) cluster: Option<Name>,
+    pub(crate) account: Option<Name>,
+    pub(crate) partition: Option<Name>,
+    pub(crate) user: Option<Name>,
 }
 
 /// The rows of the table at [`Target`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Level {
+pub(crate) enum Level {
     Cluster,
     Account,
     Association,
@@ -47,33 +48,37 @@ pub(super) enum Level {
 }
 
 impl Target {
-    pub(super) fn of_cluster(cluster: &Name) -> Self {
+    pub(crate) fn of_cluster(cluster: &Name) -> Self {
         Self { cluster: Some(cluster.clone()), account: None, partition: None, user: None }
     }
 
-    pub(super) fn of_user(user: &Name) -> Self {
+    pub(crate) fn of_user(user: &Name) -> Self {
         Self { cluster: None, account: None, partition: None, user: Some(user.clone()) }
     }
 
-    pub(super) fn with_account(&self, account: &Name) -> Self {
+    pub(crate) fn with_account(&self, account: &Name) -> Self {
         Self { account: Some(account.clone()), ..self.clone() }
     }
 
-    pub(super) fn with_user(&self, user: &Name) -> Self {
+    pub(crate) fn with_user(&self, user: &Name) -> Self {
         Self { user: Some(user.clone()), ..self.clone() }
     }
 
-    pub(super) fn with_association(&self, user: &Name, association: &super::Association) -> Self {
+    pub(crate) fn with_association(&self, user: &Name, association: &Association) -> Self {
         let (account, partition) = (Some(association.account.clone()), association.partition.clone());
         Self { cluster: self.cluster.clone(), account, partition, user: Some(user.clone()) }
     }
 
     /// The user in the cluster, apart from any account.
-    pub(super) fn user_alone(&self) -> Self {
+    pub(crate) fn user_alone(&self) -> Self {
         Self { account: None, partition: None, ..self.clone() }
     }
 
-    pub(super) fn level(&self) -> Level {
+    pub(crate) fn user_in<'a>(&self, state: &'a State) -> Option<&'a User> {
+        state.cluster(self.cluster()?)?.user(self.user()?)
+    }
+
+    pub(crate) fn level(&self) -> Level {
         match (&self.account, &self.user) {
             (None, None) => Level::Cluster,
             (Some(_), None) => Level::Account,
@@ -120,18 +125,18 @@ impl fmt::Display for Target {
 /// One value that changes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Difference {
-    pub(super) field: Field,
-    pub(super) resource: Option<Name>,
-    pub(super) old: Option<Value>,
-    pub(super) new: Option<Value>,
+    pub(crate) field: Field,
+    pub(crate) resource: Option<Name>,
+    pub(crate) old: Option<Value>,
+    pub(crate) new: Option<Value>,
 }
 
 impl Difference {
-    pub(super) fn of(field: Field, old: Option<&Value>, new: Option<&Value>) -> Self {
+    pub(crate) fn of(field: Field, old: Option<&Value>, new: Option<&Value>) -> Self {
         Self { field, resource: None, old: old.cloned(), new: new.cloned() }
     }
 
-    pub(super) fn entry(&self) -> super::write::Entry<'_> {
+    pub(crate) fn entry(&self) -> Entry<'_> {
         (self.field, self.resource(), self.after())
     }
 
@@ -159,26 +164,26 @@ impl Difference {
 /// Something to create, change or delete. It serializes as an entry of `accounts sync --json`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    pub(super) action: Action,
-    pub(super) target: Target,
-    pub(super) differences: Vec<Difference>,
+    pub(crate) action: Action,
+    pub(crate) target: Target,
+    pub(crate) differences: Vec<Difference>,
 }
 
 impl Change {
-    pub(super) fn modify(target: Target, differences: Vec<Difference>) -> Option<Self> {
+    pub(crate) fn modify(target: Target, differences: Vec<Difference>) -> Option<Self> {
         (!differences.is_empty()).then_some(Self { action: Action::Modify, target, differences })
     }
 
-    pub(super) fn delete(target: Target) -> Self {
+    pub(crate) fn delete(target: Target) -> Self {
         Self { action: Action::Delete, target, differences: Vec::new() }
     }
 
-    pub(super) fn difference(&self, field: Field) -> Option<&Difference> {
+    pub(crate) fn difference(&self, field: Field) -> Option<&Difference> {
         self.differences.iter().find(|difference| difference.field == field)
     }
 
     /// The value that this gives a field.
-    pub(super) fn after(&self, field: Field) -> Option<&Value> {
+    pub(crate) fn after(&self, field: Field) -> Option<&Value> {
         self.difference(field)?.after()
     }
 

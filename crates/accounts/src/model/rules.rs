@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use super::field::Kind;
-use super::{Cluster, Error, Field, ROOT, State, quoted};
+use super::error::{Error, quoted};
+use super::field::{Field, Kind};
+use super::settings::ROOT;
+use super::tree::{Cluster, State};
 use azbatch_core::tres;
 
 /// A kind of change to leave out.
@@ -65,9 +67,9 @@ pub struct Rules {
     skips: BTreeSet<Skip>,
     force_delete_cluster: bool,
     fields: Vec<(Field, Option<String>)>,
-    pub(super) clusters: BTreeSet<String>,
-    pub(super) accounts: BTreeSet<String>,
-    pub(super) users: BTreeSet<String>,
+    pub(crate) clusters: BTreeSet<String>,
+    pub(crate) accounts: BTreeSet<String>,
+    pub(crate) users: BTreeSet<String>,
 }
 
 impl Rules {
@@ -142,22 +144,22 @@ impl Rules {
         }
     }
 
-    pub(super) fn skips(&self, skip: Skip) -> bool {
+    pub(crate) fn skips(&self, skip: Skip) -> bool {
         self.skips.contains(&skip)
     }
 
-    pub(super) fn deletes_clusters(&self) -> bool {
+    pub(crate) fn deletes_clusters(&self) -> bool {
         self.force_delete_cluster && !self.skips(Skip::DeleteCluster)
     }
 
     /// Root does not count: it is in every cluster.
-    pub(super) fn ignores_part_of(&self, cluster: &Cluster) -> bool {
+    pub(crate) fn ignores_part_of(&self, cluster: &Cluster) -> bool {
         self.accounts.iter().any(|name| cluster.account(name).is_some())
             || self.users.iter().any(|name| name != ROOT && cluster.user(name).is_some())
     }
 
     /// A note for each ignored name that neither state has, since a misspelled one protects nothing.
-    pub(super) fn unmatched(&self, states: [&State; 2]) -> Vec<String> {
+    pub(crate) fn unmatched(&self, states: [&State; 2]) -> Vec<String> {
         let clusters = || states.into_iter().flat_map(State::clusters);
         let mut notes = Vec::new();
         let mut check = |kind, names: &BTreeSet<String>, has: fn((&str, &Cluster), &str) -> bool| {
@@ -171,7 +173,7 @@ impl Rules {
         notes
     }
 
-    pub(super) fn ignores(&self, field: Field, resource: Option<&str>) -> bool {
+    pub(crate) fn ignores(&self, field: Field, resource: Option<&str>) -> bool {
         self.fields
             .iter()
             .any(|(ignored, only)| *ignored == field && (only.is_none() || only.as_deref() == resource))

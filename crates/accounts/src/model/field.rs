@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::quoted;
+use super::error::quoted;
 
 /// How a field's value is written and compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Count,
     Share,
     Minutes,
@@ -20,7 +20,7 @@ pub(super) enum Kind {
 
 /// What a field describes, and so on which lines it may stand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(crate) enum Scope {
     /// Any association: a cluster's root, an account or a user in an account.
     Limit,
     Account,
@@ -77,7 +77,7 @@ fields! {
 }
 
 /// A field, and the one resource of it that an old key such as `GrpCPUs` stands for.
-pub(super) type Key = (Field, Option<&'static str>);
+pub(crate) type Key = (Field, Option<&'static str>);
 
 const ALIASES: &[(&str, Key)] = &[
     ("Shares", (Field::Fairshare, None)),
@@ -102,21 +102,21 @@ impl Field {
         FIELDS[self as usize].1
     }
 
-    pub(super) fn kind(self) -> Kind {
+    pub(crate) fn kind(self) -> Kind {
         FIELDS[self as usize].2
     }
 
-    pub(super) fn scope(self) -> Scope {
+    pub(crate) fn scope(self) -> Scope {
         FIELDS[self as usize].3
     }
 
     /// Whether leaving it out of the desired state clears it, or else leaves it as it is.
-    pub(super) fn is_cleared_when_omitted(self) -> bool {
+    pub(crate) fn is_cleared_when_omitted(self) -> bool {
         self == Self::Coordinator || (self.scope() == Scope::Limit && self != Self::Comment)
     }
 
     /// Reads a key in any case, with or without underscores, whole or cut to a prefix that is clear.
-    pub(super) fn look_up(key: &str) -> Result<Key, String> {
+    pub(crate) fn look_up(key: &str) -> Result<Key, String> {
         let spellings =
             || FIELDS.iter().map(|&(field, name, ..)| (name, (field, None))).chain(ALIASES.iter().copied());
         if let Some((_, found)) = spellings().find(|(name, _)| name.eq_ignore_ascii_case(key)) {

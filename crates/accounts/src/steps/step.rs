@@ -1,12 +1,38 @@
-//! The words of each command. Every one names its cluster and partition: without them, it reaches all.
+//! One `sacctmgr` command. Each names its cluster and partition, since sacctmgr otherwise applies it to all.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use super::Step;
-use crate::change::Level;
-use crate::{Action, Change, Difference, Field, ROOT, Value, write};
+use crate::model::{Action, Change, Difference, Field, Level, ROOT, Target, Value};
+use crate::write;
+
+/// One `sacctmgr` command. It is displayed as a line for a POSIX shell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step<'a> {
+    pub(super) change: Cow<'a, Change>,
+    pub(super) all_partitions: bool,
+}
 
 impl Step<'_> {
+    pub(super) fn owned(change: Change) -> Self {
+        Self { change: Cow::Owned(change), all_partitions: false }
+    }
+
+    /// What this command changes. When a user leaves a cluster, one command deletes all partitions of
+    /// their default account, and its target names none.
+    pub fn change(&self) -> &Change {
+        &self.change
+    }
+
+    /// A step that changes one field of `target`.
+    pub(super) fn setting(target: Target, field: Field, old: Option<&Value>, new: Option<&Value>) -> Self {
+        Self::owned(Change {
+            action: Action::Modify,
+            target,
+            differences: vec![Difference::of(field, old, new)],
+        })
+    }
+
     /// The arguments for `sacctmgr`, without `-i`. They need no quoting.
     pub fn arguments(&self) -> Vec<String> {
         self.arguments_for(self.change.target.user().unwrap_or_default())

@@ -2,25 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Error, Field, Name, ROOT, Settings, Target, lower_case, quoted, read, write};
+use super::error::{Error, quoted};
+use super::field::Field;
+use super::settings::{Name, ROOT, Settings, lower_case};
 
 /// What Slurm's database holds, or should hold. Names are given in lower case, except by [`User::name`],
 /// and are looked up in any case.
 #[derive(Clone, Debug, Default)]
 pub struct State {
-    pub(super) clusters: BTreeMap<Name, Cluster>,
-    pub(super) warnings: Vec<Error>,
+    pub(crate) clusters: BTreeMap<Name, Cluster>,
+    pub(crate) warnings: Vec<Error>,
 }
 
 impl State {
-    /// Reads `sacctmgr`'s flat format, with any number of clusters, or the equivalent TOML.
-    ///
-    /// # Errors
-    /// A line that cannot be read, an unknown key, an unknown parent or a cycle.
-    pub fn parse(text: &str) -> Result<Self, Error> {
-        read::parse(text, read::Author::Person)
-    }
-
     /// What was read but is doubtful, such as two values for one key.
     pub fn warnings(&self) -> &[Error] {
         &self.warnings
@@ -36,16 +30,6 @@ impl State {
         self.clusters.iter().map(|(name, cluster)| (&**name, cluster))
     }
 
-    /// The state in the flat format. With one cluster, `sacctmgr load` reads it too.
-    pub fn to_flat(&self) -> String {
-        write::flat(self)
-    }
-
-    /// The state as TOML.
-    pub fn to_toml(&self) -> String {
-        write::toml(self)
-    }
-
     /// Takes out what a file may not hold, for writing one, and gives a note on each.
     #[doc(hidden)]
     pub fn remove_unsafe(&mut self) -> Vec<String> {
@@ -58,21 +42,17 @@ impl State {
         }
         notes
     }
-
-    pub(super) fn user_at(&self, target: &Target) -> Option<&User> {
-        self.cluster(target.cluster()?)?.user(target.user()?)
-    }
 }
 
 /// One cluster. The account `root` is not among its accounts: the cluster's settings are root's.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    pub(super) settings: Settings,
-    pub(super) accounts: BTreeMap<Name, Account>,
-    pub(super) users: BTreeMap<Name, User>,
+    pub(crate) settings: Settings,
+    pub(crate) accounts: BTreeMap<Name, Account>,
+    pub(crate) users: BTreeMap<Name, User>,
     /// Those of Slurm's records that hold a name which no command can safely spell.
-    pub(super) unsafe_accounts: BTreeSet<Name>,
-    pub(super) unsafe_users: BTreeSet<Name>,
+    pub(crate) unsafe_accounts: BTreeSet<Name>,
+    pub(crate) unsafe_users: BTreeSet<Name>,
 }
 
 impl Cluster {
@@ -101,11 +81,11 @@ impl Cluster {
         self.users.values()
     }
 
-    pub(super) fn top_down(&self) -> Vec<&Name> {
+    pub(crate) fn top_down(&self) -> Vec<&Name> {
         top_down(self.accounts.iter().map(|(name, account)| (name, &account.parent)))
     }
 
-    pub(super) fn unsafe_notes(&self, cluster: &str) -> impl Iterator<Item = String> {
+    pub(crate) fn unsafe_notes(&self, cluster: &str) -> impl Iterator<Item = String> {
         let accounts = self.unsafe_accounts.iter().map(|name| ("account", name));
         accounts.chain(self.unsafe_users.iter().map(|name| ("user", name))).map(move |(kind, name)| {
             format!(
@@ -115,21 +95,29 @@ impl Cluster {
         })
     }
 
-    pub(super) fn has_account(&self, name: &str) -> bool {
+    pub(crate) fn has_account(&self, name: &str) -> bool {
         name == ROOT || self.accounts.contains_key(name)
     }
 }
 
 /// Accounts in an order in which each follows its parent. Those that root does not lead to are left out.
-pub(super) fn top_down<'a>(parents: impl Iterator<Item = (&'a Name, &'a Name)>) -> Vec<&'a Name> {
+pub(crate) fn top_down<'a>(parents: impl Iterator<Item = (&'a Name, &'a Name)>) -> Vec<&'a Name> {
     let mut children: HashMap<&str, Vec<&Name>> = HashMap::new();
     for (name, parent) in parents {
         children.entry(parent).or_default().push(name);
     }
-    let mut order = children.remove(ROOT).unwrap_or_default();
+    let top = children.remove(ROOT).unwrap_or_default();
+    breadth_first(top, |name| children.remove(&***name).unwrap_or_default())
+}
+
+/// `order`, followed by everything below its items, each after its parent.
+pub(crate) fn breadth_first<T, I: IntoIterator<Item = T>>(
+    mut order: Vec<T>,
+    mut children: impl FnMut(&T) -> I,
+) -> Vec<T> {
     let mut visited = 0;
-    while let Some(&name) = order.get(visited) {
-        order.extend(children.remove(&**name).unwrap_or_default());
+    while let Some(item) = order.get(visited) {
+        order.extend(children(item));
         visited += 1;
     }
     order
@@ -138,8 +126,8 @@ pub(super) fn top_down<'a>(parents: impl Iterator<Item = (&'a Name, &'a Name)>) 
 /// An account in one cluster.
 #[derive(Clone, Debug)]
 pub struct Account {
-    pub(super) parent: Name,
-    pub(super) settings: Settings,
+    pub(crate) parent: Name,
+    pub(crate) settings: Settings,
 }
 
 impl Account {
@@ -157,12 +145,12 @@ impl Account {
 /// A user in one cluster.
 #[derive(Clone, Debug)]
 pub struct User {
-    pub(super) name: Name,
-    pub(super) settings: Settings,
+    pub(crate) name: Name,
+    pub(crate) settings: Settings,
     /// Sorted by account and partition.
-    pub(super) associations: Vec<Association>,
+    pub(crate) associations: Vec<Association>,
     /// The account under which the file names the user first.
-    pub(super) first_account: Name,
+    pub(crate) first_account: Name,
 }
 
 impl User {
@@ -187,22 +175,22 @@ impl User {
         Some(&self.associations[index])
     }
 
-    pub(super) fn position(&self, account: &str, partition: Option<&str>) -> Result<usize, usize> {
+    pub(crate) fn position(&self, account: &str, partition: Option<&str>) -> Result<usize, usize> {
         self.associations
             .binary_search_by(|held| (held.account(), held.partition()).cmp(&(account, partition)))
     }
 
-    pub(super) fn default_account(&self) -> Option<&str> {
-        self.settings.text(Field::DefaultAccount)
+    pub(crate) fn default_account(&self) -> Option<&str> {
+        self.settings.get(Field::DefaultAccount)?.text()
     }
 }
 
 /// A user's place in an account, for one partition or for all.
 #[derive(Clone, Debug)]
 pub struct Association {
-    pub(super) account: Name,
-    pub(super) partition: Option<Name>,
-    pub(super) settings: Settings,
+    pub(crate) account: Name,
+    pub(crate) partition: Option<Name>,
+    pub(crate) settings: Settings,
 }
 
 impl Association {

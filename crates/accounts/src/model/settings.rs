@@ -1,11 +1,13 @@
 //! The values of one record, each in the one form that all of its spellings share.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
-use super::{Field, Name};
+use super::field::Field;
 
 /// `Fairshare=parent`, as Slurm stores it.
-pub(super) const PARENT_SHARE: u64 = 0x7fff_ffff;
+pub(crate) const PARENT_SHARE: u64 = 0x7fff_ffff;
 
 /// The value of a field, or of one resource of a TRES field.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,16 +20,16 @@ enum Form {
 }
 
 impl Value {
-    pub(super) fn from_number(number: u64) -> Self {
+    pub(crate) fn from_number(number: u64) -> Self {
         Self(Form::Number(number))
     }
 
-    pub(super) fn from_text(text: impl Into<Name>) -> Self {
+    pub(crate) fn from_text(text: impl Into<Name>) -> Self {
         Self(Form::Text(text.into()))
     }
 
     /// A list, or nothing if it is empty.
-    pub(super) fn from_items<'a>(items: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+    pub(crate) fn from_items<'a>(items: impl IntoIterator<Item = &'a str>) -> Option<Self> {
         let mut items: Vec<_> = items.into_iter().collect();
         items.sort_unstable();
         items.dedup();
@@ -55,17 +57,17 @@ impl Value {
         self.text().into_iter().flat_map(|text| text.split(','))
     }
 
-    pub(super) fn has(&self, wanted: &str) -> bool {
+    pub(crate) fn has(&self, wanted: &str) -> bool {
         self.items().any(|item| item == wanted)
     }
 
     /// Whether this QOS list adjusts the parent's rather than replacing it.
-    pub(super) fn is_relative(&self) -> bool {
+    pub(crate) fn is_relative(&self) -> bool {
         self.text().is_some_and(|text| text.starts_with(['+', '-']))
     }
 
     /// One QOS list from several: the last word on a name counts, and a plain name makes it absolute.
-    pub(super) fn from_qos<'a>(items: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+    pub(crate) fn from_qos<'a>(items: impl IntoIterator<Item = &'a str>) -> Option<Self> {
         let bare = |item: &'a str| item.trim_start_matches(['+', '-']);
         let mut absolute = false;
         let mut latest = std::collections::BTreeMap::new();
@@ -93,9 +95,9 @@ impl fmt::Display for Value {
 /// One value of a record. A TRES field has one for each resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
-    pub(super) field: Field,
-    pub(super) resource: Option<Name>,
-    pub(super) value: Value,
+    pub(crate) field: Field,
+    pub(crate) resource: Option<Name>,
+    pub(crate) value: Value,
 }
 
 impl Setting {
@@ -122,7 +124,7 @@ pub struct Settings(Vec<Setting>);
 
 impl Settings {
     /// The value of a field that is not a TRES list. For `Parent` and `Partition`, ask the
-    /// [`Account`](super::Account) or the [`Association`](super::Association).
+    /// [`Account`](crate::Account) or the [`Association`](crate::Association).
     pub fn get(&self, field: Field) -> Option<&Value> {
         self.find(field, None)
     }
@@ -137,16 +139,12 @@ impl Settings {
         self.0.iter()
     }
 
-    pub(super) fn text(&self, field: Field) -> Option<&str> {
-        self.get(field)?.text()
-    }
-
-    pub(super) fn find(&self, field: Field, resource: Option<&str>) -> Option<&Value> {
+    pub(crate) fn find(&self, field: Field, resource: Option<&str>) -> Option<&Value> {
         self.position(field, resource).ok().map(|index| &self.0[index].value)
     }
 
     /// Sets or clears a value, and gives the one before.
-    pub(super) fn set(
+    pub(crate) fn set(
         &mut self,
         field: Field,
         resource: Option<Name>,
@@ -169,3 +167,21 @@ impl Settings {
         self.0.binary_search_by(|setting| (setting.field, setting.resource()).cmp(&(field, resource)))
     }
 }
+
+/// Names recur on many lines and in many changes, so they are shared.
+pub(crate) type Name = Arc<str>;
+
+/// The account at the top of every cluster, and the user who is always in it.
+pub(crate) const ROOT: &str = "root";
+
+/// Slurm changes only ASCII letters.
+pub(crate) fn lower_case(text: &str) -> Cow<'_, str> {
+    if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        text.to_ascii_lowercase().into()
+    } else {
+        text.into()
+    }
+}
+
+/// A field, its resource if it is a TRES list, and a value. `None` clears it.
+pub(crate) type Entry<'a> = (Field, Option<&'a str>, Option<&'a Value>);
