@@ -4,8 +4,9 @@ use azbatch_azure::PoolDetails;
 use azbatch_azure::hardware::hardware_of;
 use azbatch_core::config::{Writer, suggest};
 use azbatch_core::genconf::{Hardware, MOST_COUPLED_VMS};
-use azbatch_core::model::{BadInput, OWNER_KEY};
+use azbatch_core::model::BadInput;
 use azbatch_core::shapes::is_gpu_series;
+use azbatch_node::agent::attach;
 
 pub(crate) struct Choices {
     pub cluster: String,
@@ -92,7 +93,7 @@ pub(crate) fn config(choices: &Choices, pools: &[PoolDetails], our_mark: &str) -
 }
 
 fn unusable(pool: &PoolDetails, our_mark: &str) -> Option<String> {
-    let owner = pool.state.metadata.iter().find(|(key, _)| key == OWNER_KEY).map(|(_, owner)| owner);
+    let owner = attach::owner(&pool.state);
     let agent = pool.json["virtualMachineConfiguration"]["nodeAgentSKUId"].as_str().unwrap_or_default();
     match owner {
         _ if pool.state.deleting => Some("it is being deleted".to_owned()),

@@ -1,4 +1,5 @@
-//! Elastic Slurm on Azure Batch pools.
+//! Elastic Slurm on Azure Batch pools. This crate has the command lines, and the verbs that tie the crates
+//! under `crates/` together. Other programs may rely on [`accounts`] and [`tres`].
 
 pub mod accounts;
 mod check;

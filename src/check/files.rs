@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Findings, Status, Test};
+use super::findings::{Findings, Status, Test};
 use azbatch_core::config::Config;
 use azbatch_slurm::installation;
 use azbatch_sys::process;

@@ -2,10 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Findings, Status, Test, quota};
+use super::findings::{Findings, Status, Test};
+use super::quota;
 use azbatch_azure::hardware::{self, Source};
 use azbatch_azure::{Batch, PoolDetails, SupportedImage};
-use azbatch_core::config::{AgentConfig, Config, Delivery, Mistake, NodeSet};
+use azbatch_core::config::{self, AgentConfig, Config, Delivery, Mistake, NodeSet};
 use azbatch_core::genconf::Hardware;
 use azbatch_core::model::{Account, Auth, Counts};
 use azbatch_core::plan::ownership;
@@ -23,42 +24,41 @@ pub(super) fn check_account(
     warnings: &mut Vec<Mistake>,
     findings: &mut Findings,
 ) {
-    let pools = config.node_sets.iter().enumerate();
-    let pools: Vec<_> =
-        pools.filter(|(_, pool)| pool.source.account.name == account.name && pool.max_nodes > 0).collect();
+    let is_in_use = |set: &&NodeSet| set.source.account.name == account.name && set.max_nodes > 0;
+    let sets: Vec<_> = config.node_sets.iter().filter(is_in_use).collect();
     let signed_in = sign_in(account, findings);
-    let details: Vec<Option<PoolDetails>> = (pools.iter())
-        .map(|(_, pool)| signed_in.as_ref().and_then(|(batch, _)| find_pool(batch, pool, findings)))
+    let details: Vec<Option<PoolDetails>> = (sets.iter())
+        .map(|set| signed_in.as_ref().and_then(|(batch, _)| find_pool(batch, set, findings)))
         .collect();
 
-    let size_of = |(&(_, pool), details): (&(usize, &NodeSet), &Option<PoolDetails>)| {
-        details.as_ref().map(|details| details.state.vm_size.clone()).or_else(|| pool.source.vm_size.clone())
+    let size_of = |(set, details): (&&NodeSet, &Option<PoolDetails>)| {
+        details.as_ref().map(|details| details.state.vm_size.clone()).or_else(|| set.source.vm_size.clone())
     };
-    let wanted: Vec<String> = pools.iter().zip(&details).filter_map(size_of).collect();
+    let wanted: Vec<String> = sets.iter().zip(&details).filter_map(size_of).collect();
     let source = if signed_in.is_some() { Source::Azure } else { Source::Offline };
     let sizes = hardware::size_list(&config.state_dir, account, &wanted, source, warnings);
 
-    for (&(index, pool), details) in pools.iter().zip(&details) {
-        let configured = pool.source.vm_size.as_ref().map(|size| Hardware::of_size(size, &sizes));
+    for (set, details) in sets.iter().zip(&details) {
+        let index = set.id.0;
+        let configured = set.source.vm_size.as_ref().map(|size| Hardware::of_size(size, &sizes));
         let (Some(details), Some((_, images))) = (details, &signed_in) else {
             hardware[index] = configured.unwrap_or_default();
             continue;
         };
         hardware[index] = hardware::hardware_of(details, &sizes);
-        check_size(pool, configured.as_ref(), &hardware[index], findings.test("size", &pool.name));
-        let drivable = check_ownership(config, pool, details, findings);
-        check_subnet(pool, details, findings.test("subnet", &pool.name));
-        check_start_task(config, pool, details, drivable, findings.test("start-task", &pool.name));
-        check_image(details, images, Timestamp::now(), findings.test("image", &pool.name));
+        check_size(set, configured.as_ref(), &hardware[index], findings.test("size", &set.name));
+        let drivable = check_ownership(config, set, details, findings);
+        check_subnet(set, details, findings.test("subnet", &set.name));
+        check_start_task(config, set, details, drivable, findings.test("start-task", &set.name));
+        check_image(details, images, Timestamp::now(), findings.test("image", &set.name));
     }
     if signed_in.is_some() {
-        let sized: Vec<(&NodeSet, &Hardware)> =
-            pools.iter().map(|&(index, pool)| (pool, &hardware[index])).collect();
+        let sized: Vec<_> = sets.iter().map(|&set| (set, &hardware[set.id.0])).collect();
         quota::check(account, &sized, findings.test("quota", &account.name));
     }
 }
 
-/// The list of images is needed anyway, and any role may read it.
+/// Tests the credentials by listing the images, which any role may do and a later check needs.
 fn sign_in(account: &Account, findings: &mut Findings) -> Option<(Batch, Vec<SupportedImage>)> {
     let mut test = findings.test("credentials", &account.name);
     let reply = Batch::new(account).and_then(|batch| batch.supported_images().map(|images| (batch, images)));
@@ -79,8 +79,8 @@ fn sign_in(account: &Account, findings: &mut Findings) -> Option<(Batch, Vec<Sup
     reply.ok()
 }
 
-fn find_pool(batch: &Batch, pool: &NodeSet, findings: &mut Findings) -> Option<PoolDetails> {
-    let (id, mut test) = (&pool.source.pool_id, findings.test("pool", &pool.name));
+fn find_pool(batch: &Batch, set: &NodeSet, findings: &mut Findings) -> Option<PoolDetails> {
+    let (id, mut test) = (&set.source.pool_id, findings.test("pool", &set.name));
     let reply = batch.pool_with_hardware_profile(id);
     match &reply {
         Err(error) if error.status() == Some(404) => {
@@ -99,9 +99,9 @@ fn find_pool(batch: &Batch, pool: &NodeSet, findings: &mut Findings) -> Option<P
 }
 
 /// With `vm_size` set, gen-conf never asks Batch, so the config can be wrong without its noticing.
-fn check_size(pool: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mut test: Test) {
+fn check_size(set: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mut test: Test) {
     let name = real.vm_size.as_deref().unwrap_or_default();
-    let shape = |size: Option<&VmSize>| Shape::new(name, size, &pool.shape).ok();
+    let shape = |size: Option<&VmSize>| Shape::new(name, size, &set.shape).ok();
     if let Some(Hardware { vm_size: Some(given), listed, .. }) = configured {
         if !given.eq_ignore_ascii_case(name) {
             test.problem(
@@ -114,7 +114,7 @@ fn check_size(pool: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mu
         }
     }
     let by_size = configured.map(|it| it.listed.as_ref().is_some_and(|size| size.rdma));
-    if let (Some(assumed), Some(coupled)) = (pool.inter_node.or(by_size), real.inter_node)
+    if let (Some(assumed), Some(coupled)) = (set.inter_node.or(by_size), real.inter_node)
         && assumed != coupled
     {
         let message = format!("the pool has inter-node communication {}", if coupled { "on" } else { "off" });
@@ -124,10 +124,10 @@ fn check_size(pool: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mu
 }
 
 /// Whether the reconciler would drive the pool.
-fn check_ownership(config: &Config, pool: &NodeSet, details: &PoolDetails, findings: &mut Findings) -> bool {
+fn check_ownership(config: &Config, set: &NodeSet, details: &PoolDetails, findings: &mut Findings) -> bool {
     let (state, mark) = (&details.state, config.owner_mark());
-    let attach = |flag| format!("slurm-azbatch pool attach {} {flag}", pool.name);
-    let mut test = findings.test("ownership", &pool.name);
+    let attach = |flag| format!("slurm-azbatch pool attach {} {flag}", set.name);
+    let mut test = findings.test("ownership", &set.name);
     match ownership::owner(state) {
         Some(other) if !other.eq_ignore_ascii_case(&mark) => test.problem(
             format!("it belongs to the cluster {}", other.escape_debug()),
@@ -142,7 +142,7 @@ fn check_ownership(config: &Config, pool: &NodeSet, details: &PoolDetails, findi
             format!("if they may be removed: {}", attach("--adopt-vms")),
         ),
     }
-    let mut test = findings.test("autoscale", &pool.name);
+    let mut test = findings.test("autoscale", &set.name);
     if state.autoscale {
         test.problem("Batch's autoscale is on, so the pool is left alone", attach("--disable-autoscale"));
     }
@@ -150,13 +150,13 @@ fn check_ownership(config: &Config, pool: &NodeSet, details: &PoolDetails, findi
     ownership::refusal(state, false, &mark).is_none()
 }
 
-fn check_subnet(pool: &NodeSet, details: &PoolDetails, mut test: Test) {
+fn check_subnet(set: &NodeSet, details: &PoolDetails, mut test: Test) {
     let Some(subnet) = &details.subnet_id else {
         let fix = "create the pool again, in a subnet of the controller's virtual network";
         return test
             .problem("the pool is in no subnet of yours, so its VMs cannot reach the controller", fix);
     };
-    if pool.source.account.auth == Auth::SharedKey {
+    if set.source.account.auth == Auth::SharedKey {
         test.warning(
             "Azure may refuse a shared key for a pool in a virtual network",
             "use another `auth` if it does",
@@ -165,8 +165,8 @@ fn check_subnet(pool: &NodeSet, details: &PoolDetails, mut test: Test) {
     test.otherwise(subnet.split("/virtualNetworks/").last().unwrap_or(subnet));
 }
 
-fn check_start_task(config: &Config, pool: &NodeSet, details: &PoolDetails, drivable: bool, mut test: Test) {
-    let attach = format!("slurm-azbatch pool attach {}", pool.name);
+fn check_start_task(config: &Config, set: &NodeSet, details: &PoolDetails, drivable: bool, mut test: Test) {
+    let attach = format!("slurm-azbatch pool attach {}", set.name);
     let task = &details.json["startTask"];
     if task.is_null() {
         test.problem("there is none, so no VM will run slurmd", attach);
@@ -178,7 +178,7 @@ fn check_start_task(config: &Config, pool: &NodeSet, details: &PoolDetails, driv
     } else if !task["commandLine"].as_str().is_some_and(|line| line.contains("node-agent")) {
         test.warning("it does not run node-agent", format!("unless it starts slurmd by itself: {attach}"));
     } else if drivable {
-        match is_outdated(config, pool) {
+        match is_outdated(config, &set.source) {
             Ok(true) => test.problem("it is not what [agent] and this controller now call for", attach),
             Ok(false) => {}
             Err(error) => test.relay(Status::Problem, &format!("{error:#}")),
@@ -204,7 +204,7 @@ fn check_identities(agent: &AgentConfig, details: &PoolDetails, test: &mut Test)
     if let Delivery::Url { identity: Some(resource_id), .. } = &agent.delivery {
         require("url_identity", "resourceId", resource_id);
     }
-    match (&agent.munge_key_secret, &agent.identity, assigned) {
+    match (&agent.options.munge_key_secret, &agent.options.identity, assigned) {
         (None, ..) | (_, None, [_]) => {}
         (_, _, []) => test.problem(
             "the munge key is in Key Vault, and the pool has no identity to read it with",
@@ -218,9 +218,9 @@ fn check_identities(agent: &AgentConfig, details: &PoolDetails, test: &mut Test)
     }
 }
 
-fn is_outdated(config: &Config, pool: &NodeSet) -> anyhow::Result<bool> {
+fn is_outdated(config: &Config, source: &config::Source) -> anyhow::Result<bool> {
     let config = attach::with_checksum(config)?;
-    let plan = Attachment::plan(&config, pool, Some(&attach::local_site(&config)?), Consent::default())?;
+    let plan = Attachment::plan(&config, source, Some(&attach::local_site(&config)?), Consent::default())?;
     Ok(plan.changes.iter().any(|change| change.contains("start task")))
 }
 

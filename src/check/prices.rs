@@ -1,21 +1,21 @@
 //! Whether each pool under a budget has a price, without which it buys nothing.
 
-use super::Findings;
+use super::findings::Findings;
 use azbatch_core::config::{Budget, Config};
 use azbatch_core::genconf::Hardware;
 use azbatch_state::prices;
 
 pub(super) fn check(config: &Config, hardware: &[Hardware], findings: &mut Findings) {
-    for (pool, hardware) in config.node_sets.iter().zip(hardware) {
-        if pool.max_nodes == 0 || [config.budget, pool.budget] == [Budget::default(); 2] {
+    for (set, hardware) in config.node_sets.iter().zip(hardware) {
+        if set.max_nodes == 0 || [config.budget, set.budget] == [Budget::default(); 2] {
             continue;
         }
         let listed = || {
             let size = hardware.vm_size.as_deref().ok_or_else(|| anyhow::anyhow!("its size is not known"))?;
-            prices::look_up(&pool.source.account, size, pool.source.priority, &config.currency)
+            prices::look_up(&set.source.account, size, set.source.priority, &config.currency)
         };
-        let mut test = findings.test("price", &pool.name);
-        match pool.source.price.map_or_else(listed, Ok) {
+        let mut test = findings.test("price", &set.name);
+        match set.source.price.map_or_else(listed, Ok) {
             Ok(price) => test.otherwise(format!("{price} {} an hour", config.currency)),
             Err(error) => {
                 test.problem(

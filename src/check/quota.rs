@@ -1,6 +1,6 @@
 //! Whether an account's quota has room for its pools at `max_nodes`.
 
-use super::Test;
+use super::findings::Test;
 use azbatch_azure::{Arm, BatchAccount};
 use azbatch_core::config::NodeSet;
 use azbatch_core::genconf::Hardware;
@@ -10,30 +10,28 @@ use azbatch_core::shapes::VmSize;
 /// Batch's cap on a pool with inter-node communication, where the subscription's own quota applies.
 const MOST_COUPLED_IN_OWN_SUBSCRIPTION: u32 = 80;
 
-pub(super) fn check(account: &Account, pools: &[(&NodeSet, &Hardware)], mut test: Test) {
+pub(super) fn check(account: &Account, sets: &[(&NodeSet, &Hardware)], mut test: Test) {
     let Some(resource_id) = &account.resource_id else {
         return test.skip("only Azure Resource Manager knows it", "set the account's `resource_id`");
     };
     match Arm::new(account).and_then(|arm| arm.batch_account(resource_id)) {
-        Ok(quota) => compare(&quota, pools, test),
+        Ok(quota) => compare(&quota, sets, test),
         Err(error) => test
             .problem(error.to_string(), "correct `resource_id`, and use an `auth` that may read the account"),
     }
 }
 
-fn compare(quota: &BatchAccount, pools: &[(&NodeSet, &Hardware)], mut test: Test) {
+fn compare(quota: &BatchAccount, sets: &[(&NodeSet, &Hardware)], mut test: Test) {
     if quota.dedicated_cores.is_none() {
         test.skip("the subscription's own compute quota applies", "look it up with `az vm list-usage`");
         let most = MOST_COUPLED_IN_OWN_SUBSCRIPTION;
-        for (pool, _) in
-            pools.iter().filter(|(pool, it)| it.inter_node == Some(true) && pool.max_nodes > most)
-        {
-            let message = format!("in such an account Batch caps {} at {most} VMs", pool.name);
+        for (set, _) in sets.iter().filter(|(set, it)| it.inter_node == Some(true) && set.max_nodes > most) {
+            let message = format!("in such an account Batch caps {} at {most} VMs", set.name);
             test.problem(message, format!("lower its `max_nodes` to {most}"));
         }
     }
     let sized: Vec<_> =
-        pools.iter().filter_map(|(pool, hardware)| Some((*pool, hardware.listed.as_ref()?))).collect();
+        sets.iter().filter_map(|(set, hardware)| Some((*set, hardware.listed.as_ref()?))).collect();
     let mut against = |what: &str, limit: Option<u32>, priority, family: Option<&str>| {
         let in_family = |size: &VmSize| {
             family.is_none_or(|it| size.family.as_ref().is_some_and(|its| its.eq_ignore_ascii_case(it)))
@@ -41,7 +39,7 @@ fn compare(quota: &BatchAccount, pools: &[(&NodeSet, &Hardware)], mut test: Test
         let drawing: Vec<_> = sized
             .iter()
             .copied()
-            .filter(|(pool, size)| pool.source.priority == priority && in_family(size))
+            .filter(|(set, size)| set.source.priority == priority && in_family(size))
             .collect();
         limit.inspect(|&limit| compare_one(what, limit, &drawing, &mut test));
     };
@@ -54,16 +52,16 @@ fn compare(quota: &BatchAccount, pools: &[(&NodeSet, &Hardware)], mut test: Test
 }
 
 /// A pool that can never fill is a problem. Pools that cannot all fill at once may be meant so.
-fn compare_one(what: &str, limit: u32, pools: &[(&NodeSet, &VmSize)], test: &mut Test) {
-    let cores = |(pool, size): &(&NodeSet, &VmSize)| u64::from(pool.max_nodes) * u64::from(size.quota_cores);
-    let too_large: Vec<_> = pools.iter().filter(|pool| cores(pool) > u64::from(limit)).collect();
-    for &entry @ (pool, size) in &too_large {
+fn compare_one(what: &str, limit: u32, sets: &[(&NodeSet, &VmSize)], test: &mut Test) {
+    let cores = |(set, size): &(&NodeSet, &VmSize)| u64::from(set.max_nodes) * u64::from(size.quota_cores);
+    let too_large: Vec<_> = sets.iter().filter(|set| cores(set) > u64::from(limit)).collect();
+    for &entry @ (set, size) in &too_large {
         test.problem(
-            format!("{} needs {} cores, and the {what} quota is {limit}", pool.name, cores(entry)),
+            format!("{} needs {} cores, and the {what} quota is {limit}", set.name, cores(entry)),
             format!("ask Azure for more, or lower its `max_nodes` to {}", limit / size.quota_cores.max(1)),
         );
     }
-    let total: u64 = pools.iter().map(cores).sum();
+    let total: u64 = sets.iter().map(cores).sum();
     if too_large.is_empty() && total > u64::from(limit) {
         let message = format!("the pools together need {total} cores, and the {what} quota is {limit}");
         test.warning(message, "ask Azure for more if they must all be full at once");

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Findings, Status, Test};
+use super::findings::{Findings, Status, Test};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, Generated, Hardware, ShapedSet};
 use azbatch_core::hostlist;
 use azbatch_core::model::{Clock, Node, Slurm};
-use azbatch_slurm::Client;
-use azbatch_slurm::installation;
+use azbatch_slurm::{Client, installation};
 use azbatch_state::ledger::{Liveness, ReconcilerLock};
 use azbatch_sys::clock::SystemClock;
 
@@ -48,10 +47,8 @@ pub(super) fn check_slurm(
     generated.inspect(|generated| check_companions(config, generated, &mut test));
     // A config that gives no shapes has been reported already.
     let sets = genconf::shaped_sets(config, hardware, &mut Vec::new()).unwrap_or_default();
-    for (index, set) in sets.iter().enumerate().filter_map(|(index, set)| Some((index, set.as_ref()?))) {
-        if set.declared {
-            check_nodes(config, index, set, &nodes, &mut test);
-        }
+    for set in sets.iter().flatten().filter(|set| set.declared) {
+        check_nodes(config, set, &nodes, &mut test);
     }
     test.otherwise("its settings and nodes match the config");
 }
@@ -107,16 +104,10 @@ fn check_programs(running: &BTreeMap<String, String>, test: &mut Test) {
     }
 }
 
-fn check_nodes(
-    config: &Config,
-    index: usize,
-    set: &ShapedSet,
-    nodes: &BTreeMap<String, Node>,
-    test: &mut Test,
-) {
+fn check_nodes(config: &Config, set: &ShapedSet, nodes: &BTreeMap<String, Node>, test: &mut Test) {
     let features = set.features();
     let partitions =
-        config.partitions.iter().filter(|it| !it.dynamic && it.node_sets.iter().any(|id| id.0 == index));
+        config.partitions.iter().filter(|it| !it.dynamic && it.node_sets.contains(&set.node_set.id));
     let partitions: Vec<&str> = partitions.map(|partition| partition.name.as_str()).collect();
     let lacks = |list: &str, item: &str| !list.split(',').any(|present| present == item);
     let difference = |name: &str| {
@@ -135,16 +126,16 @@ fn check_nodes(
             .or(partition.map(|it| format!("not in partition {it}")))
     };
     let mut by_difference: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for name in set.pool.node_names() {
+    for name in set.node_set.node_names() {
         if let Some(difference) = difference(&name) {
             by_difference.entry(difference).or_default().push(name);
         }
     }
     let is_leftover = |name: &&String| {
         name.rsplit_once('-')
-            .is_some_and(|(prefix, number)| prefix == set.pool.prefix && number.parse::<u32>().is_ok())
+            .is_some_and(|(prefix, number)| prefix == set.node_set.prefix && number.parse::<u32>().is_ok())
             && config.node_set_of(name).is_none()
-            && !lacks(&nodes[*name].features, &set.pool.source.priority.to_string())
+            && !lacks(&nodes[*name].features, &set.node_set.source.priority.to_string())
     };
     for name in nodes.keys().filter(is_leftover) {
         by_difference.entry("in Slurm but not in the config".to_owned()).or_default().push(name.clone());

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Run Slurm's compute nodes on Azure Batch pools
 #[derive(Parser)]
 #[command(name = "slurm-azbatch", version)]
-pub(crate) struct Arguments {
+struct Arguments {
     /// The config [default: $SLURM_AZBATCH_CONFIG, azbatch.toml beside $SLURM_CONF, /etc/slurm/azbatch.toml]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -62,8 +62,8 @@ pub fn main() -> ExitCode {
         Verb::Ssh(arguments) => super::ssh::run(config, arguments),
         Verb::Machine(verb) => super::machine::run(verb),
         Verb::Cluster(verb) => super::cluster::run(config, verb),
-        Verb::Completions { shell } => super::package::print_completions(shell),
-        Verb::Package(verb) => super::package::run(config, verb),
+        Verb::Completions { shell } => super::package::print_completions(&Arguments::command(), shell),
+        Verb::Package(verb) => super::package::run(config, verb, Arguments::command()),
         Verb::Accounts(verb) => super::accounts::run(config, verb),
         Verb::Pool(verb) => super::pool::run(config, verb),
     };

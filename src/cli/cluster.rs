@@ -1,12 +1,11 @@
 //! `slurm-azbatch cluster`.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use super::Outcome;
+use super::{Outcome, progress};
 use azbatch_core::config::Config;
 use azbatch_deploy::resources::{self, Blueprint, Destruction, Part, Scope, Status, Template};
 use azbatch_sys::confirm;
@@ -61,7 +60,7 @@ pub(super) struct Only {
 
 impl Only {
     fn scope(self, config: &Config) -> Result<Scope<'_>> {
-        Ok(Scope { only: self.only, pools: super::pool::select(config, &[])? })
+        Ok(Scope { only: self.only, sources: super::pool::select(config, &[])? })
     }
 }
 
@@ -112,11 +111,6 @@ pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
         Verb::Destroy(arguments) => destroy(&config, &blueprint, arguments)?,
     }
     Ok(Outcome::Done)
-}
-
-/// A reader who has left must not stop the work.
-pub(super) fn progress(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
 }
 
 fn plan(templates: &[Template], json: bool) -> Result<()> {

@@ -1,6 +1,5 @@
 //! `gen-conf`: prints, compares or installs Slurm's files.
 
-use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use super::{Outcome, print};
+use super::{Outcome, print, progress};
 use azbatch_azure::hardware::{self, Source};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, File, FileKind, Generated, Target};
@@ -113,7 +112,7 @@ impl Arguments {
 }
 
 fn warn(warning: &str) {
-    let _ = writeln!(io::stderr(), "gen-conf: warning: {warning}");
+    progress(&format!("gen-conf: warning: {warning}"));
 }
 
 fn machine_warnings(config: &Config, target: &Target, folder: &Path) -> Vec<String> {
@@ -201,7 +200,7 @@ fn install(changes: &[Change]) -> Result<Outcome> {
     }
     for Change { path, new, .. } in changes {
         azbatch_sys::fs::write_atomic(path, new, mode(path))?;
-        let _ = writeln!(io::stderr(), "wrote {}", path.display());
+        progress(&format!("wrote {}", path.display()));
     }
     Ok(Outcome::Done)
 }

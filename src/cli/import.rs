@@ -1,11 +1,10 @@
 //! `slurm-azbatch import`: prints our config for another tool's.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Outcome, print};
+use super::{Outcome, print, progress};
 use crate::import;
 
 #[derive(clap::Subcommand)]
@@ -31,7 +30,7 @@ pub(super) fn run(Verb::Shipyard { folder, controllers }: Verb) -> Result<Outcom
         ("Notes:", &imported.notes),
     ];
     for (heading, items) in lists.iter().filter(|(_, items)| !items.is_empty()) {
-        let _ = writeln!(io::stderr(), "{heading}\n  {}", items.join("\n  "));
+        progress(&format!("{heading}\n  {}", items.join("\n  ")));
     }
     print(&imported.config)?;
     Ok(Outcome::Done)

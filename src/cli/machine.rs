@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use clap::Subcommand;
 
 use super::Outcome;
-use azbatch_deploy::servers::machine;
+use azbatch_deploy::servers::on_server;
 use azbatch_node::host::metadata;
 
 #[derive(Subcommand)]
@@ -34,9 +34,9 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<Outcome> {
     // The work goes on when the connection, and so the reader of its steps, has gone.
     let step = |step: &str| drop(super::print(&format!("{step}\n")));
     match verb {
-        Verb::SetUp { sender } => machine::set_up(&sender, std::io::stdin().lock(), &step)?,
-        Verb::SlurmFiles => super::print_json(&machine::generated_files()?)?,
-        Verb::AttachPools => machine::pools::attach(&step)?,
+        Verb::SetUp { sender } => on_server::set_up(&sender, std::io::stdin().lock(), &step)?,
+        Verb::SlurmFiles => super::print_json(&on_server::generated_files()?)?,
+        Verb::AttachPools => on_server::pools::attach(&step)?,
         Verb::CloseMetadata { address, except_uid } => metadata::close_except_for(address, except_uid)?,
     }
     Ok(Outcome::Done)

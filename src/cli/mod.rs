@@ -12,7 +12,6 @@ mod machine;
 pub mod node_agent;
 mod package;
 mod pool;
-mod pool_lifecycle;
 mod reconcile;
 mod report;
 mod ssh;
@@ -73,4 +72,9 @@ pub(crate) fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
 
 pub(crate) fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Writes a line to stderr. A failure is ignored, so that a closed pipe does not stop the work.
+fn progress(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
 }

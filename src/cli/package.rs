@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
 
-use super::{Outcome, admin, gen_conf, hook, node_agent};
+use super::{Outcome, gen_conf, hook, node_agent};
 use azbatch_core::model::ledger::Hook;
 use azbatch_state::ledger::Store;
 
@@ -32,17 +32,17 @@ pub(super) enum Verb {
     CheckConfig,
 }
 
-pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
+pub(super) fn run(config: Option<&Path>, verb: Verb, admin: Command) -> Result<Outcome> {
     match verb {
-        Verb::Documents { share } => write_documents(&share)?,
+        Verb::Documents { share } => write_documents(&share, admin)?,
         Verb::WarnOfVms => warn_of_vms(config)?,
         Verb::CheckConfig => check_config(config)?,
     }
     Ok(Outcome::Done)
 }
 
-pub(super) fn print_completions(shell: Shell) -> Result<Outcome> {
-    super::print(&completions(&admin::Arguments::command(), shell)).map(|()| Outcome::Done)
+pub(super) fn print_completions(admin: &Command, shell: Shell) -> Result<Outcome> {
+    super::print(&completions(admin, shell)).map(|()| Outcome::Done)
 }
 
 fn completions(command: &Command, shell: Shell) -> String {
@@ -51,7 +51,7 @@ fn completions(command: &Command, shell: Shell) -> String {
     String::from_utf8_lossy(&script).into_owned()
 }
 
-/// The generators would offer them.
+/// The completion generators would offer hidden verbs too, so those are taken out first.
 fn without_hidden_verbs(command: &Command) -> Command {
     Command::new("program")
         .version(env!("CARGO_PKG_VERSION"))
@@ -59,8 +59,8 @@ fn without_hidden_verbs(command: &Command) -> Command {
         .subcommands(command.get_subcommands().filter(|verb| !verb.is_hide_set()))
 }
 
-fn write_documents(share: &Path) -> Result<()> {
-    let on_path = [admin::Arguments::command(), gen_conf::Arguments::command()];
+fn write_documents(share: &Path, admin: Command) -> Result<()> {
+    let on_path = [admin, gen_conf::Arguments::command()];
     for command in &on_path {
         let name = command.get_name();
         for (shell, file) in [

@@ -3,13 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 
-use super::Outcome;
-use azbatch_core::config::{Config, Delivery, NodeSet};
+use super::{Outcome, progress};
+use azbatch_core::config::deploy::Image;
+use azbatch_core::config::{Config, Delivery, Source};
 use azbatch_core::model::BadInput;
+use azbatch_deploy::resources::pools::{self, Deletion, Placement};
+use azbatch_deploy::resources::{self, Blueprint, Part, Scope};
 use azbatch_node::agent::attach::{self, Attachment, Consent};
-use azbatch_node::agent::start_task;
+use azbatch_sys::confirm;
 
 #[derive(Subcommand)]
 pub(super) enum Verb {
@@ -21,12 +24,12 @@ pub(super) enum Verb {
     /// Print the start task as JSON, for pools that another tool defines
     StartTask,
     /// Make empty Batch pools for [pools.*] tables; one that exists is left as it is
-    Create(super::pool_lifecycle::Create),
+    Create(Create),
     /// Delete Batch pools
-    Delete(super::pool_lifecycle::Delete),
+    Delete(Delete),
 }
 
-#[derive(clap::Args)]
+#[derive(Args)]
 pub(super) struct Attach {
     /// Names of [pools.*] tables [default: all]
     #[arg(value_name = "POOL")]
@@ -45,38 +48,31 @@ pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
     let config = azbatch_sys::config_file::load(config)?;
     match verb {
         Verb::Attach(arguments) => attach(&config, &arguments)?,
-        Verb::Create(arguments) => super::pool_lifecycle::create(&config, arguments)?,
-        Verb::Delete(arguments) => super::pool_lifecycle::delete(&config, &arguments)?,
-        Verb::StartTask => {
-            let config = attach::with_checksum(&config)?;
-            super::print_json(&start_task::build(
-                &config,
-                &attach::local_site(&config)?,
-                &serde_json::Value::Null,
-            )?)?;
-        }
+        Verb::Create(arguments) => create(&config, arguments)?,
+        Verb::Delete(arguments) => delete(&config, &arguments)?,
+        Verb::StartTask => super::print_json(&attach::local_start_task(&config)?)?,
     }
     Ok(Outcome::Done)
 }
 
 fn attach(config: &Config, arguments: &Attach) -> Result<()> {
-    let pools = select(config, &arguments.pools)?;
+    let sources = select(config, &arguments.pools)?;
     let (config, site) = if arguments.no_agent {
         (std::borrow::Cow::Borrowed(config), None)
     } else {
         (attach::with_checksum(config)?, Some(attach::local_site(config)?))
     };
-    let plan = |pool: &&NodeSet| {
-        Attachment::plan(&config, pool, site.as_ref(), arguments.consent).with_context(|| {
-            format!("nothing was changed, because pool {} cannot be attached", pool.source.pool_id)
+    let plan = |source: &&Source| {
+        Attachment::plan(&config, source, site.as_ref(), arguments.consent).with_context(|| {
+            format!("nothing was changed, because pool {} cannot be attached", source.pool_id)
         })
     };
-    let attachments = pools.iter().map(plan).collect::<Result<Vec<_>>>()?;
+    let attachments = sources.iter().map(plan).collect::<Result<Vec<_>>>()?;
 
     // Printed last, so that a reader who leaves cannot stop the work halfway.
     let mut report = String::new();
-    let outcome = pools.iter().zip(&attachments).try_for_each(|(pool, attachment)| {
-        let id = &pool.source.pool_id;
+    let outcome = sources.iter().zip(&attachments).try_for_each(|(source, attachment)| {
+        let id = &source.pool_id;
         if !arguments.dry_run {
             attachment
                 .apply()
@@ -98,20 +94,20 @@ fn attach(config: &Config, arguments: &Attach) -> Result<()> {
     outcome.and(super::print(&report))
 }
 
-/// The named tables, or all. Of two that share a Batch pool, the first stands for both.
-pub(super) fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a NodeSet>> {
-    if let Some(unknown) = names.iter().find(|name| config.node_sets.iter().all(|pool| pool.name != **name)) {
-        let known: Vec<_> = config.node_sets.iter().map(|pool| pool.name.as_str()).collect();
+/// One source for each Batch pool of the named tables, or of all tables if none is named.
+pub(super) fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a Source>> {
+    if let Some(unknown) = names.iter().find(|name| config.node_sets.iter().all(|set| set.name != **name)) {
+        let known: Vec<_> = config.node_sets.iter().map(|set| set.name.as_str()).collect();
         bail!(BadInput(format!(
             "{} has no [pools.{unknown}]; it has {}",
             config.path.display(),
             known.join(", ")
         )));
     }
-    let mut selected: Vec<&NodeSet> = Vec::new();
-    for pool in config.node_sets.iter().filter(|pool| names.is_empty() || names.contains(&pool.name)) {
-        if selected.iter().all(|earlier| earlier.source.key != pool.source.key) {
-            selected.push(pool);
+    let mut selected: Vec<&Source> = Vec::new();
+    for source in config.sources().filter(|it| names.is_empty() || names.contains(&config[it.owner].name)) {
+        if selected.iter().all(|earlier| earlier.key != source.key) {
+            selected.push(source);
         }
     }
     Ok(selected)
@@ -134,4 +130,90 @@ fn describe(delivery: &Delivery) -> String {
             format!("VMs fetch node-agent from {url} and check its SHA-256, {sha256}.")
         }
     }
+}
+
+#[derive(Args)]
+pub(super) struct Create {
+    /// Names of [pools.*] tables [default: all]
+    #[arg(value_name = "POOL")]
+    pools: Vec<String>,
+    /// Without [deploy]: the resource id of the subnet from which VMs reach the controllers
+    #[arg(long, value_name = "ID")]
+    subnet: Option<String>,
+    /// Without [deploy]: publisher:offer:sku, or a gallery image's id [default: Ubuntu 24.04]
+    #[arg(long, requires = "subnet", value_parser = |text: &str| Image::try_from(text.to_owned()))]
+    image: Option<Image>,
+    /// Without [deploy]: Batch's agent for the image [default: ask Batch]
+    #[arg(long, requires = "subnet", value_name = "SKU")]
+    node_agent: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Delete {
+    /// Names of [pools.*] tables
+    #[arg(value_name = "POOL", required = true)]
+    pools: Vec<String>,
+    /// Also delete a pool that has VMs, killing their jobs, or that is not marked as any cluster's
+    #[arg(long)]
+    force: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub(super) fn create(config: &Config, arguments: Create) -> Result<()> {
+    let sources = select(config, &arguments.pools)?;
+    pools::check_nodes(config)?;
+    let subnet_id = match (arguments.subnet, &config.deploy) {
+        (Some(subnet_id), None) => subnet_id,
+        (Some(_), Some(_)) => bail!(BadInput("[deploy] says where pools go; leave out --subnet".into())),
+        (None, None) => {
+            bail!(BadInput("name the VMs' subnet with --subnet, or add [deploy] to the config".into()))
+        }
+        (None, Some(_)) => {
+            resources::create_and_set_up(
+                &Blueprint::new(config)?,
+                &Scope { only: vec![Part::Pools], sources },
+                &progress,
+            )?;
+            progress("the pools exist; `slurm-azbatch cluster create` tells Slurm of new ones");
+            return Ok(());
+        }
+    };
+    let placement =
+        Placement { subnet_id, image: arguments.image.unwrap_or_default(), node_agent: arguments.node_agent };
+    let task = attach::local_start_task(config)?;
+    sources.iter().try_for_each(|source| pools::size_for_new(config, source).map(drop))?;
+    if config.agent.options.munge_key_secret.is_some() {
+        log::warn!(
+            "munge_key_secret needs a pool with an identity, which only Resource Manager can give; \
+             add one to each new pool while it is empty"
+        );
+    }
+    for source in sources {
+        let id = &source.pool_id;
+        let made = pools::create(config, source, &placement, &task)
+            .with_context(|| format!("cannot make pool {id}"))?;
+        progress(&format!("{id}: {}", if made { "made" } else { "exists already" }));
+    }
+    Ok(())
+}
+
+pub(super) fn delete(config: &Config, arguments: &Delete) -> Result<()> {
+    let mut deletions = Vec::new();
+    for source in select(config, &arguments.pools)? {
+        match Deletion::plan(config, source, arguments.force)? {
+            Some(deletion) => deletions.push(deletion),
+            None => progress(&format!("{}: gone already", source.pool_id)),
+        }
+    }
+    if !deletions.is_empty() {
+        let names: Vec<_> = deletions.iter().map(|it| format!("{} ({} VMs)", it.pool_id, it.vms)).collect();
+        confirm::ask(&format!("Delete Batch pool {}?", names.join(", ")), arguments.yes)?;
+    }
+    for deletion in deletions {
+        deletion.carry_out()?;
+        progress(&format!("{}: being deleted; remove its tables from the config", deletion.pool_id));
+    }
+    Ok(())
 }

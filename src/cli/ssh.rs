@@ -28,8 +28,8 @@ pub(crate) fn run(config: Option<&Path>, arguments: Arguments) -> anyhow::Result
     let config = azbatch_sys::config_file::load(config)?;
     let options: &[&str] = if arguments.tty { &["-t"] } else { &[] };
     let which = arguments.which.as_deref().unwrap_or("0");
-    let mut ssh =
-        destination::command(&config, &resources::machines(&config)?, arguments.kind, which, options)?;
+    let machines = resources::existing_machines(&config)?;
+    let mut ssh = destination::command(&config, &machines, arguments.kind, which, options)?;
     let error = ssh.args(destination::remote_command(&arguments.command)).exec();
     Err(anyhow::Error::new(error).context("cannot run ssh"))
 }

@@ -3,9 +3,9 @@
 use ipnet::Ipv4Net;
 use toml::{Table, Value};
 
+use super::folder::{Folder, STAND_IN};
 use super::pools::Pool;
-use super::yaml::At;
-use super::{Folder, STAND_IN};
+use super::yaml::Place;
 use azbatch_core::config::Writer;
 use azbatch_core::config::deploy::{Image, export_option_problem, public_key_problem};
 use azbatch_core::config::values::made_of;
@@ -50,7 +50,7 @@ pub(super) fn write(
 
     let nodes = pools
         .iter()
-        .find_map(|pool| Some(pool.specification.as_ref()?.get("virtual_network")).filter(At::exists));
+        .find_map(|pool| Some(pool.specification.as_ref()?.get("virtual_network")).filter(Place::exists));
     let networks = [
         ("controllers", Some(controller.get("virtual_network"))),
         ("logins", Some(login.get("virtual_network"))),
@@ -91,17 +91,17 @@ fn is_source(text: &str) -> bool {
 }
 
 /// A path as seen from anywhere. A key that was pasted in its place is not one.
-fn path(folder: &Folder, at: &At) -> Option<String> {
+fn path(folder: &Folder, at: &Place) -> Option<String> {
     let path = at.text_if(|text| !text.contains('\n') && !text.contains("PRIVATE KEY"))?;
     Some(if path.starts_with('~') { path.to_owned() } else { folder.path.join(path).display().to_string() })
 }
 
 /// The volume that holds Slurm's state, or else the first, and the storage cluster behind it.
-fn shared_volume(folder: &Folder) -> (At<'_>, At<'_>) {
+fn shared_volume(folder: &Folder) -> (Place<'_>, Place<'_>) {
     let (volumes, clusters) =
         (folder.slurm().get("shared_data_volumes"), folder.file_systems().get("storage_clusters"));
     let entries = volumes.entries();
-    let holds_state = |(_, volume): &&(&str, At)| {
+    let holds_state = |(_, volume): &&(&str, Place)| {
         volume.get("store_slurmctld_state").flag().is_ok_and(|it| it == Some(true))
     };
     let (id, volume) = entries.iter().find(holds_state).or(entries.first()).cloned().unwrap_or(("", volumes));
@@ -113,8 +113,8 @@ fn shared_volume(folder: &Folder) -> (At<'_>, At<'_>) {
 }
 
 /// The controllers' user becomes the administrator, and the login nodes' an ordinary user.
-fn write_people(folder: &Folder, controller: &At, login: &At, out: &mut Writer) {
-    let public_key = |servers: &At| {
+fn write_people(folder: &Folder, controller: &Place, login: &Place, out: &mut Writer) {
+    let public_key = |servers: &Place| {
         servers
             .get("ssh.ssh_public_key_data")
             .text_if(|key| public_key_problem(key).is_none())
@@ -138,7 +138,7 @@ fn table<const N: usize>(entries: [(&str, Value); N]) -> Table {
 }
 
 /// The controllers' network is everyone's. A role whose subnet is missing or does not fit gets a free one.
-fn write_network(networks: &[(&str, Option<At>)], nodes: u64, out: &mut Writer, notes: &mut Vec<String>) {
+fn write_network(networks: &[(&str, Option<Place>)], nodes: u64, out: &mut Writer, notes: &mut Vec<String>) {
     out.table(&["deploy", "network"]);
     let all = || networks.iter().filter_map(|(_, network)| network.as_ref());
     let shared = |key: &str, fits: fn(&str) -> bool| {
@@ -159,14 +159,14 @@ fn write_network(networks: &[(&str, Option<At>)], nodes: u64, out: &mut Writer, 
     let is_free = |taken: &[Ipv4Net], range: &Ipv4Net| {
         space.contains(range) && !taken.iter().any(|other| other.contains(range) || range.contains(other))
     };
-    let mut homeless = Vec::new();
+    let mut without_subnet = Vec::new();
     for (role, network) in networks {
         let subnet = network.as_ref().map(|network| network.get("subnet"));
         let fits = |text: &str| text.parse().is_ok_and(|range| is_free(&taken, &range));
         let Some((subnet, range)) =
             subnet.and_then(|it| it.get("address_prefix").text_if(fits).map(|range| (it, range)))
         else {
-            homeless.push(*role);
+            without_subnet.push(*role);
             continue;
         };
         taken.extend(range.parse::<Ipv4Net>());
@@ -174,7 +174,7 @@ fn write_network(networks: &[(&str, Option<At>)], nodes: u64, out: &mut Writer, 
         entry.extend(subnet.get("name").text().map(|name| ("name".to_owned(), name.into())));
         out.set(role, entry);
     }
-    for role in homeless {
+    for role in without_subnet {
         // Twice the nodes, so that the pools can grow.
         let addresses = if role == "nodes" { (2 * nodes).max(256) } else { 256 };
         let prefix = 32u8.saturating_sub(addresses.next_power_of_two().ilog2() as u8);
@@ -188,7 +188,7 @@ fn write_network(networks: &[(&str, Option<At>)], nodes: u64, out: &mut Writer, 
     }
 }
 
-fn write_server(server: &At, out: &mut Writer) -> Result<(), BadInput> {
+fn write_server(server: &Place, out: &mut Writer) -> Result<(), BadInput> {
     out.set_some("vm_size", server.get("vm_size").text());
     out.set_some("public_ip", server.get("public_ip.enabled").flag()?);
     out.set_some("accelerated_networking", server.get("accelerated_networking").flag()?.filter(|&on| on));
@@ -215,8 +215,8 @@ fn write_server(server: &At, out: &mut Writer) -> Result<(), BadInput> {
 
 fn write_share(
     folder: &Folder,
-    volume: &At,
-    storage: &At,
+    volume: &Place,
+    storage: &Place,
     out: &mut Writer,
     notes: &mut Vec<String>,
 ) -> Result<(), BadInput> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::yaml::{At, Document};
+use super::yaml::{Document, Place};
 use azbatch_core::model::BadInput;
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -68,25 +68,25 @@ impl Folder {
         })
     }
 
-    pub fn slurm(&self) -> At<'_> {
+    pub fn slurm(&self) -> Place<'_> {
         self.slurm.root().get("slurm")
     }
 
-    pub fn file_systems(&self) -> At<'_> {
+    pub fn file_systems(&self) -> Place<'_> {
         self.file_systems.root().get("remote_fs")
     }
 
-    pub fn credentials(&self) -> At<'_> {
+    pub fn credentials(&self) -> Place<'_> {
         self.credentials.root().get("credentials")
     }
 
     /// The `pool_specification` with this id, in any letter case.
-    pub fn pool(&self, id: &str) -> Option<At<'_>> {
+    pub fn pool(&self, id: &str) -> Option<Place<'_>> {
         let mut pools = self.pools.iter().map(|file| file.root().get("pool_specification"));
         pools.find(|pool| pool.get("id").text_if(|its| its.eq_ignore_ascii_case(id)).is_some())
     }
 
-    fn without_credentials(&self) -> impl Iterator<Item = At<'_>> {
+    fn without_credentials(&self) -> impl Iterator<Item = Place<'_>> {
         [&self.slurm, &self.file_systems, &self.global].into_iter().chain(&self.pools).map(Document::root)
     }
 
@@ -100,3 +100,6 @@ impl Folder {
         self.without_credentials().flat_map(|root| root.unused()).map(|at| at.to_string()).collect()
     }
 }
+
+/// Stands where Shipyard's files have a placeholder and our config needs a value. Azure knows no such name.
+pub(super) const STAND_IN: &str = "fillmein";

@@ -1,4 +1,4 @@
-//! Turns a folder of Batch Shipyard's configuration into ours.
+//! `import shipyard`: turns a folder of Batch Shipyard's YAML files into our config.
 
 mod deploy;
 mod folder;
@@ -9,14 +9,11 @@ mod yaml;
 use std::path::Path;
 
 use anyhow::Result;
-use folder::Folder;
 
 use azbatch_core::config::values::made_of;
 use azbatch_core::config::{Config, Writer};
 use azbatch_core::model::BadInput;
-
-/// Stands where Shipyard's files have a placeholder and our config needs a value. Azure knows no such name.
-const STAND_IN: &str = "fillmein";
+use folder::{Folder, STAND_IN};
 
 pub(crate) struct Imported {
     pub config: String,

@@ -1,7 +1,7 @@
 //! Shipyard's `batch_pools`, as `[batch.*]` and `[pools.*]` tables.
 
-use super::yaml::At;
-use super::{Folder, STAND_IN};
+use super::folder::{Folder, STAND_IN};
+use super::yaml::Place;
 use azbatch_core::config::Writer;
 use azbatch_core::config::values::{keyword, made_of, parse_url};
 use azbatch_core::model::{BadInput, Priority};
@@ -22,7 +22,7 @@ pub(super) struct Pool<'a> {
     vm_size: Option<String>,
     inter_node: Option<bool>,
     /// Its `pool_specification`, if the folder has it.
-    pub specification: Option<At<'a>>,
+    pub specification: Option<Place<'a>>,
 }
 
 impl Pool<'_> {
@@ -70,11 +70,11 @@ pub(super) fn read<'a>(folder: &'a Folder, notes: &mut Vec<String>) -> Result<Ve
     Ok(pools)
 }
 
-fn read_pool<'a>(folder: &'a Folder, id: &'a str, at: &At<'a>) -> Result<Pool<'a>, BadInput> {
+fn read_pool<'a>(folder: &'a Folder, id: &'a str, at: &Place<'a>) -> Result<Pool<'a>, BadInput> {
     made_of(id, "-_").map_err(|cause| at.mistake(&cause))?;
     let kinds = [("dedicated", Priority::Dedicated), ("low_priority", Priority::Spot)];
     let (kind, count) = (at.get("compute_node_type"), at.get("max_compute_nodes"));
-    let url = |at: At| at.read(|text| parse_url(text).map(|(url, _)| url.to_ascii_lowercase()));
+    let url = |at: Place| at.read(|text| parse_url(text).map(|(url, _)| url.to_ascii_lowercase()));
     let specification = folder.pool(id);
     let (mut vm_size, mut inter_node) = (None, None);
     if let Some(specification) = &specification {

@@ -2,9 +2,9 @@
 
 use toml::Table;
 
-use super::Folder;
+use super::folder::Folder;
 use super::pools::Pool;
-use super::yaml::At;
+use super::yaml::Place;
 use azbatch_core::config::Writer;
 use azbatch_core::config::values::{made_of, parse_time};
 use azbatch_core::model::BadInput;
@@ -58,7 +58,7 @@ pub(super) fn write_partitions(folder: &Folder, pools: &[Pool], out: &mut Writer
 }
 
 /// In Slurm's form, which differs from Shipyard's only after the days.
-fn time(at: &At) -> Result<Option<String>, BadInput> {
+fn time(at: &Place) -> Result<Option<String>, BadInput> {
     at.read(|text| match text.to_ascii_lowercase().as_str() {
         "unlimited" | "infinite" => Ok("infinite".to_owned()),
         _ => parse_time(text)
@@ -67,7 +67,7 @@ fn time(at: &At) -> Result<Option<String>, BadInput> {
 }
 
 /// One string or a list of them, each of one or more `Key=value`.
-fn other_options(at: &At) -> Table {
+fn other_options(at: &Place) -> Table {
     let all_pairs = |text: &str| text.split_whitespace().all(|word| word.contains('='));
     let pairs = at
         .texts_if(all_pairs)

@@ -31,7 +31,7 @@ enum Content {
 
 /// A place in a document, which may hold nothing.
 #[derive(Clone)]
-pub(super) struct At<'a> {
+pub(super) struct Place<'a> {
     file: &'a Path,
     key: String,
     /// Of the value or, if there is none, of the nearest thing around it.
@@ -61,23 +61,23 @@ impl Document {
         }
     }
 
-    pub fn root(&self) -> At<'_> {
-        At { file: &self.path, key: String::new(), line: 1, node: Some(&self.root) }
+    pub fn root(&self) -> Place<'_> {
+        Place { file: &self.path, key: String::new(), line: 1, node: Some(&self.root) }
     }
 }
 
-impl<'a> At<'a> {
+impl<'a> Place<'a> {
     /// `path` is one key, or several joined by dots.
-    pub fn get(&self, path: &str) -> At<'a> {
+    pub fn get(&self, path: &str) -> Place<'a> {
         path.split('.').fold(self.clone(), |at, name| {
             let found = at.entries().into_iter().find(|(key, _)| *key == name);
             found.map_or_else(|| at.child(name, None), |(_, child)| child)
         })
     }
 
-    fn child(&self, name: &str, node: Option<&'a Node>) -> At<'a> {
+    fn child(&self, name: &str, node: Option<&'a Node>) -> Place<'a> {
         let key = if self.key.is_empty() { name.to_owned() } else { format!("{}.{name}", self.key) };
-        At { file: self.file, key, line: node.map_or(self.line, |node| node.line), node }
+        Place { file: self.file, key, line: node.map_or(self.line, |node| node.line), node }
     }
 
     pub fn exists(&self) -> bool {
@@ -88,16 +88,16 @@ impl<'a> At<'a> {
         self.node.map_or(&Content::Null, |node| &node.content)
     }
 
-    pub fn entries(&self) -> Vec<(&'a str, At<'a>)> {
+    pub fn entries(&self) -> Vec<(&'a str, Place<'a>)> {
         let Content::Map(entries) = self.content() else { return Vec::new() };
         entries.iter().map(|(name, node)| (name.as_str(), self.child(name, Some(node)))).collect()
     }
 
     /// A single value counts as a list of one.
-    pub fn items(&self) -> Vec<At<'a>> {
+    pub fn items(&self) -> Vec<Place<'a>> {
         match self.content() {
             Content::List(items) => {
-                items.iter().map(|node| At { line: node.line, node: Some(node), ..self.clone() }).collect()
+                items.iter().map(|node| Place { line: node.line, node: Some(node), ..self.clone() }).collect()
             }
             Content::Null => Vec::new(),
             _ => vec![self.clone()],
@@ -154,24 +154,24 @@ impl<'a> At<'a> {
     /// Counts all below here as dealt with.
     pub fn mark_used(&self) {
         self.node.inspect(|node| node.used.set(true));
-        self.children().iter().for_each(At::mark_used);
+        self.children().iter().for_each(Place::mark_used);
     }
 
-    fn children(&self) -> Vec<At<'a>> {
+    fn children(&self) -> Vec<Place<'a>> {
         match self.content() {
             Content::List(_) => self.items(),
             _ => self.entries().into_iter().map(|(_, child)| child).collect(),
         }
     }
 
-    fn leaves(&self) -> Vec<At<'a>> {
+    fn leaves(&self) -> Vec<Place<'a>> {
         match self.content() {
             Content::Text(_) => vec![self.clone()],
-            _ => self.children().iter().flat_map(At::leaves).collect(),
+            _ => self.children().iter().flat_map(Place::leaves).collect(),
         }
     }
 
-    pub fn placeholders(&self) -> Vec<At<'a>> {
+    pub fn placeholders(&self) -> Vec<Place<'a>> {
         self.leaves()
             .into_iter()
             .filter(|leaf| matches!(leaf.content(), Content::Text(text) if is_unfilled(text)))
@@ -179,17 +179,17 @@ impl<'a> At<'a> {
     }
 
     /// The outermost keys that hold a real value and nothing that was used.
-    pub fn unused(&self) -> Vec<At<'a>> {
+    pub fn unused(&self) -> Vec<Place<'a>> {
         let leaves = self.leaves();
         if !self.key.is_empty() && !leaves.iter().any(|leaf| leaf.node.is_some_and(|node| node.used.get())) {
             return Vec::from_iter(leaves.iter().any(|leaf| leaf.peek().is_some()).then(|| self.clone()));
         }
-        self.children().iter().flat_map(At::unused).collect()
+        self.children().iter().flat_map(Place::unused).collect()
     }
 }
 
 /// The file, line and key; never the value.
-impl fmt::Display for At<'_> {
+impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}: {}", self.file.display(), self.line, self.key.escape_debug())
     }
