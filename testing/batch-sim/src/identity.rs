@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::{Request, Response, Services};
+use crate::server::http::{Request, Response};
+use crate::services::Services;
 
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 

@@ -7,7 +7,12 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::{Request, Response, Services, Vm, VmKey, World, odata};
+use crate::odata;
+use crate::server::http::{Request, Response};
+use crate::services::Services;
+use crate::world::World;
+use crate::world::keys::VmKey;
+use crate::world::vm::Vm;
 
 pub(crate) fn answer(request: &Request, world: &mut World, services: &mut Services) -> Option<Response> {
     let (prefix, route) = request.path.split_once("/metadata/")?;

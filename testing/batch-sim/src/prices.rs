@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::odata::{self, Filter};
-use crate::{Request, Response, Services, VmSize, World};
+use crate::server::http::{Request, Response};
+use crate::services::Services;
+use crate::world::World;
+use crate::world::sizes::VmSize;
 
 const FILTERABLE: &[&str] =
     &["serviceName", "armRegionName", "armSkuName", "priceType", "skuName", "meterName", "productName"];

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::{Request, Resources};
+use crate::arm::store::Resources;
+use crate::server::http::Request;
 
 /// What tokens must be issued for. Each of Azure's clouds has its own.
 #[derive(Clone, Debug)]

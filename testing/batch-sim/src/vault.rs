@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::arm::error;
-use crate::services::Denial;
-use crate::{Request, Response, Services};
+use crate::arm::replies::error;
+use crate::server::http::{Request, Response};
+use crate::services::{Denial, Services};
 
 pub(crate) fn answer(request: &Request, services: &mut Services) -> Option<Response> {
     let name = request

@@ -18,7 +18,8 @@ mod view;
 mod wait;
 
 pub use azure::{Hardware, METADATA};
-pub use cluster::{Builder, Cluster, STATE_DIR};
+pub use cluster::builder::Builder;
+pub use cluster::{Cluster, STATE_DIR};
 pub use daemons::MUNGE_KEY;
 pub use host::{Host, stdout_of};
 pub use image::{Binaries, Slurm};

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::{Account, Request, Response, World};
+use crate::server::http::{Request, Response};
+use crate::world::World;
+use crate::world::account::Account;
 
 /// `route` is the path after the subscription, in lower case.
 pub(super) fn answer(request: &Request, route: &[&str], world: &World) -> Option<Response> {

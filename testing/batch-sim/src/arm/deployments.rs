@@ -2,33 +2,15 @@
 
 use serde_json::{Value, json};
 
+use super::deployment_state::{Deployment, State, Step};
 use super::expression::{Context, resource_id};
-use super::store::{Problem, Surroundings, kind_of, problem};
-use super::{error, page};
-use crate::{Request, Response, Services, World};
-
-#[derive(Debug)]
-pub(super) struct Deployment {
-    subscription: String,
-    parameters: Value,
-    steps: Vec<Step>,
-}
-
-#[derive(Debug)]
-struct Step {
-    id: String,
-    resource: Value,
-    after: Vec<String>,
-    state: State,
-}
-
-#[derive(Debug, PartialEq)]
-enum State {
-    Waiting,
-    Running,
-    Succeeded,
-    Failed(Problem),
-}
+use super::ids::kind_of;
+use super::problem::problem;
+use super::replies::{error, page};
+use super::store::Surroundings;
+use crate::server::http::{Request, Response};
+use crate::services::Services;
+use crate::world::World;
 
 /// `route` is the path after the subscription, in lower case.
 pub(super) fn answer(

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Resources;
+use super::store::Resources;
 
 pub(super) struct Context<'a> {
     pub subscription: &'a str,

@@ -1,18 +1,21 @@
 //! Azure Resource Manager. Each file below answers the routes of one subject.
 
 mod accounts;
+mod deployment_state;
 mod deployments;
 mod expression;
+mod ids;
 mod pools;
+mod problem;
+pub mod replies;
 mod resources;
 mod skus;
-mod store;
+pub mod store;
 
-use serde_json::{Value, json};
-
-pub use self::store::Resources;
-use crate::services::Denial;
-use crate::{Request, Response, Services, World, odata};
+use crate::server::http::{Request, Response};
+use crate::services::{Denial, Services};
+use crate::world::World;
+use replies::error;
 
 pub(crate) fn answer(request: &Request, world: &mut World, services: &mut Services) -> Option<Response> {
     // ARM ignores letter case in paths.
@@ -52,20 +55,4 @@ fn refusal(request: &Request, subscription: &str, world: &World, services: &Serv
         }
         Ok(()) => None,
     }
-}
-
-pub(crate) fn error(status: u16, code: &str, message: &str) -> Response {
-    Response::json(status, &json!({"error": {"code": code, "message": message}}))
-}
-
-/// The page of `items` that the request asks for.
-fn page(request: &Request, items: impl Iterator<Item = Value>, services: &Services) -> Response {
-    let skip = request.parameter("$skiptoken").and_then(|token| token.parse().ok()).unwrap_or(0);
-    let mut items = items.skip(skip);
-    let mut page = json!({"value": items.by_ref().take(services.page_size).collect::<Vec<_>>()});
-    if items.next().is_some() {
-        page["nextLink"] =
-            odata::next_link(request, "$skiptoken", &(skip + services.page_size).to_string()).into();
-    }
-    Response::json(200, &page)
 }

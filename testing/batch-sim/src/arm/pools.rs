@@ -2,8 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::store::{Problem, name_of, problem};
-use crate::{AccountKey, ApiError, Pool, PoolSpec, Resize, World};
+use super::ids::name_of;
+use super::problem::{Problem, problem};
+use crate::world::World;
+use crate::world::api_error::ApiError;
+use crate::world::keys::AccountKey;
+use crate::world::pool::{Pool, PoolSpec};
+use crate::world::requests::Resize;
 
 /// The account that `id` is, or is below.
 pub(super) fn account(id: &str, world: &World) -> Option<AccountKey> {

@@ -2,9 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::store::{Problem, Resources, kind_of};
-use super::{error, page, pools};
-use crate::{Request, Response, Services, World};
+use super::ids::kind_of;
+use super::pools;
+use super::problem::Problem;
+use super::replies::{error, page};
+use super::store::Resources;
+use crate::server::http::{Request, Response};
+use crate::services::Services;
+use crate::world::World;
 
 /// `route` is the path after the subscription, in lower case.
 pub(super) fn answer(

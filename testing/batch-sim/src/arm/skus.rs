@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{error, page};
+use super::replies::{error, page};
 use crate::odata::Filter;
-use crate::{Request, Response, Services, VmSize, World};
+use crate::server::http::{Request, Response};
+use crate::services::Services;
+use crate::world::World;
+use crate::world::sizes::VmSize;
 
 /// `route` is the path after the subscription, in lower case.
 pub(super) fn answer(

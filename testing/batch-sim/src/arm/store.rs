@@ -5,16 +5,12 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::deployments::Deployment;
+use super::deployment_state::Deployment;
+use super::ids::{kind_of, name_of};
 use super::pools;
-use crate::{Account, World};
-
-/// Azure's code and message.
-pub(super) type Problem = (String, String);
-
-pub(super) fn problem<T>(code: &str, message: impl Into<String>) -> Result<T, Problem> {
-    Err((code.to_owned(), message.into()))
-}
+use super::problem::{Problem, problem};
+use crate::world::World;
+use crate::world::account::Account;
 
 /// Resource groups and what is in them. Batch pools are in the [`World`] instead.
 #[derive(Debug, Default)]
@@ -210,15 +206,6 @@ impl Resources {
 /// Azure makes it with the VM, and gives it the VM's tags.
 fn os_disk_of(vm: &str) -> String {
     format!("{}/disks/{}_OsDisk_1", vm.rsplitn(3, '/').last().unwrap_or_default(), name_of(vm))
-}
-
-pub(super) fn name_of(id: &str) -> &str {
-    id.rsplit('/').next().unwrap_or_default()
-}
-
-/// The last segment of the type.
-pub(super) fn kind_of(id: &str) -> &str {
-    id.rsplit('/').nth(1).unwrap_or_default()
 }
 
 /// The ids of resources that occur anywhere in `value`.

@@ -6,8 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ring::hmac;
 
-use crate::services::Denial;
-use crate::{Account, ApiError, Request, Services, odata};
+use crate::odata;
+use crate::server::http::Request;
+use crate::services::{Denial, Services};
+use crate::world::account::Account;
+use crate::world::api_error::ApiError;
 
 const LARGEST_CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
 const SIGNED_HEADERS: [&str; 11] = [

@@ -3,7 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{ApiError, PerPriority, Request, Resize, odata};
+use crate::odata;
+use crate::server::http::Request;
+use crate::world::api_error::ApiError;
+use crate::world::priority::PerPriority;
+use crate::world::requests::Resize;
 
 /// Pool properties that the simulator only stores and shows.
 const STORED_PROPERTIES: [&str; 11] = [

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{Call, Reply, document, invalid_parameter};
 use crate::odata::{self, Filter};
-use crate::{ApiError, Request};
+use crate::server::http::Request;
+use crate::world::api_error::ApiError;
 
 /// Real tokens hold these characters, which trip a client that encodes or signs them wrongly.
 const TOKEN_START: &str = "WATV2:Sim/u^lat/ed==:";

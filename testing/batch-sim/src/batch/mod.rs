@@ -9,9 +9,14 @@ mod writes;
 
 use serde_json::{Value, json};
 
-use crate::{
-    AccountKey, ApiError, Failure, Operation, PoolKey, Request, Response, Services, Vm, World, odata,
-};
+use crate::odata;
+use crate::server::http::{Request, Response};
+use crate::services::Services;
+use crate::world::World;
+use crate::world::api_error::ApiError;
+use crate::world::api_fault::{Failure, Operation};
+use crate::world::keys::{AccountKey, PoolKey};
+use crate::world::vm::Vm;
 
 const API_VERSIONS: [&str; 2] = ["2025-06-01", "2026-10-01"];
 

@@ -4,7 +4,12 @@ use serde_json::{Value, json};
 
 use super::lists::Selection;
 use super::{Call, Reply, document, render};
-use crate::{ApiError, Priority, Response, Vm, VmKey, VmState, odata};
+use crate::odata;
+use crate::server::http::Response;
+use crate::world::api_error::ApiError;
+use crate::world::keys::VmKey;
+use crate::world::priority::Priority;
+use crate::world::vm::{Vm, VmState};
 
 const NODE_FILTERS: &[&str] =
     &["state", "startTaskInfo/state", "startTaskInfo/result", "startTaskInfo/exitCode"];

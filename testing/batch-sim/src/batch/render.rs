@@ -4,7 +4,9 @@ use serde_json::{Map, Value, json};
 
 use super::lists::Selection;
 use crate::odata::{iso_duration, iso_time};
-use crate::{AllocationState, Pool, Priority, ResizeError, StartTask, TaskRun, Vm, VmState};
+use crate::world::pool::{AllocationState, Pool, ResizeError, StartTask};
+use crate::world::priority::Priority;
+use crate::world::vm::{TaskRun, Vm, VmState};
 
 const COUNTERS: [&str; 16] = [
     "creating",

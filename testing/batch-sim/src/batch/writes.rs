@@ -2,7 +2,11 @@
 
 use super::bodies::Body;
 use super::{Call, Reply};
-use crate::{ApiError, PoolKey, PoolPatch, PoolSpec, Response};
+use crate::server::http::Response;
+use crate::world::api_error::ApiError;
+use crate::world::keys::PoolKey;
+use crate::world::pool::PoolSpec;
+use crate::world::requests::PoolPatch;
 
 impl Call<'_> {
     pub(super) fn create_pool(&mut self) -> Reply {

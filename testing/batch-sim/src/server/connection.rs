@@ -9,8 +9,10 @@ use std::time::Duration;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::http::{Request, Response};
-use super::{LoggedRequest, Shared, lock};
-use crate::{AccountKey, Failure, arm, batch, identity, metadata, odata, prices, vault};
+use super::shared::{LoggedRequest, Shared, lock};
+use crate::world::api_fault::Failure;
+use crate::world::keys::AccountKey;
+use crate::{arm, batch, identity, metadata, odata, prices, vault};
 
 /// What a listener serves.
 #[derive(Clone)]

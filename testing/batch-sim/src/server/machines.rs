@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Shared;
+use super::shared::Shared;
 use crate::world::Order;
-use crate::{Boot, Subnet, VmKey};
+use crate::world::addresses::Subnet;
+use crate::world::keys::VmKey;
+use crate::world::vm::Boot;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(15);
 

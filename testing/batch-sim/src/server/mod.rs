@@ -3,70 +3,27 @@
 mod connection;
 pub mod http;
 pub mod machines;
+pub mod shared;
 mod tls;
 
-use std::collections::HashMap;
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
 
-use crate::{AccountKey, Machines, Operation, Request, Response, Services, World};
+use crate::services::Services;
+use crate::world::World;
+use crate::world::api_fault::Operation;
+use crate::world::keys::AccountKey;
 use connection::Site;
+use http::{Request, Response};
+use machines::Machines;
+use shared::{LoggedRequest, Shared, lock};
 use tls::Authority;
-
-type Handler = Arc<dyn Fn(&Request) -> Option<Response> + Send + Sync>;
-
-#[derive(Clone, Debug)]
-pub struct LoggedRequest {
-    /// When it arrived, since the Unix epoch.
-    pub at: Duration,
-    /// The account whose listener it reached.
-    pub account: AccountKey,
-    /// `None` unless it was for Batch's data plane.
-    pub operation: Option<Operation>,
-    pub pool_id: Option<String>,
-    /// `None` if it got no answer.
-    pub status: Option<u16>,
-    pub request: Request,
-}
-
-struct Shared {
-    /// Locked before `services` by whoever needs both.
-    world: Mutex<World>,
-    services: Mutex<Services>,
-    log: Mutex<Vec<LoggedRequest>>,
-    mounted: Mutex<Vec<Handler>>,
-    connections: Mutex<HashMap<(SocketAddr, usize), TcpStream>>,
-    stopping: AtomicBool,
-    started: Instant,
-    started_since_epoch: Duration,
-}
-
-/// A test that fails while it holds a lock should not bury its message under others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Shared {
-    fn now(&self) -> Duration {
-        self.started_since_epoch + self.started.elapsed()
-    }
-
-    fn world(&self) -> MutexGuard<'_, World> {
-        let mut world = lock(&self.world);
-        world.advance_to(self.now());
-        world
-    }
-
-    fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::SeqCst)
-    }
-}
 
 /// Serves until it is dropped.
 ///

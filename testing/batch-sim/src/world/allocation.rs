@@ -2,26 +2,16 @@
 
 use std::time::Duration;
 
+use super::World;
+use super::keys::{PoolKey, VmKey};
 use super::pool::{AllocationState, ResizeError};
-use super::vm::{Departure, PerPriority, Priority, VmState};
-use super::{PoolKey, Timer, VmKey, World};
+use super::priority::{PerPriority, Priority};
+use super::timer::{PoolStep, Timer};
+use super::vm::{Departure, VmState};
 
 const WAVES: u32 = 3;
 const MOST_COMMUNICATING_VMS: u32 = 100;
 const SHORTEST_RETRY: Duration = Duration::from_millis(10);
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum PoolStep {
-    /// One of the waves of a resize. The last one has `left` = 1.
-    Wave {
-        left: u32,
-    },
-    Removed,
-    RemovalFailed,
-    Stopped,
-    /// A steady pool tries again for what it lacks.
-    Refill,
-}
 
 const fn error(code: &'static str, message: &'static str) -> ResizeError {
     ResizeError { code, message, reason: None }

@@ -2,121 +2,13 @@
 
 use std::time::Duration;
 
-use super::requests::ApiError;
-use super::vm::{BootKind, Departure, PerPriority, Priority, VmState};
-use super::{AccountKey, PoolKey, Timer, VmKey, World};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BootFault {
-    /// It turns `unusable` before its start task runs.
-    Unusable,
-    /// Its start task exits with 1 and [`BootFault::STDERR`].
-    StartTaskFails,
-    StartTaskHangs,
-    /// It stays `starting` this much longer.
-    Slow(Duration),
-}
-
-impl BootFault {
-    pub const STDERR: &str = "mount.nfs: Connection timed out\n";
-}
-
-/// The kinds of request to Batch's data plane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Operation {
-    CreatePool,
-    ListPools,
-    GetPool,
-    PatchPool,
-    ReplacePoolProperties,
-    DeletePool,
-    DisableAutoScale,
-    Resize,
-    StopResize,
-    RemoveNodes,
-    ListNodes,
-    GetNode,
-    RebootNode,
-    ListFiles,
-    GetFile,
-    NodeCounts,
-    SupportedImages,
-}
-
-/// How a request fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// 429, without effect.
-    Throttled,
-    /// 503, without effect.
-    Unavailable,
-    /// 500 `InternalError`, without effect.
-    Internal,
-    /// 500 `OperationTimedOut`. A switch decides whether it took effect.
-    TimedOut,
-    /// No effect, and no answer until the client gives up.
-    Hang,
-    /// It takes effect, and the connection closes without an answer.
-    LostReply,
-    /// It takes effect at once, and the answer comes this much later.
-    SlowReply(Duration),
-}
-
-impl Failure {
-    /// What is answered in place of the real reply, if anything is.
-    pub fn error(self) -> Option<ApiError> {
-        let (status, code, message) = match self {
-            Self::Throttled => {
-                (429, "TooManyRequests", "Too many requests have been sent. Please retry later.")
-            }
-            Self::Unavailable => (503, "ServerBusy", "The server is currently unable to receive requests."),
-            Self::Internal => (500, "InternalError", "The server encountered an internal error."),
-            Self::TimedOut => (500, "OperationTimedOut", "The operation could not be completed in time."),
-            Self::Hang | Self::LostReply | Self::SlowReply(_) => return None,
-        };
-        Some(ApiError::new(status, code, message))
-    }
-}
-
-/// A rule that makes requests fail. Unless narrowed it hits every request until it is cleared.
-#[derive(Clone, Debug)]
-pub struct ApiFault {
-    failure: Failure,
-    account: Option<AccountKey>,
-    operation: Option<Operation>,
-    skip: usize,
-    times: usize,
-    lasting: Option<Duration>,
-    injected: Duration,
-}
-
-impl ApiFault {
-    pub fn new(failure: Failure) -> Self {
-        let injected = Duration::ZERO;
-        Self { failure, account: None, operation: None, skip: 0, times: usize::MAX, lasting: None, injected }
-    }
-
-    pub fn in_account(self, account: AccountKey) -> Self {
-        Self { account: Some(account), ..self }
-    }
-
-    pub fn on(self, operation: Operation) -> Self {
-        Self { operation: Some(operation), ..self }
-    }
-
-    /// Lets this many matching requests through first.
-    pub fn after(self, skip: usize) -> Self {
-        Self { skip, ..self }
-    }
-
-    pub fn times(self, times: usize) -> Self {
-        Self { times, ..self }
-    }
-
-    pub fn lasting(self, time: Duration) -> Self {
-        Self { lasting: Some(time), ..self }
-    }
-}
+use super::World;
+use super::api_fault::{ApiFault, Failure, Operation};
+use super::boot_fault::BootFault;
+use super::keys::{AccountKey, PoolKey, VmKey};
+use super::priority::{PerPriority, Priority};
+use super::timer::Timer;
+use super::vm::{BootKind, Departure, VmState};
 
 impl World {
     pub fn inject(&mut self, fault: ApiFault) {

@@ -2,21 +2,15 @@
 
 use std::time::Duration;
 
-use super::faults::BootFault;
-use super::vm::{Boot, BootKind, Departure, Priority, TaskRun, Vm, VmState};
-use super::{Order, PoolKey, Timer, VmKey, World};
+use super::boot_fault::BootFault;
+use super::keys::{PoolKey, VmKey};
+use super::priority::Priority;
+use super::timer::{Timer, VmStep};
+use super::vm::{Boot, BootKind, Departure, TaskRun, Vm, VmState};
+use super::{Order, World};
 
 const MACHINE_POLL: Duration = Duration::from_millis(10);
 const ROOT: &str = "/mnt/batch/tasks";
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum VmStep {
-    Created,
-    Started,
-    /// The start task of a hollow or sabotaged VM ends.
-    TaskEnded,
-    Left,
-}
 
 impl World {
     /// Returns `None` if the subnet is full.

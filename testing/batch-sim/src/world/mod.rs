@@ -3,12 +3,18 @@
 pub mod account;
 pub mod addresses;
 mod allocation;
+pub mod api_error;
+pub mod api_fault;
+pub mod boot_fault;
 pub mod faults;
+pub mod keys;
 mod lifecycle;
 pub mod pool;
+pub mod priority;
 pub mod requests;
 pub mod sizes;
 pub mod switches;
+mod timer;
 pub mod vm;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -18,31 +24,14 @@ use std::time::Duration;
 
 use account::Account;
 use addresses::{Addresses, Subnet};
-use allocation::PoolStep;
-use faults::ApiFault;
-use lifecycle::VmStep;
+use api_fault::ApiFault;
+use keys::{AccountKey, PoolKey, VmKey};
 use pool::{AllocationState, Pool, PoolSpec};
+use priority::PerPriority;
 use sizes::VmSize;
 use switches::{Switches, Timing};
-use vm::{Boot, Departure, PerPriority, Vm};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AccountKey(usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PoolKey(usize);
-
-/// VMs are numbered from 0 in the order of their allocation. Unlike ids and addresses, a number is
-/// never used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct VmKey(pub usize);
-
-#[derive(Debug)]
-enum Timer {
-    Pool { pool: PoolKey, epoch: u32, step: PoolStep },
-    Vm { vm: VmKey, epoch: u32, step: VmStep },
-    Eviction(VmKey),
-}
+use timer::Timer;
+use vm::{Boot, Departure, Vm};
 
 /// Work for the machines behind the VMs.
 #[derive(Debug)]
@@ -120,7 +109,7 @@ impl World {
             allocation: AllocationState::Steady,
             allocation_since: self.now,
             target: PerPriority::default(),
-            resize_timeout: requests::DEFAULT_RESIZE_TIMEOUT,
+            resize_timeout: pool::DEFAULT_RESIZE_TIMEOUT,
             resize_errors: Vec::new(),
             resizes: 0,
             removals: 0,

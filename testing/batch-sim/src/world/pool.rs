@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::faults::BootFault;
+use super::boot_fault::BootFault;
+use super::keys::{AccountKey, VmKey};
+use super::priority::PerPriority;
 use super::sizes::VmSize;
 use super::switches::Timing;
-use super::vm::PerPriority;
-use super::{AccountKey, VmKey};
 
 /// What a pool is created with.
 #[derive(Clone, Debug, Default)]
@@ -161,3 +161,5 @@ impl Pool {
         self.spec.metadata.iter().find(|item| item.name == name).map(|item| item.value.as_str())
     }
 }
+
+pub(super) const DEFAULT_RESIZE_TIMEOUT: Duration = Duration::from_secs(15 * 60);

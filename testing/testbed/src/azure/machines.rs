@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::net::Ipv4Addr;
 use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use batch_sim::{Boot, BootKind, Machines, StartTask, Subnet, TaskStatus, VmKey, VmSize};
 
-use super::{METADATA, VM_ADDRESSES};
 use crate::host::{Host, PATH, lock, stdout_of};
 use crate::image::Slurm;
 use crate::network::Network;
@@ -145,3 +145,9 @@ fn launch(host: &Host, task: &StartTask, environment: &[(String, String)]) -> Re
     command.stderr(File::create(host.log_dir().join(STDERR))?);
     Ok(command.spawn()?)
 }
+
+/// Stands in for the instance metadata service. It exists only on the cluster's own network.
+pub const METADATA: Ipv4Addr = Ipv4Addr::new(169, 254, 77, 77);
+
+/// Inside 10.2.0.0/16.
+pub(super) const VM_ADDRESSES: Subnet = Subnet { first: Ipv4Addr::new(10, 2, 0, 4), size: 65_000 };

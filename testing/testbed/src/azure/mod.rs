@@ -6,21 +6,16 @@ mod machines;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
-use batch_sim::{Account, AccountKey, PoolKey, PoolSpec, Server, Subnet, Switches, Timing, World};
+use batch_sim::{Account, AccountKey, PoolKey, PoolSpec, Server, Switches, Timing, World};
 
-pub(crate) use config::Config;
-pub(crate) use machines::Fleet;
-pub use machines::Hardware;
-
+use crate::daemons::MUNGE_KEY;
 use crate::host::Host;
 use crate::image::Slurm;
 use crate::network::Network;
-
-/// Stands in for the instance metadata service. It exists only on the cluster's own network.
-pub const METADATA: Ipv4Addr = Ipv4Addr::new(169, 254, 77, 77);
-
-/// Inside 10.2.0.0/16.
-const VM_ADDRESSES: Subnet = Subnet { first: Ipv4Addr::new(10, 2, 0, 4), size: 65_000 };
+pub(crate) use config::Config;
+pub(crate) use machines::Fleet;
+use machines::VM_ADDRESSES;
+pub use machines::{Hardware, METADATA};
 
 /// Accounts are served on each controller's loopback, one to a port, from this one up.
 const FIRST_PORT: u16 = 9000;
@@ -100,7 +95,7 @@ impl Azure {
         config.fill(&["slurm"], "controllers", controllers.to_vec());
         config.fill(&["agent"], "metadata_url", &*metadata_url);
         if !config.has(&["agent", "munge_key_secret"]) {
-            config.fill(&["agent"], "munge_key_file", crate::MUNGE_KEY);
+            config.fill(&["agent"], "munge_key_file", MUNGE_KEY);
         }
         for table in config.accounts() {
             let index = self.accounts.iter().position(|(name, _)| *name == table);

@@ -7,7 +7,8 @@ use batch_sim::{AccountKey, PoolKey, Server, Vm, VmKey};
 use super::{Cluster, STATE_DIR};
 use crate::azure::{Azure, Hardware};
 use crate::host::{Host, lock};
-use crate::{daemons, slurm_conf, wait_for, wait_until};
+use crate::wait::{wait_for, wait_until};
+use crate::{daemons, slurm_conf};
 
 impl Cluster {
     /// The simulator, with its faults and its log of requests.

@@ -1,19 +1,17 @@
 //! A controller, and what users and administrators do on it.
 
-mod builder;
+pub mod builder;
 mod cloud;
 
 use std::process::Command;
 use std::sync::Arc;
-
-pub use builder::Builder;
 
 use crate::azure::{Azure, METADATA};
 use crate::host::{Host, stdout_of};
 use crate::image::Slurm;
 use crate::network::Network;
 use crate::view::Record;
-use crate::wait::wait_until;
+use crate::wait::{wait_for, wait_until};
 use crate::{daemons, slurm_conf};
 
 /// The product's default `state_dir`. It belongs to SlurmUser, and is on a real disk.
@@ -39,7 +37,7 @@ impl Cluster {
         &self.head
     }
 
-    /// The [backup controller](Builder::backup_controller).
+    /// The [backup controller](crate::Builder::backup_controller).
     pub fn backup(&self) -> &Host {
         self.backup.as_ref().expect("the cluster was built with a backup controller")
     }
@@ -89,7 +87,7 @@ impl Cluster {
     /// Waits until a job is in `state`, and fails at once if it ends in another.
     #[track_caller]
     pub fn wait_for_job(&self, id: u32, state: &str) -> Record {
-        crate::wait_for(&format!("job {id} is {state}"), || {
+        wait_for(&format!("job {id} is {state}"), || {
             let job = self.job(id);
             let ended = ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"].iter().any(|end| job.is(end));
             assert!(job.is(state) || !ended, "job {id} ended before it was {state}:\n{job:?}");
@@ -100,9 +98,7 @@ impl Cluster {
     /// Waits until a node has `state` as its state or among its flags.
     #[track_caller]
     pub fn wait_for_node(&self, name: &str, state: &str) -> Record {
-        crate::wait_for(&format!("node {name} is {state}"), || {
-            Some(self.node(name)).filter(|node| node.is(state))
-        })
+        wait_for(&format!("node {name} is {state}"), || Some(self.node(name)).filter(|node| node.is(state)))
     }
 
     /// Boots a host that runs munged with the cluster's key, and nothing else.
