@@ -1,9 +1,9 @@
 //! Whether each pool under a budget has a price, without which it buys nothing.
 
 use super::findings::Findings;
+use azbatch_azure::list_price;
 use azbatch_core::config::{Budget, Config};
 use azbatch_core::genconf::Hardware;
-use azbatch_azure::list_price;
 
 pub(super) fn check(config: &Config, hardware: &[Hardware], findings: &mut Findings) {
     for (set, hardware) in config.node_sets.iter().zip(hardware) {

@@ -1,13 +1,14 @@
 //! Resolves the `[partitions.*]` tables.
 
+use std::time::Duration;
+
 use super::file::PartitionTable;
 use super::mistake::Mistake;
 use super::node_set::NodeSet;
-use super::pools;
-use super::resolve::power_times;
-use super::resolved::Partition;
+use super::pool_tables;
+use super::resolved::{Partition, PowerTimes};
 use super::site::{SiteLines, value_of};
-use super::values::{Text, made_of};
+use super::values::{Limit, Text, Time, made_of};
 
 pub(super) fn resolve(
     mut tables: Vec<(String, PartitionTable)>,
@@ -72,7 +73,7 @@ fn partition(name: String, table: PartitionTable, set_names: &[&str]) -> Result<
         }
     }
     Ok(Partition {
-        node_sets: pools::indices(&table.pools, set_names).map_err(|message| at("pools", &message))?,
+        node_sets: pool_tables::indices(&table.pools, set_names).map_err(|message| at("pools", &message))?,
         dynamic: table.dynamic,
         nodes: table.nodes.into_iter().map(|nodes| nodes.0).collect(),
         default: table.default,
@@ -84,5 +85,28 @@ fn partition(name: String, table: PartitionTable, set_names: &[&str]) -> Result<
         times: power_times(&here, table.suspend_time, table.resume_timeout, table.suspend_timeout)?,
         options: table.options,
         name,
+    })
+}
+
+/// Slurm keeps ResumeTimeout and SuspendTimeout in 16 bits.
+pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(65_535);
+
+pub(super) fn power_times(
+    table: &[&str],
+    suspend_time: Option<Limit>,
+    resume_timeout: Option<Time>,
+    suspend_timeout: Option<Time>,
+) -> Result<PowerTimes, Mistake> {
+    let timeout = |key, time: Option<Time>| match time {
+        Some(Time(time)) if !(Duration::from_secs(1)..=LONGEST_TIMEOUT).contains(&time) => {
+            let message = "Slurm takes from 1s to 65535s (18h12m); choose a time in that range";
+            Err(Mistake::at(&[table, &[key]].concat(), message))
+        }
+        _ => Ok(time.map(|time| time.0)),
+    };
+    Ok(PowerTimes {
+        suspend_time,
+        resume_timeout: timeout("resume_timeout", resume_timeout)?,
+        suspend_timeout: timeout("suspend_timeout", suspend_timeout)?,
     })
 }

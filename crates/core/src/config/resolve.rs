@@ -2,24 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::file::{BatchTable, File, SlurmTable, Tables};
 use super::mistake::Mistake;
 use super::node_set::Budget;
-use super::resolved::{Config, PowerTimes, SlurmSettings};
+use super::partitions::{self, power_times};
+use super::pool_tables;
+use super::resolved::{Config, SlurmSettings};
 use super::site::SiteLines;
-use super::values::{Limit, Text, Time, made_of, parse_url};
-use super::{partitions, pools};
+use super::values::{Text, made_of, parse_url};
 use crate::model::{Account, Auth, AzureCloud};
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/slurm-azbatch";
 
 /// Of pools, and of partitions. Several checks compare each with every other.
 const MOST_TABLES: usize = 2000;
-
-/// Slurm keeps ResumeTimeout and SuspendTimeout in 16 bits.
-pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(65_535);
 
 pub(super) fn resolve(mut file: File, path: &Path, text: &str) -> Result<Config, Mistake> {
     for (key, tables) in [("pools", file.pools.len()), ("partitions", file.partitions.len())] {
@@ -42,10 +39,10 @@ pub(super) fn resolve(mut file: File, path: &Path, text: &str) -> Result<Config,
         .map(|(name, table)| Ok((name.clone(), account(name, table, folder)?)))
         .collect::<Result<BTreeMap<_, _>, Mistake>>()?;
     let slurm = slurm(file.slurm, folder)?;
-    let pools = pools::resolve(in_file_order(file.pools), &accounts, &mut warnings)?;
-    let partitions = partitions::resolve(in_file_order(file.partitions), &pools, &slurm.site)?;
+    let node_sets = pool_tables::resolve(in_file_order(file.pools), &accounts, &mut warnings)?;
+    let partitions = partitions::resolve(in_file_order(file.partitions), &node_sets, &slurm.site)?;
     if let Some(deploy) = &file.deploy {
-        deploy.check_pools(&pools)?;
+        deploy.check_pools(&node_sets)?;
     }
     Ok(Config {
         path: path.to_owned(),
@@ -54,7 +51,7 @@ pub(super) fn resolve(mut file: File, path: &Path, text: &str) -> Result<Config,
         state_dir: beside(folder, file.state_dir).unwrap_or_else(|| DEFAULT_STATE_DIR.into()),
         slurm,
         agent: file.agent,
-        node_sets: pools,
+        node_sets,
         partitions,
         accounts,
         budget: Budget {
@@ -106,26 +103,6 @@ fn slurm(table: SlurmTable, folder: &Path) -> Result<SlurmSettings, Mistake> {
         settings: table.settings,
         cgroup: table.cgroup,
         site: SiteLines::sort(&table.lines).map_err(|message| Mistake::at(&["slurm", "lines"], message))?,
-    })
-}
-
-pub(super) fn power_times(
-    table: &[&str],
-    suspend_time: Option<Limit>,
-    resume_timeout: Option<Time>,
-    suspend_timeout: Option<Time>,
-) -> Result<PowerTimes, Mistake> {
-    let timeout = |key, time: Option<Time>| match time {
-        Some(Time(time)) if !(Duration::from_secs(1)..=LONGEST_TIMEOUT).contains(&time) => {
-            let message = "Slurm takes from 1s to 65535s (18h12m); choose a time in that range";
-            Err(Mistake::at(&[table, &[key]].concat(), message))
-        }
-        _ => Ok(time.map(|time| time.0)),
-    };
-    Ok(PowerTimes {
-        suspend_time,
-        resume_timeout: timeout("resume_timeout", resume_timeout)?,
-        suspend_timeout: timeout("suspend_timeout", suspend_timeout)?,
     })
 }
 
