@@ -66,7 +66,7 @@ test: test-tools
 
 test-tools:
 	scripts/install-packages
-	scripts/build-trixie-tree
+	scripts/build-slurm-tree trixie
 	scripts/build-bare-tree
 
 lint:
@@ -85,6 +85,7 @@ conformance:
 
 bench:
 	scripts/install-packages
+	scripts/build-slurm-tree trixie
 	$(STATIC) $(CARGO) bench --locked --target $(TARGET) $(AS_ROOT) --bench targets -- $(ONLY)
 
 demo:

@@ -82,13 +82,13 @@ fn nodes_are_powered_by_hand_on_the_installed_slurm() {
 }
 
 #[test]
-fn nodes_are_powered_by_hand_on_trixies_slurm() {
-    nodes_are_powered_by_hand(Slurm::Trixie);
+fn nodes_are_powered_by_hand_on_the_main_slurm() {
+    nodes_are_powered_by_hand(Slurm::main());
 }
 
 #[test]
 fn a_wrong_hostlist_or_config_gives_one_message_and_leaves_the_ledger_alone() {
-    let cluster = cluster(Slurm::Installed).hollow_vms().start();
+    let cluster = cluster(Slurm::main()).hollow_vms().start();
     cluster.run(&["slurm-azbatch", "reconcile"]);
     wait_until("no reconciler runs", || cluster.reconciler_pids().is_empty());
     let before = ledger(&cluster).unwrap();
@@ -131,7 +131,7 @@ fn a_wrong_hostlist_or_config_gives_one_message_and_leaves_the_ledger_alone() {
 
 #[test]
 fn a_ledger_of_a_later_release_is_left_untouched() {
-    let cluster = cluster(Slurm::Installed).hollow_vms().start();
+    let cluster = cluster(Slurm::main()).hollow_vms().start();
     cluster.head().write(&format!("{STATE_DIR}/ledger.toml"), "format = 99\n");
     expect(as_slurm_does(&cluster, "resume", &["a-0"]), 1, &["format 2", "upgrade"]);
     wait_until("no reconciler runs", || cluster.reconciler_pids().is_empty());
@@ -143,7 +143,7 @@ fn a_wrong_pool_id_fails_its_nodes_with_the_cause_and_the_others_are_served() {
     let config = format!(
         "{CONFIG}\n[partitions.q]\npools = ['b']\n[pools.b]\nmax_nodes = 1\nvm_size = 'Standard_F8s_v2'\n"
     );
-    let cluster = cluster(Slurm::Installed).config(&config).start();
+    let cluster = cluster(Slurm::main()).config(&config).start();
     cluster.write_config(&format!("{config}pool_id = 'misspelt'"));
     expect(
         by_hand(&cluster, &["resume", "--wait", "a-0,b-0"]),
@@ -157,7 +157,7 @@ fn a_wrong_pool_id_fails_its_nodes_with_the_cause_and_the_others_are_served() {
 #[test]
 fn a_wrong_credential_fails_the_wait_with_the_cause_and_shows_no_secret() {
     const KEY: &str = "d3Jvbmcga2V5IHdyb25nIGtleQ==";
-    let cluster = cluster(Slurm::Installed).hollow_vms().start();
+    let cluster = cluster(Slurm::main()).hollow_vms().start();
     cluster.head().write_with_mode("/etc/slurm/batch.key", KEY, 0o600);
     cluster.run(&["chown", "slurm", "/etc/slurm/batch.key"]);
     cluster.write_config(&format!("{CONFIG}\n[batch.main]\nauth = 'shared-key'\nkey_file = 'batch.key'"));
@@ -171,7 +171,7 @@ fn a_wrong_credential_fails_the_wait_with_the_cause_and_shows_no_secret() {
 
 #[test]
 fn a_hook_that_cannot_write_still_starts_the_reconciler() {
-    let cluster = cluster(Slurm::Installed).hollow_vms().small_state_dir().start();
+    let cluster = cluster(Slurm::main()).hollow_vms().small_state_dir().start();
     cluster.fill_state_dir();
     let listings = cluster.sim().count(Operation::ListNodes);
     expect(as_slurm_does(&cluster, "suspend", &["a-0", "a_feature", "--other"]), 1, &["No space left"]);

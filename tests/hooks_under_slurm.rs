@@ -31,8 +31,8 @@ macro_rules! on_both_releases {
             }
 
             #[test]
-            fn on_trixies_slurm() {
-                super::$test(testbed::Slurm::Trixie);
+            fn on_the_main_slurm() {
+                super::$test(testbed::Slurm::main());
             }
         }
     )*};
@@ -148,7 +148,7 @@ fn a_broken_config_fails_the_hook_and_reaches_the_log_and_the_node(slurm: Slurm)
 
 #[test]
 fn a_hung_api_reaches_the_log_and_the_nodes_reason() {
-    let cluster = hollow(Slurm::Trixie, &format!("{CONFIG}allocation_timeout = '5s'")).start();
+    let cluster = hollow(Slurm::main(), &format!("{CONFIG}allocation_timeout = '5s'")).start();
     cluster.sim().world().inject(ApiFault::new(Failure::Hang).times(usize::MAX));
     set_state(&cluster, "a-0", "POWER_UP");
     let reason = wait_for("the node has a reason of ours", || {
@@ -162,7 +162,7 @@ fn a_hung_api_reaches_the_log_and_the_nodes_reason() {
 
 #[test]
 fn with_a_syslog_the_log_goes_there_and_not_to_a_file() {
-    let cluster = hollow(Slurm::Installed, CONFIG).start();
+    let cluster = hollow(Slurm::main(), CONFIG).start();
     let syslog = cluster.head().within(|| {
         let socket = UnixDatagram::bind("/dev/log").unwrap();
         std::fs::set_permissions("/dev/log", PermissionsExt::from_mode(0o666)).unwrap();

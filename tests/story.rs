@@ -49,6 +49,6 @@ fn two_pools_serve_one_partition_on_the_installed_slurm() {
 }
 
 #[test]
-fn two_pools_serve_one_partition_on_trixies_slurm() {
-    each_job_grows_the_pool_that_fits_it_and_both_return_to_zero(Slurm::Trixie);
+fn two_pools_serve_one_partition_on_the_main_slurm() {
+    each_job_grows_the_pool_that_fits_it_and_both_return_to_zero(Slurm::main());
 }

@@ -67,8 +67,7 @@ fn plan(report: &mut Report) {
 fn create(report: &mut Report) {
     const SAMPLE: u32 = 20;
     let nodes = "NodeName=n-0 State=DOWN NodeAddr=127.255.255.254\nPartitionName=p Nodes=n-0";
-    let cluster =
-        Cluster::plain(Slurm::Installed).binaries(binaries!()).slurm_conf(nodes).accounting().start();
+    let cluster = Cluster::plain(Slurm::main()).binaries(binaries!()).slurm_conf(nodes).accounting().start();
     cluster.sh("sacctmgr -i add account name=sample cluster=demo");
     let add = "sacctmgr -i add user name=sample$n cluster=demo account=sample MaxJobs=$n GrpTRES=cpu=$n";
     let sample = seconds(|| drop(cluster.sh(&format!("for n in $(seq {SAMPLE}); do {add}; done"))));

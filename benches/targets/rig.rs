@@ -22,7 +22,7 @@ pub fn four_pools(nodes: usize) -> String {
 }
 
 pub fn cluster(config: &str) -> Builder {
-    Cluster::builder(Slurm::Installed, binaries!()).config(config)
+    Cluster::builder(Slurm::main(), binaries!()).config(config)
 }
 
 /// The time on the simulator's clock.
@@ -64,6 +64,9 @@ pub fn time_runs(cluster: &Cluster, command: &str, runs: usize, pause: f64) -> V
 pub fn hook_cost(cluster: &Cluster, node: &str, runs: usize) -> (f64, f64) {
     let jobs = format!(r#"{{"jobs":[{{"job_id":1,"nodes":"{node}"}}],"all_nodes":"{node}"}}"#);
     cluster.head().write("/run/resume.json", jobs);
+    // The controller's image has no GNU time, but runs this machine's.
+    let program = std::fs::read("/usr/bin/time").expect("GNU time is installed");
+    cluster.head().write_with_mode("/usr/bin/time", program, 0o755);
     let mut time = as_hook(cluster, "/usr/bin/time");
     time.args(["/usr/bin/env", "--unset=PATH", RESUME, node]);
     (measure::median(time_runs(cluster, &format!("{RESUME} {node}"), runs, 0.1)), measure::peak_mib(time))

@@ -20,8 +20,8 @@ macro_rules! on_both_releases {
             }
 
             #[test]
-            fn trixie() {
-                test(&Site::start(Slurm::Trixie));
+            fn main_release() {
+                test(&Site::start(Slurm::main()));
             }
         }
     )*};
@@ -198,7 +198,7 @@ const DEAF_SACCTMGR: &str =
 
 #[test]
 fn a_command_that_silently_does_nothing_destroys_nothing() {
-    let site = Site::start(Slurm::Installed);
+    let site = Site::start(Slurm::main());
     site.0.head().write_with_mode("/opt/deaf/sacctmgr", DEAF_SACCTMGR, 0o755);
     let options = ["--bin-dir=/opt/deaf", "--max-delete=100"];
 
@@ -221,7 +221,7 @@ fn a_command_that_silently_does_nothing_destroys_nothing() {
 
 #[test]
 fn the_first_account_is_the_default_even_when_a_bulk_load_fails() {
-    let site = Site::start(Slurm::Installed);
+    let site = Site::start(Slurm::main());
     let desired = "Cluster - demo\nAccount - a\nAccount - b\nParent - b\nUser - u\nUser - v\nParent - a\nUser - u\nUser - v";
     let refusing = "#!/bin/sh\ngrep -qs \"Parent - 'b'\" load && exit 1\nexec /usr/bin/sacctmgr \"$@\"\n";
     site.0.head().write_with_mode("/opt/refusing/sacctmgr", refusing, 0o755);
@@ -232,7 +232,7 @@ fn the_first_account_is_the_default_even_when_a_bulk_load_fails() {
 
 #[test]
 fn an_ordinary_user_gets_no_dump() {
-    let site = Site::start(Slurm::Installed);
+    let site = Site::start(Slurm::main());
     site.converge("Cluster - demo\nUser - alice", &[]);
     let ran =
         run_with_input(site.0.head().command_as("alice", "slurm-azbatch").args(["accounts", "dump"]), "");
@@ -242,7 +242,7 @@ fn an_ordinary_user_gets_no_dump() {
 
 #[test]
 fn without_slurmdbd_nothing_is_planned() {
-    let site = Site::start(Slurm::Installed);
+    let site = Site::start(Slurm::main());
     site.0.run(&["systemctl", "stop", "slurmdbd"]);
     let ran = site.sync("Cluster - demo\nAccount - a", &[]);
     assert_eq!((ran.status, &*ran.stdout), (1, ""));
@@ -251,7 +251,7 @@ fn without_slurmdbd_nothing_is_planned() {
 
 #[test]
 fn a_qos_list_is_not_left_half_changed() {
-    let site = Site::start(Slurm::Installed);
+    let site = Site::start(Slurm::main());
     let with = |keys: &str| format!("Cluster - demo\nUser - u:{keys}\nUser - v:{keys}");
     let lists = || site.sacctmgr("-nP list assoc user=u,v format=qos");
     site.converge(&with("QOS=burst:DefaultQOS=burst"), &[]);
@@ -274,7 +274,7 @@ fn a_qos_list_is_not_left_half_changed() {
 
 #[test]
 fn an_administrator_cannot_lock_themselves_out() {
-    let site = Site::start(Slurm::Installed);
+    let site = Site::start(Slurm::main());
     let apply_as = |user, desired: &str, options: &[&str]| {
         let mut command = site.0.head().command_as(user, "slurm-azbatch");
         run_with_input(
@@ -311,7 +311,7 @@ fn an_administrator_cannot_lock_themselves_out() {
 
 #[test]
 fn a_terminal_is_asked_even_when_the_file_is_piped_in() {
-    let site = Site::start(Slurm::Installed);
+    let site = Site::start(Slurm::main());
     site.converge("Cluster - demo\nUser - u", &[]);
     let answer = |answer: &str| {
         let line = "echo 'Cluster - demo' | slurm-azbatch accounts sync - --apply --json >/dev/null";

@@ -216,6 +216,6 @@ fn random_trees_converge_on_the_installed_slurm() {
 }
 
 #[test]
-fn random_trees_converge_on_the_slurm_of_trixie() {
-    random_trees_converge(Slurm::Trixie, 11..19);
+fn random_trees_converge_on_the_main_slurm() {
+    random_trees_converge(Slurm::main(), 11..19);
 }

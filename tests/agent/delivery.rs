@@ -31,7 +31,7 @@ fn checksum(rig: &Rig) -> String {
 
 #[test]
 fn the_sites_start_task_runs_first_with_its_own_words_and_privileges() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     let own = StartTask::new(r#"/bin/sh -c 'echo "$(id -un) $0" >>seen; ! munge -n' "it's $HOME; *""#);
     let admin = json!({ "autoUser": { "elevationLevel": "admin" } });
     let site_with = |task| Site::new(|pool| PoolSpec { start_task: Some(task), ..pool });
@@ -47,7 +47,7 @@ fn the_sites_start_task_runs_first_with_its_own_words_and_privileges() {
 
 #[test]
 fn an_agent_on_a_share_runs_only_if_its_checksum_matches() {
-    let (site, rig) = (Site::new(|pool| pool), Rig::new(Slurm::Installed));
+    let (site, rig) = (Site::new(|pool| pool), Rig::new(Slurm::main()));
     let sha256 = checksum(&rig);
     let table = format!(
         "share = '/our tools/agent'\nsha256 = '{sha256}'\nmounts = ['/shared/export /our\\040tools none bind']"
@@ -73,7 +73,7 @@ fn a_share_that_the_controller_can_read_needs_no_checksum_in_the_config() {
 
 #[test]
 fn a_downloaded_agent_runs_only_if_its_checksum_matches() {
-    let (site, rig) = (Site::new(|pool| pool), Rig::new(Slurm::Installed));
+    let (site, rig) = (Site::new(|pool| pool), Rig::new(Slurm::main()));
     let table =
         format!("url = 'https://site.example/agent'\nurl_identity = '/id'\nsha256 = '{}'", checksum(&rig));
     let mut start_task = attach(&site, &rig, &table);

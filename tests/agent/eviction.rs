@@ -59,12 +59,12 @@ fn a_notice_drains_the_node_and_signals_its_jobs_on_slurm_22_05() {
 
 #[test]
 fn a_notice_drains_the_node_and_signals_its_jobs_on_slurm_24_11() {
-    a_notice_drains_the_node_and_signals_its_jobs_without_ending_them(Slurm::Trixie);
+    a_notice_drains_the_node_and_signals_its_jobs_without_ending_them(Slurm::main());
 }
 
 #[test]
 fn a_notice_sends_the_chosen_signal_and_keeps_an_administrators_drain() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.join(&["--eviction-signal", "USR1"]);
     let job = rig.start_job(PATIENT_JOB);
     rig.update("a-0", &["State=DRAIN", "Reason=bad disk"]);
@@ -75,7 +75,7 @@ fn a_notice_sends_the_chosen_signal_and_keeps_an_administrators_drain() {
 
 #[test]
 fn a_dedicated_vm_does_not_watch_for_notices() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     stdout_of(rig.start_task(&[]).env("AZ_BATCH_NODE_IS_DEDICATED", "true"));
     rig.bind("a-0", "10.1.0.7");
     rig.announce_until_registered("a-0");

@@ -30,12 +30,12 @@ fn a_vm_takes_only_the_name_that_slurm_22_05_confirms() {
 
 #[test]
 fn a_vm_takes_only_the_name_that_slurm_24_11_confirms() {
-    a_vm_takes_only_the_name_that_slurm_confirms(Slurm::Trixie);
+    a_vm_takes_only_the_name_that_slurm_confirms(Slurm::main());
 }
 
 #[test]
 fn a_vm_that_no_datagram_reaches_finds_its_name_in_the_full_listing() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.bind("a-0", "10.1.0.8");
     rig.bind("a-1", "10.1.0.7");
     stdout_of(&mut rig.start_task(&[]));
@@ -45,7 +45,7 @@ fn a_vm_that_no_datagram_reaches_finds_its_name_in_the_full_listing() {
 
 #[test]
 fn a_node_made_with_scontrol_create_registers() {
-    for slurm in [Slurm::Installed, Slurm::Trixie] {
+    for slurm in [Slurm::Installed, Slurm::main()] {
         let rig = Rig::new(slurm);
         stdout_of(&mut rig.start_task(&[]));
         rig.cluster.run(&["scontrol", "create", "NodeName=d-1", "State=CLOUD", "CPUs=1"]);
@@ -58,7 +58,7 @@ fn a_node_made_with_scontrol_create_registers() {
 
 #[test]
 fn a_job_survives_the_death_of_the_agent_and_of_slurmd() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.join(&[]);
     let job = rig.start_job("echo started; until [ -e /shared/finish ]; do sleep 0.2; done");
     let (first, _) = rig.next_slurmd(None);
@@ -77,7 +77,7 @@ fn a_job_survives_the_death_of_the_agent_and_of_slurmd() {
 
 #[test]
 fn slurmd_is_not_started_again_for_a_name_that_was_suspended() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.join(&[]);
     rig.update("a-0", &["State=POWER_DOWN"]);
     assert_eq!(rig.cluster.wait_for_node("a-0", "POWERING_DOWN").get("NodeAddr"), "10.1.0.7");
@@ -88,7 +88,7 @@ fn slurmd_is_not_started_again_for_a_name_that_was_suspended() {
 
 #[test]
 fn a_vm_that_slurm_gives_a_new_name_drops_the_old_one() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.join(&[]);
     let (first, _) = rig.next_slurmd(None);
     rig.update("a-0", &["State=POWER_DOWN"]);
@@ -100,7 +100,7 @@ fn a_vm_that_slurm_gives_a_new_name_drops_the_old_one() {
 
 #[test]
 fn a_backup_controller_is_found_when_the_primary_is_away() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     // An address where nothing listens, and which says so at once.
     let mut start_task = rig.vm.command(crate::rig::AGENT);
     start_task.args([
@@ -122,7 +122,7 @@ fn a_backup_controller_is_found_when_the_primary_is_away() {
 
 #[test]
 fn a_vm_that_lacks_a_gpu_says_so_since_its_slurmd_cannot() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     stdout_of(&mut rig.start_task(&[]));
     rig.bind("g-0", "10.1.0.7");
     wait_until("the node is drained", || {

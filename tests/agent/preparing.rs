@@ -21,7 +21,7 @@ fn probe(rig: &Rig) -> String {
 
 #[test]
 fn a_job_reaches_neither_the_metadata_address_nor_the_munge_key() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     assert_eq!(rig.vm.run_as("alice", &["sh", "-c", &probe(&rig)]), "open");
     rig.join(&[]);
     let script = format!("{}; cat /etc/munge/munge.key {MUNGE_KEY} 2>&1 | grep -c denied", probe(&rig));
@@ -33,7 +33,7 @@ fn a_job_reaches_neither_the_metadata_address_nor_the_munge_key() {
 
 #[test]
 fn after_a_reboot_the_service_cannot_run_until_the_start_task_has_closed_the_address_again() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     stdout_of(&mut rig.start_task(&[]));
     // What a reboot takes away.
     rig.vm.sh(
@@ -49,7 +49,7 @@ fn after_a_reboot_the_service_cannot_run_until_the_start_task_has_closed_the_add
 
 #[test]
 fn running_the_start_task_again_restarts_nothing() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.join(&[]);
     let job = rig.start_job("echo started; until [ -e /shared/finish ]; do sleep 0.2; done");
     let daemons = || rig.vm.pids("^[^ ]*(slurmd -D|munged|node-agent run)");
@@ -68,7 +68,7 @@ fn running_the_start_task_again_restarts_nothing() {
 
 #[test]
 fn the_sites_script_finds_mounts_users_and_munge_in_place() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     let script = "#!/bin/sh -e\nmunge -n >/dev/null\necho \"$AZBATCH_CLUSTER $(id -u bob)\" >/data/seen\n";
     rig.vm.write_with_mode("/shared/export/site.sh", script, 0o755);
     let mount = "/shared/export /data none bind";
@@ -78,7 +78,7 @@ fn the_sites_script_finds_mounts_users_and_munge_in_place() {
 
 #[test]
 fn the_munge_key_comes_from_key_vault_and_shows_nowhere() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     let key = rig.cluster.run(&["base64", "--wrap=0", MUNGE_KEY]);
     let token = "/metadata/identity/oauth2/token";
     let reply = json!({
@@ -109,7 +109,7 @@ fn the_munge_key_comes_from_key_vault_and_shows_nowhere() {
 
 #[test]
 fn a_failed_step_fails_the_start_task_with_its_cause() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.assert_fails(
         &mut rig.start_task(&["--mount", "/absent /data none bind"]),
         &["failed to mount", "/absent"],
@@ -151,13 +151,13 @@ fn a_release_newer_than_the_controllers_fails_the_start_task() {
 
 #[test]
 fn what_the_controller_says_of_its_release_outweighs_an_outdated_start_task() {
-    let rig = Rig::new(Slurm::Trixie);
+    let rig = Rig::new(Slurm::main());
     stdout_of(&mut rig.start_task(&["--slurm-version", "22.05"]));
 }
 
 #[test]
 fn a_vm_that_boots_while_the_controller_is_away_waits_for_it() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     rig.cluster.stop_slurmctld();
     stdout_of(&mut rig.start_task(&[]));
     rig.cluster.start_slurmctld();
@@ -167,7 +167,7 @@ fn a_vm_that_boots_while_the_controller_is_away_waits_for_it() {
 
 #[test]
 fn the_unit_passes_systemd_analyze_and_runs_nothing_from_batchs_folders() {
-    let rig = Rig::new(Slurm::Installed);
+    let rig = Rig::new(Slurm::main());
     let download = "/mnt/batch/tasks/startup/wd/node-agent";
     rig.vm.run(&["install", "-D", AGENT, download]);
     let mut start_task = rig.vm.command(download);

@@ -48,7 +48,7 @@ impl Rig {
             .slurm_conf(SLURM_CONF)
             .file("/etc/slurm/gres.conf", "NodeName=g-0 Name=gpu File=/dev/null,/dev/absent\n")
             .start();
-        let metadata_host = cluster.network().boot(Slurm::Installed, "metadata", [10, 0, 0, 9]);
+        let metadata_host = cluster.network().boot(Slurm::main(), "metadata", [10, 0, 0, 9]);
         let metadata = StandIn::on(&metadata_host, "10.0.0.9");
         metadata.serve(EVENTS, r#"{"DocumentIncarnation": 1, "Events": []}"#);
         let vm = cluster.network().boot(vm, "anonymous", [10, 1, 0, 7]);

@@ -46,7 +46,7 @@ fn findings(cluster: &Cluster, status: &str) -> String {
 
 #[test]
 fn a_healthy_cluster_passes_every_check_on_both_releases() {
-    for slurm in [Slurm::Installed, Slurm::Trixie] {
+    for slurm in [Slurm::Installed, Slurm::main()] {
         let cluster = healthy(slurm);
         assert_eq!(findings(&cluster, "problem"), "");
         assert_holds(&cluster.run(&["slurm-azbatch", "check"]), &["0 problem(s), 0 warning(s), 0 skipped"]);
@@ -55,7 +55,7 @@ fn a_healthy_cluster_passes_every_check_on_both_releases() {
 
 #[test]
 fn each_fault_of_a_pool_or_its_account_is_found() {
-    let cluster = healthy(Slurm::Installed);
+    let cluster = healthy(Slurm::main());
     let (a, b, account) = (cluster.pool("a"), cluster.pool("b"), cluster.account("main"));
     {
         let mut world = cluster.sim().world();
@@ -91,7 +91,7 @@ fn each_fault_of_a_pool_or_its_account_is_found() {
 
 #[test]
 fn a_tightly_coupled_pool_is_held_to_batchs_cap_for_its_kind_of_account() {
-    let cluster = healthy(Slurm::Installed);
+    let cluster = healthy(Slurm::main());
     let a = cluster.pool("a");
     cluster.sim().world().edit_pool(a, |pool| pool.inter_node_communication = true);
     assert_holds(&findings(&cluster, "warning"), &["size a: the pool has inter-node communication on"]);
@@ -119,7 +119,7 @@ fn a_tightly_coupled_pool_is_held_to_batchs_cap_for_its_kind_of_account() {
 
 #[test]
 fn an_image_is_warned_of_before_its_support_ends_and_a_gallery_image_goes_by_its_node_agent() {
-    let cluster = healthy(Slurm::Installed);
+    let cluster = healthy(Slurm::main());
     let b = cluster.pool("b");
     let set_image_of_b = |image: Value, agent: &str| {
         let machine = json!({"imageReference": image, "nodeAgentSKUId": agent});
@@ -162,7 +162,7 @@ fn an_image_is_warned_of_before_its_support_ends_and_a_gallery_image_goes_by_its
 
 #[test]
 fn a_pool_must_have_the_identities_that_the_agent_uses() {
-    let cluster = healthy(Slurm::Installed);
+    let cluster = healthy(Slurm::main());
     let a = cluster.pool("a");
     let problems_of_a = |identities: &[&str], agent_keys: &str| {
         let describe = |name| json!({"resourceId": format!("/identities/{name}"), "clientId": name});
@@ -201,7 +201,7 @@ fn a_pool_must_have_the_identities_that_the_agent_uses() {
 
 #[test]
 fn each_fault_of_the_controller_is_found() {
-    let cluster = healthy(Slurm::Installed);
+    let cluster = healthy(Slurm::main());
     cluster.run(&["systemctl", "stop", "reconciler"]);
     cluster.sh("sed -i s/^ResumeRate=0/ResumeRate=9/ /etc/slurm/slurm.conf; echo a2V5 >/etc/slurm/key; chmod 644 /etc/slurm/key");
     cluster.sh(

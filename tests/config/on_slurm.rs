@@ -163,11 +163,11 @@ fn nodes_that_are_never_suspended_still_boot(slurm: Slurm) {
 
 macro_rules! on_both_releases {
     ($($test:ident),* $(,)?) => {
-        mod slurm_22_05 {
+        mod on_the_installed_slurm {
             $(#[test] fn $test() { super::$test(testbed::Slurm::Installed) })*
         }
-        mod slurm_24_11 {
-            $(#[test] fn $test() { super::$test(testbed::Slurm::Trixie) })*
+        mod on_the_main_slurm {
+            $(#[test] fn $test() { super::$test(testbed::Slurm::main()) })*
         }
     };
 }

@@ -33,7 +33,7 @@ fn cargo_install_gives_a_set_that_runs_a_job() {
     stdout_of(cargo.arg("--root").arg(&root).arg("--target-dir").arg(target_dir));
 
     let binaries = Binaries::beside(root.join("bin/slurm-azbatch"));
-    let cluster = Cluster::builder(Slurm::Installed, binaries).config(ONE_POOL).start();
+    let cluster = Cluster::builder(Slurm::main(), binaries).config(ONE_POOL).start();
     for program in fs::read_dir(root.join("bin")).unwrap().map(Result::unwrap) {
         let path = format!("/opt/azbatch/bin/{}", program.file_name().to_string_lossy());
         cluster.head().write_with_mode(&path, fs::read(program.path()).unwrap(), 0o755);

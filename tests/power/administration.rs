@@ -21,7 +21,7 @@ fn a_reconfigure_disturbs_neither_a_job_nor_a_boot(slurm: Slurm) {
     site.wait_for_node("b-0", "POWERING_UP");
 
     site.run(&["scontrol", "reconfigure"]);
-    if slurm == Slurm::Trixie {
+    if slurm != Slurm::Installed {
         wait_until("slurmd has started afresh", || {
             !["None", &started].contains(&site.node("a-0").get("SlurmdStartTime"))
         });
@@ -91,7 +91,7 @@ fn a_rebooting_node_that_is_idle_again_still_loses_its_vm(slurm: Slurm) {
 
 #[test]
 fn a_mistyped_endpoint_is_forgotten_once_it_is_corrected() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     site.write_config(&format!("[batch.main]\nendpoint = 'http://127.0.0.1:9'\n{}", two_pools("", "")));
     assert!(!site.head().succeeds(&["slurm-azbatch", "reconcile"]));
 
@@ -103,7 +103,7 @@ fn a_mistyped_endpoint_is_forgotten_once_it_is_corrected() {
 
 #[test]
 fn saving_the_config_ends_a_cool_down() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("cooldown = '1h'", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("cooldown = '1h'", "")).hollow_vms().start());
     site.sell_out("a", Some(0));
     site.update("a-0", &["State=POWER_UP"]);
     site.wait_for_reason("a-1", "AllocationFailed");
@@ -115,7 +115,7 @@ fn saving_the_config_ends_a_cool_down() {
 #[test]
 fn a_job_that_waits_for_a_pool_is_told_when_the_pool_leaves_the_config() {
     let switches = batch_sim::Switches { failure_waits_for_timeout: true, ..Default::default() };
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).switches(switches).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).switches(switches).hollow_vms().start());
     site.sell_out("a", Some(0));
     let job = site.sbatch(&[], crate::ENDLESS);
     wait_until("Batch is looking for a VM", || site.sim().count(batch_sim::Operation::Resize) == 1);
@@ -127,7 +127,7 @@ fn a_job_that_waits_for_a_pool_is_told_when_the_pool_leaves_the_config() {
 
 #[test]
 fn a_service_under_the_wrong_user_does_not_take_over() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     site.run(&["chmod", "-R", "a+rwX", STATE_DIR]);
     let mut service = site.head().command_as("alice", "timeout");
     let output = service.args(["60", "slurm-azbatch", "reconcile", "--follow"]).output().unwrap();

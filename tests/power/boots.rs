@@ -42,7 +42,7 @@ fn a_node_that_times_out_in_slurm_comes_back_unaided(slurm: Slurm) {
 
 #[test]
 fn a_vm_that_fails_its_start_task_is_replaced_and_its_output_kept() {
-    let site = Site::start(Slurm::Installed, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let a = site.pool("a");
     site.sim().world().fail_boots(a, BootFault::StartTaskFails, 1);
 
@@ -54,7 +54,7 @@ fn a_vm_that_fails_its_start_task_is_replaced_and_its_output_kept() {
 
 #[test]
 fn after_three_failed_boots_the_pool_stops_buying() {
-    let site = Site(cluster(Slurm::Trixie, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     let a = site.pool("a");
     site.sim().world().fail_boots(a, BootFault::Unusable, usize::MAX);
 
@@ -67,7 +67,7 @@ fn after_three_failed_boots_the_pool_stops_buying() {
 
 #[test]
 fn a_vm_whose_slurmd_never_registers_is_replaced_behind_the_same_name() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("boot_timeout = '5s'", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("boot_timeout = '5s'", "")).hollow_vms().start());
     let job = site.sbatch(&[], ENDLESS);
     let first = site.vm_of("a-0");
 

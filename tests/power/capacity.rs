@@ -66,7 +66,7 @@ fn a_job_that_can_never_fit_the_quota_is_held_and_told_why(slurm: Slurm) {
 fn a_resize_that_hangs_is_stopped_and_the_job_moves_on() {
     let switches = Switches { failure_waits_for_timeout: true, ..Switches::default() };
     let config = two_pools("allocation_timeout = '5s'", "");
-    let site = Site(cluster(Slurm::Installed, &config).switches(switches).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &config).switches(switches).hollow_vms().start());
     site.sell_out("a", Some(0));
 
     let job = site.sbatch(&[], ENDLESS);
@@ -77,7 +77,7 @@ fn a_resize_that_hangs_is_stopped_and_the_job_moves_on() {
 
 #[test]
 fn a_job_gets_all_its_vms_or_holds_none() {
-    let site = Site(cluster(Slurm::Trixie, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     site.sell_out("a", Some(2));
 
     let job = site.sbatch(&["--nodes=3"], ENDLESS);
@@ -90,9 +90,8 @@ fn a_job_gets_all_its_vms_or_holds_none() {
 #[test]
 fn a_pool_with_inter_node_communication_never_borrows() {
     let coupled = PoolSpec { inter_node_communication: true, ..PoolSpec::new("a", "Standard_F8s_v2") };
-    let site = Site(
-        cluster(Slurm::Installed, &two_pools("fallback = ['b']", "")).pool(coupled).hollow_vms().start(),
-    );
+    let site =
+        Site(cluster(Slurm::main(), &two_pools("fallback = ['b']", "")).pool(coupled).hollow_vms().start());
     site.sell_out("a", Some(0));
 
     let job = site.sbatch(&["--constraint=spot"], ENDLESS);
@@ -106,7 +105,7 @@ fn dedicated_and_spot_nodes_share_a_batch_pool() {
     let config = "[pools.firm]\npool_id = 'both'\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 2\n\
                   [pools.cheap]\npool_id = 'both'\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 2\npriority = 'spot'\n\
                   [partitions.p]\npools = ['firm', 'cheap']\n";
-    let site = Site::start(Slurm::Installed, config);
+    let site = Site::start(Slurm::main(), config);
     site.update("firm-[0-1],cheap-0", &["State=POWER_UP"]);
     let [firm, leaving, cheap] = ["firm-0", "firm-1", "cheap-0"].map(|name| site.wait_until_up(name));
     assert_eq!([firm.priority, cheap.priority], batch_sim::Priority::BOTH);

@@ -34,7 +34,7 @@ fn a_reboot_is_handled_like_an_eviction(slurm: Slurm) {
 
 #[test]
 fn a_vanished_vms_job_is_placed_again_and_its_name_comes_back() {
-    let site = Site::start(Slurm::Trixie, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let (job, vm) = site.occupy("a-0", &[]);
     site.sim().world().vanish(vm.key);
 
@@ -48,7 +48,7 @@ fn a_vanished_vms_job_is_placed_again_and_its_name_comes_back() {
 
 #[test]
 fn a_restored_vm_is_never_bound() {
-    let site = Site::start(Slurm::Installed, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let (job, vm) = site.occupy("a-0", &[]);
     let refuse =
         batch_sim::ApiFault::new(batch_sim::Failure::Unavailable).on(batch_sim::Operation::RemoveNodes);
@@ -67,7 +67,7 @@ fn a_restored_vm_is_never_bound() {
 
 #[test]
 fn an_unusable_vm_keeps_its_running_job_and_goes_afterwards() {
-    let site = Site::start(Slurm::Installed, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let (job, vm) = site.occupy("a-0", &[]);
     site.sim().world().make_unusable(vm.key);
 

@@ -63,7 +63,7 @@ fn an_outage_longer_than_suspend_timeout_loses_no_removal(slurm: Slurm) {
 fn killing_the_reconciler_again_and_again_leaks_none_of_250_vms() {
     let config = "[pools.a]\nvm_size = 'Standard_F2s_v2'\nmax_nodes = 250\n[partitions.p]\npools = ['a']\n";
     let timing = Timing::uniform(Duration::from_millis(700));
-    let site = Site(cluster(Slurm::Installed, config).timing(timing).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), config).timing(timing).hollow_vms().start());
     let mut random = fastrand::Rng::with_seed(3);
     let mut harass_until = |done: &dyn Fn() -> bool| {
         wait_until("the work is done, in spite of the killing", || {
@@ -87,7 +87,7 @@ fn killing_the_reconciler_again_and_again_leaks_none_of_250_vms() {
 
 #[test]
 fn a_full_disk_does_not_keep_a_vm_billing() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).small_state_dir().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).small_state_dir().start());
     let (job, vm) = site.occupy("a-0", &[]);
     site.power_up("b-0");
     site.fill_state_dir();
@@ -102,7 +102,7 @@ fn a_full_disk_does_not_keep_a_vm_billing() {
 
 #[test]
 fn a_lost_reply_buys_nothing_twice_and_a_late_vm_is_removed() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     site.sim().world().inject(ApiFault::new(Failure::LostReply).on(Operation::Resize).times(1));
     site.update("a-0", &["State=POWER_UP"]);
     let vm = site.vm_of("a-0");
@@ -117,7 +117,7 @@ fn a_lost_reply_buys_nothing_twice_and_a_late_vm_is_removed() {
 
 #[test]
 fn a_pool_dropped_from_the_config_is_emptied_once_its_job_ends() {
-    let site = Site::start(Slurm::Installed, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let (job, vm) = site.occupy("a-0", &[]);
     site.write_config(
         "[pools.b]\nvm_size = 'Standard_F32s_v2'\nmax_nodes = 3\n[partitions.p]\npools = ['b']\n",
@@ -133,7 +133,7 @@ fn a_pool_dropped_from_the_config_is_emptied_once_its_job_ends() {
 
 #[test]
 fn a_damaged_ledger_is_rebuilt_and_a_dry_run_shows_the_repair_first() {
-    let site = Site::start(Slurm::Trixie, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let (job, vm) = site.occupy("a-0", &[]);
     let stray = site.power_up("a-1");
     site.sh("mv /etc/slurm/azbatch.toml /etc/slurm/hidden.toml");
@@ -158,7 +158,7 @@ fn a_damaged_ledger_is_rebuilt_and_a_dry_run_shows_the_repair_first() {
 
 #[test]
 fn a_ledger_of_a_newer_format_is_refused_untouched() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     site.head().write(&ledger(), "format = 99\n");
     let run = site.command("slurm-azbatch").arg("reconcile").output().unwrap();
     assert!(!run.status.success() && String::from_utf8_lossy(&run.stderr).contains("99"), "{run:?}");
@@ -167,7 +167,7 @@ fn a_ledger_of_a_newer_format_is_refused_untouched() {
 
 #[test]
 fn a_backup_controller_releases_what_the_primary_bought() {
-    let builder = cluster(Slurm::Installed, &two_pools("", "")).backup_controller();
+    let builder = cluster(Slurm::main(), &two_pools("", "")).backup_controller();
     let site = Site(builder.slurm_conf("SlurmctldTimeout=10\nMessageTimeout=5").start());
     let (job, vm) = site.occupy("a-0", &[]);
     site.power_up("b-0");
@@ -186,7 +186,7 @@ fn a_backup_controller_releases_what_the_primary_bought() {
 #[test]
 fn another_clusters_pool_is_left_untouched() {
     let theirs = PoolSpec::new("a", "Standard_F8s_v2").with_metadata("slurm-azbatch-cluster", "other@host");
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).pool(theirs).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).pool(theirs).hollow_vms().start());
     let a = site.pool("a");
     site.sim().world().add_late_vm(a, Priority::Spot).unwrap();
     let etag = site.sim().world().pool(a).etag();
@@ -199,7 +199,7 @@ fn another_clusters_pool_is_left_untouched() {
 
 #[test]
 fn nothing_is_written_for_a_controller_of_another_name() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     site.write_config(&format!("cluster = 'other'\n{}", two_pools("warm = 1", "")));
     let run = site.command("slurm-azbatch").arg("reconcile").output().unwrap();
     assert!(

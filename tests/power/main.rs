@@ -132,8 +132,8 @@ macro_rules! on_both_releases {
             }
 
             #[test]
-            fn on_trixies_slurm() {
-                super::$scenario(testbed::Slurm::Trixie);
+            fn on_the_main_slurm() {
+                super::$scenario(testbed::Slurm::main());
             }
         }
     )+};

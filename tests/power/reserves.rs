@@ -30,7 +30,7 @@ fn a_job_takes_a_warm_vm_and_the_reserve_is_refilled(slurm: Slurm) {
 
 #[test]
 fn an_extra_vm_spares_a_job_the_wait_for_a_slow_one() {
-    let site = Site::start(Slurm::Installed, &two_pools("overallocate = { 2 = 0.5 }", ""));
+    let site = Site::start(Slurm::main(), &two_pools("overallocate = { 2 = 0.5 }", ""));
     let a = site.pool("a");
     site.sim().world().fail_boots(a, BootFault::Slow(Duration::from_secs(3600)), 1);
 
@@ -43,7 +43,7 @@ fn an_extra_vm_spares_a_job_the_wait_for_a_slow_one() {
 
 #[test]
 fn a_two_node_srun_needs_no_dns() {
-    let site = Site::start(Slurm::Installed, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let words = ["timeout", "170", "srun", "--nodes=2", "--constraint=spot", "hostname"];
     let output = site.head().run_as("alice", &words);
     let mut hosts: Vec<&str> = output.lines().collect();

@@ -29,7 +29,7 @@ fn wait_until_it_says_why(cluster: &Cluster, job: u32, cause: &str) {
 #[test]
 fn at_the_hourly_cap_a_job_waits_and_says_why_until_there_is_room() {
     // The price comes from the list: 0.40 an hour.
-    let cluster = cluster(Slurm::Installed, &config("budget = { per_hour = 0.5 }")).start();
+    let cluster = cluster(Slurm::main(), &config("budget = { per_hour = 0.5 }")).start();
     let first = cluster.sbatch(&["--exclusive"], "sleep 600");
     cluster.wait_for_pool_size("a", 1);
     let second = cluster.sbatch(&["--exclusive"], "sleep 600");
@@ -44,7 +44,7 @@ fn at_the_hourly_cap_a_job_waits_and_says_why_until_there_is_room() {
 
 #[test]
 fn an_srun_waits_at_the_clusters_cap_and_then_runs() {
-    let cluster = cluster(Slurm::Installed, &config("price = 2.0\n[budget]\nper_hour = 3")).start();
+    let cluster = cluster(Slurm::main(), &config("price = 2.0\n[budget]\nper_hour = 3")).start();
     power(&cluster, RESUME, "a-0");
     let first = cluster.sbatch(&["--exclusive"], "sleep 600");
     cluster.wait_for_job(first, "RUNNING");
@@ -63,7 +63,7 @@ fn an_srun_waits_at_the_clusters_cap_and_then_runs() {
 #[test]
 fn a_job_too_large_for_the_hourly_cap_says_why_after_the_sites_own_comment() {
     let cluster =
-        cluster(Slurm::Installed, &config("price = 1.0\nbudget = { per_hour = 2 }")).hollow_vms().start();
+        cluster(Slurm::main(), &config("price = 1.0\nbudget = { per_hour = 2 }")).hollow_vms().start();
     cluster.start_follower();
     wait_until("the other names are held back", || cluster.node("a-3").is("DRAIN"));
     let job = cluster.sbatch(&["--hold", "--nodes=3"], "true");
@@ -79,7 +79,7 @@ fn a_job_too_large_for_the_hourly_cap_says_why_after_the_sites_own_comment() {
 #[test]
 fn a_warm_vm_goes_when_the_hourly_cap_leaves_no_room_for_it() {
     let with_cap = |cap: u32| config(&format!("price = 1.0\nwarm = 3\nbudget = {{ per_hour = {cap} }}"));
-    let cluster = cluster(Slurm::Installed, &with_cap(2)).hollow_vms().start();
+    let cluster = cluster(Slurm::main(), &with_cap(2)).hollow_vms().start();
     cluster.start_follower();
     cluster.wait_for_pool_size("a", 2);
     cluster.write_config(&with_cap(1));
@@ -92,7 +92,7 @@ fn once_the_month_is_spent_idle_vms_go_and_a_running_job_is_left_alone() {
     // A VM costs 1 a second.
     let with_cap =
         |cap: f64| config(&format!("price = 3600\nwarm = 1\nkeep_up = 2\n[budget]\nper_month = {cap}"));
-    let cluster = cluster(Slurm::Installed, &with_cap(1e6)).start();
+    let cluster = cluster(Slurm::main(), &with_cap(1e6)).start();
     power(&cluster, RESUME, "a-[0-1]");
     cluster.wait_for_pool_size("a", 3);
     let running =
@@ -122,7 +122,7 @@ fn once_the_month_is_spent_idle_vms_go_and_a_running_job_is_left_alone() {
 
 #[test]
 fn a_capped_pool_without_a_price_buys_nothing_and_says_so() {
-    let cluster = cluster(Slurm::Installed, &config("budget = { per_month = 100 }")).hollow_vms().start();
+    let cluster = cluster(Slurm::main(), &config("budget = { per_month = 100 }")).hollow_vms().start();
     cluster.sim().world().sizes.clear();
     wait_until_it_says_why(&cluster, cluster.sbatch(&[], "true"), "no known price");
     assert_eq!(vms_ever_bought(&cluster), 0);

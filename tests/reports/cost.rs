@@ -58,7 +58,7 @@ fn assert_jobs_cost(cluster: &Cluster, jobs: &[(u32, f64)]) {
 
 #[test]
 fn without_slurmdbd_the_cost_matches_the_simulators_record_in_total_and_for_each_job() {
-    let cluster = cluster(Slurm::Installed, TWO_POOLS).start();
+    let cluster = cluster(Slurm::main(), TWO_POOLS).start();
     // The price list's Linux rows are then not on its first page.
     cluster.sim().services().page_size = 2;
     let jobs = run_jobs(&cluster);
@@ -83,7 +83,7 @@ fn without_slurmdbd_the_cost_matches_the_simulators_record_in_total_and_for_each
 
 #[test]
 fn without_slurmdbd_a_job_that_shrinks_has_a_run_for_each_size() {
-    let cluster = cluster(Slurm::Installed, TWO_POOLS).start();
+    let cluster = cluster(Slurm::main(), TWO_POOLS).start();
     power(&cluster, RESUME, "small-[0-1]");
     let job = cluster.sbatch(&["--nodes=2", "--nodelist=small-[0-1]", "--exclusive"], "sleep 900");
     cluster.wait_for_job(job, "RUNNING");
@@ -100,7 +100,7 @@ fn without_slurmdbd_a_job_that_shrinks_has_a_run_for_each_size() {
 
 #[test]
 fn a_price_outlives_the_reconciler_and_a_missing_one_is_unknown() {
-    let cluster = cluster(Slurm::Installed, TWO_POOLS).hollow_vms().start();
+    let cluster = cluster(Slurm::main(), TWO_POOLS).hollow_vms().start();
     cluster.sim().world().sizes.retain(|size| size.name != "Standard_F32s_v2");
     let asked = || {
         let requests = cluster.sim().requests();
@@ -147,6 +147,6 @@ fn job_times_come_from_the_installed_slurmdbd() {
 }
 
 #[test]
-fn job_times_come_from_trixies_slurmdbd() {
-    job_times_come_from_slurmdbd(Slurm::Trixie);
+fn job_times_come_from_the_main_slurmdbd() {
+    job_times_come_from_slurmdbd(Slurm::main());
 }

@@ -57,6 +57,6 @@ fn requests_are_maps_on_the_installed_slurm() {
 }
 
 #[test]
-fn requests_are_maps_on_trixies_slurm() {
-    requests_are_maps(Slurm::Trixie);
+fn requests_are_maps_on_the_main_slurm() {
+    requests_are_maps(Slurm::main());
 }

@@ -18,7 +18,7 @@ fn counts(pool: &Value) -> Value {
 fn status_and_metrics_follow_each_vm_through_its_states() {
     let config = format!("{TWO_POOLS}\n[budget]\nper_hour = 100\nper_month = 1000")
         .replace("max_nodes = 2", "max_nodes = 4\nwarm = 1");
-    let cluster = cluster(Slurm::Installed, &config).start();
+    let cluster = cluster(Slurm::main(), &config).start();
     let shows = |pool, expected: Value| {
         wait_until(&format!("{pool} shows {expected}"), || counts(&pool_status(&cluster, pool)) == expected);
     };
@@ -51,11 +51,12 @@ fn status_and_metrics_follow_each_vm_through_its_states() {
     assert_in_order(&table, &parts);
     assert!(table.contains("Reconciler: running"), "{table}");
 
-    cluster.run(&["slurm-azbatch", "metrics", "--output", "/tmp/azbatch.prom"]);
-    let metrics = cluster.head().read("/tmp/azbatch.prom").unwrap();
+    cluster.run(&["slurm-azbatch", "metrics", "--output", "/shared/azbatch.prom"]);
+    let metrics = cluster.head().read("/shared/azbatch.prom").unwrap();
     let leaving = r#"azbatch_pool_vms{cluster="demo",pool="small",priority="spot",state="leaving"} 1"#;
     assert!(metrics.lines().any(|line| line == leaving), "{metrics}");
-    cluster.sh("promtool check metrics </tmp/azbatch.prom");
+    let file = std::fs::File::open(cluster.network().shared_dir().join("azbatch.prom")).unwrap();
+    stdout_of(Command::new("promtool").args(["check", "metrics"]).stdin(file));
 
     // It goes on until its reader leaves, and then ends without a word.
     let watched = cluster.sh("slurm-azbatch status --watch --json 2>&1 | head -n 2");
@@ -76,7 +77,7 @@ fn a_table_that_moves_to_another_batch_pool_repeats_no_series_and_no_cost() {
              [pools.a]\npool_id = '{pool_id}'\nmax_nodes = 2\nvm_size = 'Standard_F8s_v2'\nprice = 1\nwarm = 1"
         )
     };
-    let cluster = cluster(Slurm::Installed, &config("a")).hollow_vms().start();
+    let cluster = cluster(Slurm::main(), &config("a")).hollow_vms().start();
     cluster.start_follower();
     wait_until("a VM is warm", || pool_status(&cluster, "a")["warm"] == 1);
     cluster.sim().world().inject(ApiFault::new(Failure::Unavailable).on(Operation::RemoveNodes));

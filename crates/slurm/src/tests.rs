@@ -33,8 +33,8 @@ fn the_client_reads_and_drives_the_installed_slurm() {
 }
 
 #[test]
-fn the_client_reads_and_drives_the_slurm_of_trixie() {
-    exercise(Release::Trixie);
+fn the_client_reads_and_drives_the_main_slurm() {
+    exercise(Release::main());
 }
 
 fn exercise(release: Release) {

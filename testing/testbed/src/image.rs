@@ -7,23 +7,36 @@ use std::path::{Path, PathBuf};
 pub enum Slurm {
     /// This machine's own packages: 22.05 on Debian bookworm.
     Installed,
-    /// 24.11, from the tree that `scripts/build-trixie-tree` makes.
+    /// 24.11, from the tree that `scripts/build-slurm-tree trixie` makes.
     Trixie,
+    /// The newest that Debian has, from the tree that `scripts/build-slurm-tree sid` makes.
+    Sid,
     /// None yet: a fresh VM with sshd, whose apt offers 24.11. `scripts/build-bare-tree` makes it.
     Bare,
 }
 
 impl Slurm {
+    /// The release for every test that is not about a particular one: 24.11, unless `make test-newest` swaps it.
+    pub fn main() -> Self {
+        match std::env::var("MAIN_SLURM").as_deref() {
+            Err(_) | Ok("trixie") => Self::Trixie,
+            Ok("sid") => Self::Sid,
+            Ok(other) => panic!("MAIN_SLURM is {other:?}: set it to trixie or sid"),
+        }
+    }
+
     pub(crate) fn root(self) -> &'static Path {
         let (root, proof) = match self {
             Self::Installed => ("/", "usr/sbin/slurmctld"),
             Self::Trixie => ("/var/cache/slurm-azbatch-tests/trixie", "usr/sbin/slurmctld"),
+            Self::Sid => ("/var/cache/slurm-azbatch-tests/sid", "usr/sbin/slurmctld"),
             Self::Bare => ("/var/cache/slurm-azbatch-tests/bare", "usr/sbin/sshd"),
         };
         let root = Path::new(root);
+        let target = if self == Self::Sid { "test-newest" } else { "test-tools" };
         assert!(
             root.join(proof).exists(),
-            "this test needs {}: run `make test-tools`",
+            "this test needs {}: run `make {target}`",
             root.join(proof).display()
         );
         root

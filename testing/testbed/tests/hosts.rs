@@ -9,8 +9,8 @@ const ONE_NODE: &str = "NodeName=n1 CPUs=64\nPartitionName=p Nodes=n1 Default=YE
 #[test]
 fn what_a_host_writes_stays_on_it_except_in_the_shared_folder() {
     let network = Network::new(None);
-    let one = network.boot(Slurm::Installed, "one", [10, 0, 0, 1]);
-    let two = network.boot(Slurm::Installed, "two", [10, 0, 0, 2]);
+    let one = network.boot(Slurm::main(), "one", [10, 0, 0, 1]);
+    let two = network.boot(Slurm::main(), "two", [10, 0, 0, 2]);
     for path in ["/etc/testbed-probe", "/usr/testbed-probe", "/var/run/testbed-probe"] {
         one.write(path, "here");
         assert_eq!(one.run(&["cat", path]), "here");
@@ -25,7 +25,7 @@ fn what_a_host_writes_stays_on_it_except_in_the_shared_folder() {
 #[test]
 fn killing_a_host_ends_its_processes() {
     let network = Network::new(None);
-    let host = network.boot(Slurm::Installed, "one", [10, 0, 0, 1]);
+    let host = network.boot(Slurm::main(), "one", [10, 0, 0, 1]);
     let mut sleeper = host.command("sleep").arg("1000").spawn().unwrap();
     wait_until("sleep runs", || !host.pids("^sleep 1000").is_empty());
     host.kill();
@@ -35,7 +35,7 @@ fn killing_a_host_ends_its_processes() {
 #[test]
 fn systemctl_runs_a_unit_as_its_user_and_restarts_it() {
     let network = Network::new(None);
-    let host = network.boot(Slurm::Installed, "one", [10, 0, 0, 1]);
+    let host = network.boot(Slurm::main(), "one", [10, 0, 0, 1]);
     let unit = "[Service]\nUser=alice\nEnvironment=\"WORD=a b\"\nRestart=always\n\
                 ExecStart=/bin/sh -c \"echo $$(id -un) ${WORD} >>/shared/runs; exec sleep 1000\"\n";
     host.write("/etc/systemd/system/probe.service", unit);
@@ -65,6 +65,6 @@ fn the_installed_slurm_runs_and_accounts_for_a_job() {
 }
 
 #[test]
-fn trixies_slurm_runs_and_accounts_for_a_job() {
-    runs_and_accounts_for_a_job(Slurm::Trixie);
+fn the_main_slurm_runs_and_accounts_for_a_job() {
+    runs_and_accounts_for_a_job(Slurm::main());
 }

@@ -38,8 +38,8 @@ fn the_model_agrees_with_the_installed_slurm() {
 }
 
 #[test]
-fn the_model_agrees_with_the_slurm_of_trixie() {
-    compare(Release::Trixie);
+fn the_model_agrees_with_the_main_slurm() {
+    compare(Release::main());
 }
 
 fn compare(release: Release) {
