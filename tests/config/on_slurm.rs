@@ -97,7 +97,7 @@ fn requests_reach_the_right_pool(slurm: Slurm) {
 
 fn a_sites_own_slurm_conf_can_include_the_fragment(slurm: Slurm) {
     let config = "[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 1\n[partitions.azure]\npools = ['a']";
-    let cluster = Cluster::builder(slurm, binaries!()).config(config).quick_job_starts().start();
+    let cluster = Cluster::builder(slurm, binaries!()).config(config).start();
     cluster.stop_slurmctld();
     cluster.write_config(&format!("{config}\n[partitions.both]\npools = ['a']\nnodes = ['own-1']"));
     cluster.sh("cd /etc/slurm; gen-conf --include --write .
@@ -120,7 +120,7 @@ fn a_dynamic_node_runs_a_job_on_the_pool_that_its_size_names(slurm: Slurm) {
     let config = "[pools.small]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 2\n\
         [pools.large]\nvm_size = 'Standard_F32s_v2'\nmax_nodes = 2\n\
         [partitions.dyn]\npools = ['small', 'large']\ndynamic = true";
-    let cluster = Cluster::builder(slurm, binaries!()).config(config).quick_job_starts().start();
+    let cluster = Cluster::builder(slurm, binaries!()).config(config).start();
     cluster.sh(
         "$(sed -n 's/^# *\\(scontrol create .*F32s.*\\)/\\1/p' /etc/slurm/slurm.conf | sed s/NAME/big-1/)",
     );
@@ -144,7 +144,7 @@ fn a_dynamic_node_runs_a_job_on_the_pool_that_its_size_names(slurm: Slurm) {
 fn nodes_with_gpus_or_whole_cores_register_and_run_jobs(slurm: Slurm) {
     let config = "[pools.cores]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 1\nhyperthreads = 'cores'\n\
         [pools.gpu]\nvm_size = 'Standard_NC6s_v3'\nmax_nodes = 1\n[partitions.p]\npools = ['cores', 'gpu']";
-    let cluster = Cluster::builder(slurm, binaries!()).config(config).quick_job_starts().start();
+    let cluster = Cluster::builder(slurm, binaries!()).config(config).start();
     let on_gpu = cluster.sbatch(&["-n", "1", "--gpus-per-task=1"], "echo $SLURMD_NODENAME $SLURM_JOB_GPUS");
     let on_cores = cluster
         .sbatch(&["-c", "4", "-C", "Standard_F8s_v2"], "srun printenv SLURMD_NODENAME SLURM_MEM_PER_CPU");

@@ -50,7 +50,6 @@ fn a_job_runs_on_through_an_upgrade_and_a_removal(
     let cluster = Cluster::packaged(slurm, install, &package("current", "slurm-azbatch", extension))
         .config(ONE_POOL)
         .pool(PoolSpec { start_task: Some(start_task), ..PoolSpec::new("a", "Standard_F8s_v2") })
-        .quick_job_starts()
         .start();
     share(cluster.network(), &package("current", "azbatch-node", extension));
     let next = share(cluster.network(), &package("next", "slurm-azbatch", extension));

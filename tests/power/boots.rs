@@ -3,7 +3,7 @@
 use batch_sim::BootFault;
 use testbed::{Slurm, wait_until};
 
-use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools};
+use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools, two_pools_under};
 
 on_both_releases!(
     a_vm_with_too_little_memory_is_released_and_the_right_value_named,
@@ -32,7 +32,7 @@ fn a_vm_with_too_few_gpus_is_released_and_the_right_value_named(slurm: Slurm) {
 }
 
 fn a_node_that_times_out_in_slurm_comes_back_unaided(slurm: Slurm) {
-    let site = Site(cluster(slurm, &two_pools("", "")).slurm_conf("ResumeTimeout=10").hollow_vms().start());
+    let site = Site(cluster(slurm, &two_pools_under("resume_timeout = '10s'")).hollow_vms().start());
     site.update("a-0", &["State=POWER_UP"]);
     site.vm_of("a-0");
 

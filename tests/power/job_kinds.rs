@@ -2,7 +2,7 @@
 
 use testbed::{Slurm, wait_until};
 
-use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools};
+use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools, two_pools_under};
 
 on_both_releases!(
     every_task_of_an_array_moves_after_a_stock_out,
@@ -39,7 +39,7 @@ fn every_task_of_an_array_moves_after_a_stock_out(slurm: Slurm) {
 
 fn a_heterogeneous_job_moves_whole_after_a_stock_out(slurm: Slurm) {
     // Only the backfill scheduler starts such jobs.
-    let builder = cluster(slurm, &two_pools("", "")).slurm_conf("SchedulerParameters=bf_interval=1");
+    let builder = cluster(slurm, &two_pools_under("settings = { SchedulerParameters = 'bf_interval=1' }"));
     let site = Site(builder.hollow_vms().start());
     site.sell_out("a", Some(0));
     site.sbatch(&["--exclusive", "--mem=40G", ":", "--exclusive", "--mem=1G"], ENDLESS);

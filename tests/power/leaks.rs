@@ -5,7 +5,7 @@ use std::time::Duration;
 use batch_sim::{ApiFault, Failure, Operation, PoolSpec, Priority, Timing};
 use testbed::{STATE_DIR, Slurm, wait_until};
 
-use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools};
+use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools, two_pools_under};
 
 on_both_releases!(
     nothing_goes_while_slurmctld_is_down,
@@ -46,7 +46,7 @@ fn someone_elses_drain_outlives_the_power_down(slurm: Slurm) {
 }
 
 fn an_outage_longer_than_suspend_timeout_loses_no_removal(slurm: Slurm) {
-    let site = Site(cluster(slurm, &two_pools("", "")).slurm_conf("SuspendTimeout=5").start());
+    let site = Site::start(slurm, &two_pools_under("suspend_timeout = '5s'"));
     site.power_up("a-0");
     site.sim().world().inject(ApiFault::new(Failure::Unavailable));
     site.update("a-0", &["State=POWER_DOWN"]);
@@ -167,8 +167,8 @@ fn a_ledger_of_a_newer_format_is_refused_untouched() {
 
 #[test]
 fn a_backup_controller_releases_what_the_primary_bought() {
-    let builder = cluster(Slurm::main(), &two_pools("", "")).backup_controller();
-    let site = Site(builder.slurm_conf("SlurmctldTimeout=10\nMessageTimeout=5").start());
+    let config = two_pools_under("settings = { SlurmctldTimeout = 10, MessageTimeout = 5 }");
+    let site = Site(cluster(Slurm::main(), &config).backup_controller().start());
     let (job, vm) = site.occupy("a-0", &[]);
     site.power_up("b-0");
     site.stop_slurmctld();

@@ -25,6 +25,11 @@ fn two_pools(a: &str, b: &str) -> String {
     )
 }
 
+/// The two pools, with these keys in `[slurm]`.
+fn two_pools_under(slurm: &str) -> String {
+    format!("[slurm]\n{slurm}\n{}", two_pools("", ""))
+}
+
 fn cluster(slurm: Slurm, config: &str) -> Builder {
     Cluster::builder(slurm, binaries!()).config(config)
 }

@@ -128,7 +128,8 @@ fn a_price_outlives_the_reconciler_and_a_missing_one_is_unknown() {
 }
 
 fn job_times_come_from_slurmdbd(slurm: Slurm) {
-    let cluster = cluster(slurm, TWO_POOLS).accounting().start();
+    let settings = "AccountingStorageType = 'accounting_storage/slurmdbd'\nAccountingStorageHost = 'head'";
+    let cluster = cluster(slurm, &format!("{TWO_POOLS}\n[slurm.settings]\n{settings}")).accounting().start();
     let jobs = run_jobs(&cluster);
     wait_until("slurmdbd has the jobs' ends", || {
         cluster.run(&["sacct", "-aXnP", "-S", "now-1days", "-o", "State"]).matches("COMPLETED").count()

@@ -5,7 +5,7 @@ use crate::{SUSPEND, TWO_POOLS, assert_in_order, cluster, json, pool_status, pow
 
 #[test]
 fn a_jobs_story_runs_from_the_request_through_a_failed_boot_and_outlives_slurm() {
-    let cluster = cluster(Slurm::main(), TWO_POOLS).quick_job_starts().start();
+    let cluster = cluster(Slurm::main(), TWO_POOLS).start();
     let small = cluster.pool("small");
     cluster.sim().world().fail_boots(small, BootFault::StartTaskFails, 1);
     let job = cluster.sbatch(&["--nodelist=small-0", "--array=3"], "true");

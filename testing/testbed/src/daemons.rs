@@ -36,7 +36,8 @@ pub(crate) fn configure_controller(host: &Host, conf: &str) {
     host.write("/etc/slurm/slurm.conf", conf);
     // Before 24.05 the plugin cannot be disabled, but version 1 does nothing until it is used.
     let plugin = if host.run(&["slurmd", "-V"]).as_str() < "slurm-wlm 24" { "cgroup/v1" } else { "disabled" };
-    host.write("/etc/slurm/cgroup.conf", format!("CgroupPlugin={plugin}\n"));
+    let cgroup = host.read("/etc/slurm/cgroup.conf").unwrap_or_default();
+    host.write("/etc/slurm/cgroup.conf", slurm_conf::overlay(&cgroup, &format!("CgroupPlugin={plugin}")));
     let state = slurm_conf::value(conf, "StateSaveLocation").unwrap_or("/var/spool");
     host.run(&["install", "-d", "-o", "slurm", "-g", "slurm", state]);
 }

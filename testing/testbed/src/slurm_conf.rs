@@ -12,14 +12,14 @@ SelectTypeParameters=CR_Core
 MpiDefault=none
 MessageTimeout=60
 SlurmdParameters=config_overrides
+MailProg=/bin/true
 ";
 
-/// Test hosts have no control groups and no mail.
+/// Test hosts have no control groups.
 pub(crate) const TEST_HOSTS: &str = "\
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 JobAcctGatherType=jobacct_gather/none
-MailProg=/bin/true
 ";
 
 pub(crate) const ACCOUNTING: &str = "\

@@ -89,7 +89,8 @@ impl Builder {
         self
     }
 
-    /// Adds lines to slurm.conf, each in place of any other setting of its key.
+    /// Adds lines to slurm.conf, each in place of any other setting of its key. The product does
+    /// not see them, so on a cluster that has a [`config`](Self::config), set its keys instead.
     pub fn slurm_conf(mut self, lines: &str) -> Self {
         self.slurm_conf = slurm_conf::overlay(&self.slurm_conf, lines);
         self

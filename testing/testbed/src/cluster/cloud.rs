@@ -6,9 +6,9 @@ use batch_sim::{AccountKey, PoolKey, Server, Vm, VmKey};
 
 use super::{Cluster, STATE_DIR};
 use crate::azure::{Azure, Hardware};
+use crate::daemons;
 use crate::host::{Host, lock};
 use crate::wait::{wait_for, wait_until};
-use crate::{daemons, slurm_conf};
 
 impl Cluster {
     /// The simulator, with its faults and its log of requests.
@@ -79,13 +79,10 @@ impl Cluster {
         }
     }
 
-    /// Runs `gen-conf > slurm.conf` and adapts the result to test hosts. Slurm is not told.
+    /// Runs `gen-conf --write` and adapts the result to test hosts. Slurm is not told.
     pub fn generate_slurm_conf(&self) {
-        let conf = self.sh("cd /etc/slurm; gen-conf >slurm.conf; cat slurm.conf");
-        if ["GresTypes", "TopologyPlugin"].iter().any(|key| slurm_conf::value(&conf, key).is_some()) {
-            self.controllers().for_each(|host| drop(host.run(&["gen-conf", "--write", "/etc/slurm"])));
-        }
-        self.install_slurm_conf(&conf);
+        self.controllers().for_each(|host| drop(host.run(&["gen-conf", "--write", "/etc/slurm"])));
+        self.install_slurm_conf(&self.head.read("/etc/slurm/slurm.conf").expect("gen-conf wrote it"));
     }
 
     /// Runs `reconcile --follow` on the head as SlurmUser, as the unit `reconciler`. Nothing restarts it.
