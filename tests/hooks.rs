@@ -133,7 +133,7 @@ fn a_wrong_hostlist_or_config_gives_one_message_and_leaves_the_ledger_alone() {
 fn a_ledger_of_a_later_release_is_left_untouched() {
     let cluster = cluster(Slurm::main()).hollow_vms().start();
     cluster.head().write(&format!("{STATE_DIR}/ledger.toml"), "format = 99\n");
-    expect(as_slurm_does(&cluster, "resume", &["a-0"]), 1, &["format 2", "upgrade"]);
+    expect(as_slurm_does(&cluster, "resume", &["a-0"]), 1, &["format 99", "upgrade"]);
     wait_until("no reconciler runs", || cluster.reconciler_pids().is_empty());
     assert_eq!(ledger(&cluster).unwrap(), "format = 2\n");
 }

@@ -47,7 +47,7 @@ impl Client {
     }
 }
 
-const FIELDS: [&str; 19] = [
+const FIELDS: [&str; 21] = [
     "JobID",
     "JobArrayID",
     "HetJobID",
@@ -67,6 +67,8 @@ const FIELDS: [&str; 19] = [
     "Account",
     "Partition",
     "tres-alloc",
+    "Feature",
+    "ReqNodes",
 ];
 
 pub(super) fn list(client: &Client) -> Result<Vec<Job>> {
@@ -77,7 +79,9 @@ pub(super) fn list(client: &Client) -> Result<Vec<Job>> {
 
 fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
     let [id, display_id, leader, state, reason, nodes, batch, requeue, restarts, rest @ ..] = values;
-    let [submitted, eligible, started, ended, admin_comment, name, user, account, partition, tres] = rest;
+    let [submitted, eligible, started, ended, admin_comment, name, user, account, partition, rest @ ..] =
+        rest;
+    let [tres, features, required_nodes] = rest;
     let exited = matches!(state, "COMPLETED" | "FAILED" | "OUT_OF_MEMORY");
     let state = parse_state(state);
     Ok(Job {
@@ -88,6 +92,7 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
         reason: reason.to_owned(),
         nodes: hostlist::expand(unless_null(nodes))?,
         requeueable: batch != "0" && requeue != "0",
+        constrained: [features, required_nodes].iter().any(|wish| !unless_null(wish).is_empty()),
         restarts: restarts.parse().unwrap_or(0),
         submitted: time(submitted).unwrap_or_default(),
         eligible: time(eligible),

@@ -9,8 +9,9 @@ use std::collections::btree_map::Entry;
 use anyhow::{Context, Result, ensure};
 
 use crate::client::Client;
+use crate::jobs::time;
 use crate::programs::TIME_LIMIT;
-use azbatch_core::model::{Activity, NO_ADDRESS, NextState, Node, Power, Reboot};
+use azbatch_core::model::{Activity, NO_ADDRESS, NextState, Node, Power, Reboot, Time};
 use azbatch_core::tres::Tres;
 use azbatch_sys::process;
 
@@ -93,6 +94,9 @@ struct Record {
 
 impl Record {
     fn add_line(&mut self, line: &str) {
+        if let Some(comment) = line.strip_prefix("   Comment=") {
+            self.node.comment.get_or_insert_with(|| comment.trim_end().to_owned());
+        }
         let Some(fields) = line.strip_prefix("   ").filter(|_| !self.in_free_text) else { return };
         let Some((key, rest)) = fields.split_once('=') else { return };
         let node = &mut self.node;
@@ -106,7 +110,9 @@ impl Record {
                 node.gpus = u32::try_from(gpus).unwrap_or(0);
             }
             "NodeAddr" => {
-                node.address = first_word(rest).parse().ok().filter(|&address| address != NO_ADDRESS)
+                let address = first_word(rest).parse().ok();
+                node.has_placeholder_address = address == Some(NO_ADDRESS);
+                node.address = address.filter(|_| !node.has_placeholder_address);
             }
             "RealMemory" => node.memory_mib = number(rest).unwrap_or(0),
             "State" => {
@@ -122,10 +128,15 @@ impl Record {
                     };
                 }
             }
+            "BootTime" => {
+                node.slurmd_started =
+                    rest.split_once("SlurmdStartTime=").and_then(|(_, at)| time(first_word(at)))
+            }
             "Partitions" => node.partitions = value(rest).to_owned(),
             "Reason" => {
                 self.in_free_text = true;
-                node.reason = Some(without_signature(rest.trim_end()).to_owned());
+                let (reason, at) = split_signature(rest.trim_end());
+                (node.reason, node.reason_at) = (Some(reason.to_owned()), at);
             }
             "Comment" | "Extra" => self.in_free_text = true,
             _ => {}
@@ -170,18 +181,18 @@ fn read_state(state: &str, node: &mut Node) {
     let issued = has("REBOOT_ISSUED");
     node.reboot = (issued || has("REBOOT_REQUESTED")).then(|| Reboot { issued, ..Reboot::default() });
     node.drained = has("DRAIN") || has("FAIL");
+    node.not_responding = has("NOT_RESPONDING");
     node.completing = has("COMPLETING");
     node.invalid_registration = has("INVALID_REG");
     node.dynamic_cloud = has("CLOUD") && has("DYNAMIC_NORM");
 }
 
-/// Drops the `[user@time]` that Slurm adds to the first line of a reason.
-fn without_signature(reason: &str) -> &str {
-    let is_signature = |text: &str| {
-        let time = text.strip_suffix(']').and_then(|text| text.rsplit_once('@'));
-        time.is_some_and(|(_, seconds)| seconds.parse::<u64>().is_ok())
-    };
-    reason.rsplit_once(" [").filter(|(_, last)| is_signature(last)).map_or(reason, |(text, _)| text)
+/// Takes off the `[user@time]` that Slurm adds to the first line of a reason, and gives that time.
+fn split_signature(reason: &str) -> (&str, Option<Time>) {
+    let signed = reason
+        .rsplit_once(" [")
+        .and_then(|(text, signature)| Some((text, time(signature.strip_suffix(']')?.rsplit_once('@')?.1)?)));
+    signed.map_or((reason, None), |(text, at)| (text, Some(at)))
 }
 
 fn first_word(text: &str) -> &str {

@@ -26,6 +26,8 @@ pub(super) fn nodes(client: &Client, names: &[String], update: &NodeUpdate) -> R
         NodeUpdate::ResetAddress => vec![format!("NodeAddr={}", hostlist::compress(&names[chunk]))],
         NodeUpdate::Drain(reason) => vec![state("DRAIN"), text_setting("Reason", reason)],
         NodeUpdate::Undrain => vec![state("UNDRAIN")],
+        NodeUpdate::Idle => vec![state("IDLE")],
+        NodeUpdate::Comment(text) => vec![format!("Comment={}", one_line(text))],
         NodeUpdate::Down(reason) => vec![state("DOWN"), text_setting("Reason", reason)],
         NodeUpdate::Resume => vec![state("RESUME")],
         NodeUpdate::PowerUp => vec![state("POWER_UP")],

@@ -34,7 +34,7 @@ pub struct CallInFlight {
 
 impl CallInFlight {
     pub fn new(call: BatchCall, outside: &Outside) -> CallInFlight {
-        let account = outside.accounts[&call.account.endpoint];
+        let account = outside.accounts[&call.account.name];
         CallInFlight { call, account, answers: Vec::new(), events_saved: 0, due: outside.now, reply: None }
     }
 
@@ -49,7 +49,7 @@ impl CallInFlight {
             events.extend((!port.cut_short.get()).then(|| Event { at: outside.borrow().now, kind }));
         });
         history.extend(events.drain(..).skip(self.events_saved).inspect(|_| self.events_saved += 1));
-        (self.due, self.reply) = (port.now(), Some(reply).filter(|_| !port.cut_short.get()));
+        (self.due, self.reply) = (time_of(port.elapsed()), Some(reply).filter(|_| !port.cut_short.get()));
     }
 }
 
@@ -101,6 +101,11 @@ impl BatchPort<'_> {
         if operation != Operation::Resize {
             outside.let_time_pass();
         }
+        if !outside.setup.slowest_reply.is_zero() {
+            let delay =
+                outside.setup.slowest_reply.mul_f64(outside.rng.f64()).max(Duration::from_millis(100));
+            self.delay.set(self.delay.get() + delay);
+        }
         let no_answer = || CloudError::Unavailable("Batch did not answer".to_owned());
         if !outside.reconciler_lives() {
             return Err(no_answer());
@@ -146,11 +151,12 @@ fn translate(error: &ApiError, retry_after: Option<Duration>) -> CloudError {
 
 impl Clock for BatchPort<'_> {
     fn now(&self) -> Time {
-        self.outside.borrow().now + self.delay.get()
+        let outside = self.outside.borrow();
+        outside.on_controllers_clock(outside.now + self.delay.get())
     }
 
     fn elapsed(&self) -> Duration {
-        self.now().since(Time(0))
+        (self.outside.borrow().now + self.delay.get()).since(Time(0))
     }
 }
 
@@ -162,14 +168,9 @@ impl Cloud for BatchPort<'_> {
     fn vms(&self, pool_id: &str) -> Result<Vec<Vm>, CloudError> {
         self.call(Operation::ListNodes, pool_id, |outside, pool| {
             let mut vms: Vec<Vm> = outside.azure.vms(pool).map(vm).collect();
-            // A VM that two listings lack is gone, as far as anyone can tell, and a new ledger has only
-            // its first listing to go by.
-            let skips = !vms.is_empty()
-                && !outside.witness.needs_whole_listings
-                && std::mem::take(&mut outside.listing_skips);
-            outside.witness.needs_whole_listings |= skips;
+            let skips = !vms.is_empty() && outside.now < outside.listings_skip_until;
             if skips {
-                vms.remove(outside.rng.usize(..vms.len()));
+                vms.remove(outside.setup.seed as usize % vms.len());
             }
             outside.note_listing(pool, !skips);
             Ok(vms)
@@ -196,7 +197,10 @@ impl Cloud for BatchPort<'_> {
     }
 
     fn stop_resize(&self, pool_id: &str) -> Result<(), CloudError> {
-        self.call(Operation::StopResize, pool_id, |outside, pool| outside.azure.stop_resize(pool, None))
+        self.call(Operation::StopResize, pool_id, |outside, pool| {
+            outside.check_stop(pool);
+            outside.azure.stop_resize(pool, None)
+        })
     }
 
     fn remove(&self, pool_id: &str, etag: &str, vm_ids: &[String]) -> Result<(), CloudError> {

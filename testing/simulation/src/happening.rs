@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use batch_sim::{ApiFault, BootFault, Timing, VmKey, VmState};
-
-use super::outside::Outside;
-use super::slurm::JobSpec;
 use azbatch_core::model::{JobId, NodeUpdate};
+use batch_sim::{ApiFault, BootFault};
+
+use crate::slurm::JobSpec;
 
 pub const ADMINS_REASON: &str = "bad disk";
 
@@ -14,7 +13,13 @@ pub const ADMINS_REASON: &str = "bad disk";
 #[derive(Clone, Debug)]
 pub enum Happening {
     Submit(JobSpec),
+    SubmitArray(JobSpec, u32),
+    SubmitHeterogeneous(JobSpec),
     Cancel(JobId),
+    /// `scontrol reconfigure`, or a quick restart of slurmctld.
+    Reconfigure,
+    /// Slurm or a health check drains the node with this reason.
+    FaultDrains(String, &'static str),
     /// An administrator's `scontrol update`.
     Admin(String, NodeUpdate),
 
@@ -23,6 +28,9 @@ pub enum Happening {
     /// The cores that the pool's account may have, of each priority.
     Quota(String, u32),
     AllocationTakes(String, Duration),
+    RemovalTakes(String, Duration),
+    /// Another tool changes the Batch pool.
+    PoolEdited(String, PoolEdit),
     BadBoots(String, BootFault, usize),
     /// So many VMs come up, but their slurmd never does.
     MuteAgents(usize),
@@ -35,7 +43,8 @@ pub enum Happening {
     /// Only the requests to the pool's account fail.
     ApiOfAccount(String, ApiFault),
     CredentialsRefused(Duration),
-    ListingSkipsAVm,
+    /// For so long, every listing skips one VM, as when its pages shift.
+    ListingsSkipAVm(Duration),
 
     /// `kill -9`, once the reconciler has made so many more calls.
     Kill {
@@ -43,11 +52,19 @@ pub enum Happening {
         down_for: Duration,
     },
     LedgerLost,
+    LedgerBackedUp,
+    /// The reconciler is stopped, the backup put in place, and the reconciler started.
+    LedgerRestored,
+    LockLost,
+    /// The controller's clock is set forward or back by so many seconds.
+    ClockSteps(i64),
     DiskFull(Duration),
     HooksLost(Duration),
     SlurmDown(Duration),
     /// The config is saved as it is.
     ConfigTouched,
+    /// The config is saved with other spellings of the same accounts and Batch pools.
+    ConfigRespelt,
     /// The config is saved with a mistake.
     ConfigBroken,
     /// The cluster's `[budget]` gets this key.
@@ -76,146 +93,10 @@ pub enum VmFault {
     BatchTaskStarts,
 }
 
-impl Outside {
-    pub fn bring_about(&mut self, happening: Happening) {
-        self.note("SCRIPT", format_args!("{happening:?}"));
-        let now = self.now;
-        // A VM that comes and goes while nothing can be read is never recorded.
-        self.witness.history_has_gaps |= matches!(
-            happening,
-            Happening::Api(_)
-                | Happening::ApiOfAccount(..)
-                | Happening::SlurmDown(_)
-                | Happening::CredentialsRefused(_)
-                | Happening::LateVm(_)
-                | Happening::ToVm(_, VmFault::Restored)
-        );
-        match happening {
-            Happening::Submit(spec) => drop(self.slurm.submit(spec)),
-            Happening::Cancel(job) => self.slurm.cancel(job),
-            Happening::Admin(name, update) if self.slurm_answers() => {
-                self.note_admins_update(&name, &update);
-                // Like a real administrator, it may ask for something that Slurm refuses.
-                let _ = self.slurm.update_nodes(&[name], &update);
-            }
-            Happening::Admin(..) => {}
-
-            Happening::Capacity(pool, most) => {
-                let set = self.set(&pool).clone();
-                self.azure.set_capacity_for(set.pool, set.priority, most);
-            }
-            Happening::Quota(pool, cores) => {
-                let quota = &mut self.azure.account_mut(self.account_of(&pool)).quota;
-                (quota.dedicated_cores, quota.spot_cores) = (cores, cores);
-            }
-            Happening::AllocationTakes(pool, allocation) => {
-                self.azure.set_timing(self.set(&pool).pool, Timing { allocation, ..self.setup.timing });
-            }
-            Happening::BadBoots(pool, fault, count) => {
-                self.azure.fail_boots(self.set(&pool).pool, fault, count)
-            }
-            Happening::MuteAgents(count) => self.agents.mute = count,
-            Happening::SmallVms(count) => self.agents.too_small = count,
-            Happening::LateVm(pool) => self.add_late_vm(&pool),
-            Happening::ToVm(nth, fault) => self.strike(nth, fault),
-            Happening::Api(fault) => self.azure.inject(fault),
-            Happening::ApiOfAccount(pool, fault) => {
-                self.azure.inject(fault.in_account(self.account_of(&pool)))
-            }
-            Happening::CredentialsRefused(time) => self.controller.refused_until = now + time,
-            Happening::ListingSkipsAVm => self.listing_skips = true,
-
-            Happening::Kill { after_calls, down_for } => {
-                self.controller.kill_after = Some((after_calls, down_for))
-            }
-            Happening::LedgerLost => self.controller.ledger_lost = true,
-            Happening::DiskFull(time) => self.controller.disk_full_until = now + time,
-            Happening::HooksLost(time) => self.controller.hooks_lost_until = now + time,
-            Happening::SlurmDown(time) => self.controller.slurm_down_until = now + time,
-            Happening::ConfigTouched => self.edit_config(|_| {}),
-            Happening::ConfigBroken => {
-                self.edit_config(|_| {});
-                self.controller.config_has_a_typo = true;
-            }
-            Happening::ClusterBudget(key, limit) => self.edit_config(|config| {
-                config.insert("budget".into(), toml::Table::from_iter([(key.into(), limit.into())]).into());
-            }),
-            Happening::LastPoolDropped => self.edit_config(drop_last_pool),
-            Happening::NodesDeleted(pool) => self.slurm.delete_nodes(&pool),
-
-            Happening::Ambush(happening) => self.ambushes.push(*happening),
-            Happening::Calm => self.calm(),
-        }
-    }
-
-    fn account_of(&self, pool: &str) -> batch_sim::AccountKey {
-        self.azure.pool(self.set(pool).pool).account
-    }
-
-    /// Only a pool that has been asked for a VM can deliver one late.
-    fn add_late_vm(&mut self, pool: &str) {
-        let set = self.set(pool).clone();
-        if self.azure.pool(set.pool).resizes > 0
-            && self.config.node_sets.iter().any(|table| table.name == pool)
-        {
-            self.witness.late_vms += 1;
-            self.azure.add_late_vm(set.pool, set.priority);
-        }
-    }
-
-    fn strike(&mut self, nth: usize, fault: VmFault) {
-        let open_to = |vm: &&batch_sim::Vm| match fault {
-            _ if vm.departure.is_some() => false,
-            VmFault::Restored => vm.state == VmState::Preempted,
-            VmFault::Recovers => matches!(vm.state, VmState::Unusable | VmState::Unknown),
-            VmFault::Evicted => vm.priority == batch_sim::Priority::Spot && vm.state != VmState::Preempted,
-            _ => vm.state != VmState::Preempted,
-        };
-        let candidates: Vec<VmKey> = self.azure.all_vms().iter().filter(open_to).map(|vm| vm.key).collect();
-        let Some(&vm) = nth.checked_rem(candidates.len()).map(|index| &candidates[index]) else { return };
-        match fault {
-            VmFault::Evicted => self.azure.evict(vm),
-            VmFault::Restored => {
-                if !self.azure.switches.restored_vm_keeps_disk {
-                    self.agents.names.remove(&vm);
-                }
-                self.azure.restore(vm);
-            }
-            VmFault::Vanishes => self.azure.vanish(vm),
-            VmFault::Unusable => self.azure.make_unusable(vm),
-            VmFault::ContactLost => self.azure.lose_contact(vm),
-            VmFault::Recovers => self.azure.recover(vm),
-            VmFault::Reboots => self.azure.reboot(vm),
-            VmFault::StartTaskFails => self.azure.rerun_start_task(vm, Some(BootFault::StartTaskFails)),
-            VmFault::BatchTaskStarts => self.azure.set_batch_task(vm, true),
-        }
-        self.notice_stopped_vms();
-    }
-
-    fn calm(&mut self) {
-        for set in self.sets.clone() {
-            self.azure.set_capacity(set.pool, None);
-            self.azure.set_timing(set.pool, self.setup.timing);
-            self.azure.clear_boot_faults(set.pool);
-            self.azure.account_mut(self.account_of(&set.name)).quota = batch_sim::Account::new("").quota;
-        }
-        (0..self.azure.all_vms().len()).for_each(|vm| self.azure.set_batch_task(VmKey(vm), false));
-        // A month's budget that is spent stays so, unless someone raises it.
-        if self.controller.config_has_a_typo || self.config.budget.per_month.is_some() {
-            self.edit_config(|config| drop(config.remove("budget")));
-        }
-        self.azure.clear_api_faults();
-        self.ambushes.clear();
-        self.agents.too_small = 0;
-        (self.agents.mute, self.listing_skips, self.controller.kill_after) = (0, false, None);
-    }
-}
-
-fn drop_last_pool(config: &mut toml::Table) {
-    let pools = config["pools"].as_table_mut().unwrap();
-    let last = pools.keys().next_back().unwrap().clone();
-    pools.remove(&last);
-    for fallback in pools.iter_mut().filter_map(|(_, pool)| pool.get_mut("fallback")?.as_array_mut()) {
-        fallback.retain(|lender| lender.as_str() != Some(&last));
-    }
+#[derive(Clone, Copy, Debug)]
+pub enum PoolEdit {
+    AddsMetadata,
+    /// Sets the start task's `waitForSuccess`.
+    WaitsForStartTask(bool),
+    AutoScale(bool),
 }

@@ -10,7 +10,7 @@ use azbatch_controller::reconcile::batch_call::{BatchCall, BatchReply};
 use azbatch_controller::reconcile::ports::{Azure, Host, LockStatus, Store};
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
-use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::ledger::{HookCall, Ledger};
 use azbatch_core::model::{Clock, Slurm, Time};
 use azbatch_state::fleet::Fleet;
 use azbatch_state::prices::{PriceBook, Product};
@@ -18,6 +18,7 @@ use azbatch_state::prices::{PriceBook, Product};
 use crate::batch_port::CallInFlight;
 use crate::outside::{LIST_PRICE, Outside};
 use crate::slurm_port::SlurmPort;
+use crate::units::time_of;
 
 /// What outlives a process.
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub struct Disk {
     pub ledger: Ledger,
     pub history: Vec<Event>,
     prices: PriceBook,
+    pub backup: Ledger,
 }
 
 pub struct SimulatedHost {
@@ -69,7 +71,8 @@ impl SimulatedHost {
 
 impl Clock for SimulatedHost {
     fn now(&self) -> Time {
-        self.outside.borrow().now
+        let outside = self.outside.borrow();
+        outside.on_controllers_clock(outside.now)
     }
 
     fn elapsed(&self) -> Duration {
@@ -112,10 +115,10 @@ impl Azure for SimulatedHost {
 
     fn replies(&mut self, patience: Duration) -> Vec<BatchReply> {
         self.move_calls_on();
-        let wake = self.next_reply().into_iter().fold(self.now() + patience, Time::min);
+        let wake = self.next_reply().into_iter().fold(time_of(self.elapsed() + patience), Time::min);
         self.outside.borrow_mut().advance_to(wake);
         self.move_calls_on();
-        let now = self.now();
+        let now = time_of(self.elapsed());
         let answered = self.in_flight.extract_if(.., |call| call.reply.is_some() && call.due <= now);
         let replies = Vec::from_iter(answered.filter_map(|call| call.reply));
         self.outside.borrow_mut().controller.has_work |= !replies.is_empty();
@@ -134,8 +137,10 @@ impl Store for SimulatedHost {
     fn update_ledger<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> Result<(T, Result<()>)> {
         let outside = &mut *self.outside.borrow_mut();
         ensure!(outside.reconciler_lives(), "the process is dead");
-        // A rebuild has only one listing to go by, so that one must be whole.
-        if outside.listings_are_whole() && std::mem::take(&mut outside.controller.ledger_lost) {
+        if std::mem::take(&mut outside.controller.ledger_to_back_up) {
+            self.disk.backup = self.disk.ledger.clone();
+        }
+        if std::mem::take(&mut outside.controller.ledger_lost) {
             self.disk.ledger = Ledger::default();
             outside.note_lost_ledger();
         }
@@ -147,7 +152,9 @@ impl Store for SimulatedHost {
         };
         let calls = std::mem::take(&mut outside.slurm.calls);
         if outside.hooks_can_write() {
-            ledger.calls.extend(calls);
+            ledger.calls.extend(
+                calls.into_iter().map(|call| HookCall { at: outside.on_controllers_clock(call.at), ..call }),
+            );
         }
         let value = change(&mut ledger);
         let saved = !full || ledger == self.disk.ledger;
@@ -193,7 +200,7 @@ impl Store for SimulatedHost {
     }
 
     fn lock_status(&self) -> LockStatus {
-        LockStatus::Held
+        if self.outside.borrow().controller.lock_lost { LockStatus::Lost } else { LockStatus::Held }
     }
 
     fn heartbeat(&mut self, _: Time) {}

@@ -6,8 +6,13 @@
 //! 4. Every request ends: its node registers, or Slurm is told why not before its own time-out.
 //! 5. Our reasons are marked, other people's drains are kept, and other nodes are never touched.
 //! 6. Doubt removes nothing: a node that works keeps its VM and its jobs, whatever could not be read.
+//! 7. Slurm can use every node after a reconfigure, and is never left to look up the name of one.
+//! 8. A job is requeued, or told of a loss, only for something that really happened to it.
+//! 9. No VM is bought that nothing wants, and none is given up that something waits for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+
+use crate::witness::{Listing, has_admins_drain};
 
 use batch_sim::{Departure, PoolKey, Vm, VmKey, VmState};
 
@@ -19,51 +24,17 @@ use crate::units::seconds;
 use crate::units::time_of;
 use azbatch_core::genconf::needed_resume_timeout;
 use azbatch_core::model::event::EventKind;
-use azbatch_core::model::{Activity, JobState, Node, NodeUpdate, REASON_PREFIX, Time};
+use azbatch_core::model::reasons::Failure;
+use azbatch_core::model::{Activity, JobState, Node, NodeUpdate, Power, REASON_PREFIX, Time};
 
 /// An invariant that was broken, or a wait that did not end.
 pub type Verdict = Result<(), String>;
-
-#[derive(Default)]
-pub struct Witness {
-    /// The first one.
-    pub violation: Option<String>,
-    pub listed: BTreeMap<PoolKey, Listing>,
-    pub late_vms: u32,
-    /// A listing has skipped a VM, or the ledger has been lost.
-    pub needs_whole_listings: bool,
-    /// Names that an administrator has taken out of use.
-    pub drained: BTreeSet<String>,
-    /// Those of them that the reconciler has had the chance to record.
-    drains_seen: BTreeSet<String>,
-    /// The name that each VM's address was given to.
-    named: BTreeMap<VmKey, String>,
-    /// Those of them that the last read of Slurm showed.
-    drains_read: Vec<String>,
-    /// The round under way has read both nodes and jobs.
-    pub read_is_whole: bool,
-    /// The history may lack events, so the reconciler cannot know all that was spent.
-    pub history_has_gaps: bool,
-    last_whole_round: Time,
-    /// When the reconciler last lacked Slurm, its ledger or its life for more than a moment.
-    impaired: Time,
-}
-
-pub struct Listing {
-    pub at: Time,
-    whole: bool,
-    fingerprint: u64,
-}
 
 impl Outside {
     pub fn note_listing(&mut self, pool: PoolKey, whole: bool) {
         self.witness
             .listed
             .insert(pool, Listing { at: self.now, whole, fingerprint: self.fingerprint(pool) });
-    }
-
-    pub fn listings_are_whole(&self) -> bool {
-        self.witness.listed.values().all(|listing| listing.whole)
     }
 
     pub fn has_unlisted_changes(&self) -> bool {
@@ -79,6 +50,10 @@ impl Outside {
             EventKind::Called { .. } | EventKind::VmAppeared { .. } | EventKind::VmReady { .. }
         ) {
             self.note("us", format_args!("{event:?}"));
+        }
+        if let EventKind::VmFailed { vm, reason: Failure::NotReady { seconds: limit }, .. } = event {
+            let age = self.now.since(vm.allocated.unwrap_or_default());
+            self.violated((age < seconds(*limit)).then(|| format!("9: a VM is given up after only {age:?}")));
         }
     }
 
@@ -116,7 +91,9 @@ impl Outside {
 
     pub fn note_lost_ledger(&mut self) {
         self.witness.drains_seen.clear();
-        (self.witness.needs_whole_listings, self.witness.history_has_gaps) = (true, true);
+        self.witness.history_has_gaps = true;
+        // Nothing else knows which VMs have had a name. Their agents do, and refuse another.
+        self.witness.named.clear();
         self.witness.impaired = self.now;
     }
 
@@ -140,7 +117,70 @@ impl Outside {
         self.trace_changes();
         let found =
             self.job_on_a_leaving_vm().or_else(|| self.shared_address()).or_else(|| self.abandoned_request());
+        let found = found.or_else(|| self.needless_requeue());
         self.violated(found);
+        let waits = ModelNode::awaits_a_vm;
+        if self.slurm.nodes.iter().any(waits) {
+            self.witness.last_wanted = self.now;
+        }
+    }
+
+    /// Each fault and each purchase, which may fall short, can cost a job one requeue. So can each VM that fails.
+    fn needless_requeue(&self) -> Option<String> {
+        let causes = self.witness.faults + self.witness.purchases;
+        let has_budget = self
+            .config
+            .node_sets
+            .iter()
+            .map(|set| set.budget)
+            .chain([self.config.budget])
+            .any(|it| it != Default::default());
+        self.slurm.jobs.iter().map(|job| &job.shown).filter(|_| !has_budget).find_map(|job| {
+            let is_a_task = job.display_id.as_ref().is_some_and(|id| id.contains('_'));
+            let untouched = is_a_task && job.state == JobState::Running && job.restarts == 0;
+            let is_well =
+                || self.slurm.nodes_of(self.slurm.job(job.id)).all(|node| self.working_vm(node).is_some());
+            match () {
+                () if job.restarts > causes => {
+                    Some(format!("8: job {} is requeued {} times", job.id, job.restarts))
+                }
+                () if untouched && job.admin_comment.contains("evicted") && is_well() => {
+                    Some(format!("8: job {} is told of another's loss", job.id))
+                }
+                () => None,
+            }
+        })
+    }
+
+    /// slurmctld answers nobody while it looks up the names of live nodes that have no address.
+    pub fn check_reconfigure(&mut self) {
+        let was_seen = |node: &ModelNode| {
+            self.witness.impaired < node.since
+                && node.since + self.setup.nap + seconds(15) < self.witness.last_whole_round
+        };
+        let lacks_address =
+            |node: &ModelNode| node.shown.address.is_none() && !node.shown.has_placeholder_address;
+        let node = self
+            .slurm
+            .nodes
+            .iter()
+            .find(|node| node.shown.power == Power::PoweringUp && lacks_address(node) && was_seen(node));
+        self.violated(node.map(|node| format!("7: slurmctld stalls on the name {}", node.name)));
+    }
+
+    pub fn check_stop(&mut self, pool: PoolKey) {
+        let is_waiting = |job: &&crate::slurm::ModelJob| {
+            job.shown.state == JobState::Configuring
+                && job.shown.started.is_some_and(|at| at + seconds(60) < self.now)
+        };
+        let waiting =
+            self.slurm.jobs.iter().filter(is_waiting).flat_map(|job| self.slurm.nodes_of(job)).count();
+        let stranded = self.sets.len() == 1
+            && waiting > self.azure.pool(pool).vm_count()
+            && self.config.budget == Default::default();
+        self.violated(
+            stranded.then(|| "9: a resize is stopped although its job has nowhere else to go".to_owned()),
+        );
     }
 
     /// The VM behind a node whose slurmd answers.
@@ -234,6 +274,19 @@ impl Outside {
     }
 
     pub fn check_resize(&mut self, pool: PoolKey) {
+        let state = self.azure.pool(pool);
+        if (state.target.dedicated + state.target.spot) as usize > state.vm_count() {
+            self.witness.purchases += 1;
+            let keeps_warm = self.config.node_sets.iter().any(|set| set.warm > 0);
+            let unwanted = !keeps_warm
+                && self.now.since(self.witness.last_wanted.max(self.witness.impaired))
+                    > self.setup.slowest_reply + seconds(15);
+            let is_wanted = ModelNode::awaits_a_vm;
+            self.violated(
+                (unwanted && !self.slurm.nodes.iter().any(is_wanted))
+                    .then(|| "9: VMs are bought that nothing wants".to_owned()),
+            );
+        }
         let chosen =
             self.azure.chosen_by_batch().next().map(|vm| format!("1: Batch chose to remove vm {}", vm.key.0));
         self.violated(
@@ -272,11 +325,4 @@ impl Outside {
             None => Ok(()),
         }
     }
-}
-
-pub fn has_admins_drain(node: &Node) -> bool {
-    // An old reason with a verdict of Slurm's added is no decision of the administrator's.
-    let reason = node.reason.as_deref().unwrap_or_default();
-    (node.drained && !node.invalid_registration && reason.starts_with(ADMINS_REASON))
-        || (node.activity == Activity::Down && reason == ADMINS_REASON)
 }

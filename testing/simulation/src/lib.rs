@@ -8,8 +8,10 @@
 
 #![cfg(test)]
 
+mod agent_steps;
 mod agents;
 mod batch_port;
+mod effects;
 mod happening;
 mod host;
 mod invariants;
@@ -21,4 +23,6 @@ mod settled;
 mod slurm;
 mod slurm_port;
 mod trace;
+mod trace_changes;
 mod units;
+mod witness;

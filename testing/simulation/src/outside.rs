@@ -9,9 +9,9 @@ use batch_sim::{Account, AccountKey, PoolSpec, Switches, Timing, World};
 
 use super::agents::Agents;
 use super::happening::Happening;
-use super::invariants::Witness;
 use super::slurm::{ModelNode, Settings, Slurmctld};
 use super::trace::Trace;
+use super::witness::Witness;
 use crate::units::{minutes, seconds, time_of};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::needed_resume_timeout;
@@ -19,6 +19,9 @@ use azbatch_core::model::{Node, Power, Priority, Time};
 
 /// A node of the site's own, which has been drained by its administrator.
 pub const ON_PREMISES: &str = "onprem-0";
+
+/// Three ways to reach the same accounts.
+const DOMAINS: [&str; 3] = ["invalid", "privatelink.invalid", "INVALID/"];
 
 /// What Azure lists for an hour of any VM.
 pub const LIST_PRICE: f64 = 1.0;
@@ -33,6 +36,8 @@ pub struct Setup {
     pub slurm: Settings,
     /// The longest that a call to Azure or Slurm takes, while the world moves on.
     pub latency: Duration,
+    /// The longest that each of Batch's replies takes besides.
+    pub slowest_reply: Duration,
     /// The longest that the reconciler is left asleep while nothing changes. Its own pace is one second;
     /// more makes it late for its time-outs, and a run quicker.
     pub nap: Duration,
@@ -55,8 +60,10 @@ impl Setup {
                 suspend_timeout: minutes(60),
                 configuring: seconds(15),
                 keeps_reasons: true,
+                exempts_drained: false,
             },
             latency: Duration::from_millis(50),
+            slowest_reply: Duration::ZERO,
             nap: seconds(2),
             detached: false,
             traced: true,
@@ -80,11 +87,20 @@ pub struct Controller {
     pub killed: bool,
     pub restart_at: Time,
     pub ledger_lost: bool,
+    pub ledger_to_back_up: bool,
+    pub ledger_to_restore: bool,
+    pub lock_lost: bool,
+    /// How far its clock is ahead of the true time, in milliseconds.
+    pub clock_error: i64,
+    /// Someone runs `slurm-azbatch reconcile`.
+    pub started_by_hand: bool,
     pub disk_full_until: Time,
     pub slurm_down_until: Time,
     pub hooks_lost_until: Time,
     pub refused_until: Time,
     pub config_saves: u32,
+    /// Chooses how the config spells its endpoints.
+    pub spelling: usize,
     pub config_has_a_typo: bool,
     /// Since its last round began, the reconciler has recorded or asked for something, or had a reply.
     pub has_work: bool,
@@ -101,14 +117,13 @@ pub struct Outside {
     pub config: Config,
     tables: toml::Table,
     pub azure: World,
-    /// By endpoint.
+    /// By the names of their tables.
     pub accounts: BTreeMap<String, AccountKey>,
     pub sets: Vec<Set>,
     pub slurm: Slurmctld,
     pub agents: Agents,
     pub controller: Controller,
-    /// The next listing of VMs skips one, as when pages shift.
-    pub listing_skips: bool,
+    pub listings_skip_until: Time,
     /// Earliest first.
     pub script: VecDeque<(Time, Happening)>,
     /// What happens just before the reconciler's next write: between its reading and its acting.
@@ -118,11 +133,11 @@ pub struct Outside {
 }
 
 /// The config with these `[pools.*]` tables, all in one partition.
-fn parse_config(tables: &toml::Table) -> Config {
+fn parse_config(tables: &toml::Table, domain: &str) -> Config {
     let names = Vec::from_iter(tables["pools"].as_table().expect("there are pools").keys());
     let text = format!(
         "cluster = 'demo'\nslurm.controllers = ['head']\npartitions.p.pools = {names:?}\n\
-         batch.east.endpoint = 'https://east.invalid'\nbatch.west.endpoint = 'https://west.invalid'\n{tables}"
+         batch.east.endpoint = 'https://east.{domain}'\nbatch.west.endpoint = 'https://west.{domain}'\n{tables}"
     );
     Config::parse(&text, Path::new("/azbatch.toml")).unwrap_or_else(|error| panic!("{error}\n{text}"))
 }
@@ -130,11 +145,11 @@ fn parse_config(tables: &toml::Table) -> Config {
 impl Outside {
     pub fn new(mut setup: Setup) -> Outside {
         let tables = setup.pools.parse().expect("the pools are TOML");
-        let config = parse_config(&tables);
+        let config = parse_config(&tables, DOMAINS[0]);
         let mut azure = World::new(setup.seed, setup.switches, setup.timing);
         let now = time_of(azure.now());
         let accounts: BTreeMap<_, _> = (config.accounts.iter())
-            .map(|(name, account)| (account.endpoint.clone(), azure.add_account(Account::new(name))))
+            .map(|(name, _)| (name.clone(), azure.add_account(Account::new(name))))
             .collect();
         let site =
             Node { power: Power::On, drained: true, reason: Some("fan".to_owned()), ..Node::default() };
@@ -146,14 +161,19 @@ impl Outside {
         }];
         let mut sets = Vec::new();
         for table in &config.node_sets {
-            let account = accounts[&table.source.account.endpoint];
+            let account = accounts[&table.source.account.name];
             let pool = azure.find_pool(account, &table.source.pool_id).unwrap_or_else(|| {
                 let mut spec = PoolSpec::new(&table.source.pool_id, table.source.vm_size.as_deref().unwrap());
                 spec.inter_node_communication = table.inter_node.unwrap_or(false);
                 azure.add_pool(account, spec.with_start_task("node-agent"))
             });
-            let shown =
-                Node { cpus: azure.pool(pool).size.vcpus, features: table.name.clone(), ..Node::default() };
+            let shown = Node {
+                cpus: azure.pool(pool).size.vcpus,
+                memory_mib: 1024,
+                partitions: "p".to_owned(),
+                features: table.name.clone(),
+                ..Node::default()
+            };
             nodes.extend(table.indices().map(|index| ModelNode {
                 name: format!("{}-{index}", table.prefix),
                 shown: shown.clone(),
@@ -180,7 +200,7 @@ impl Outside {
             slurm: Slurmctld::new(setup.slurm, nodes, now),
             agents: Agents::default(),
             controller: Controller::default(),
-            listing_skips: false,
+            listings_skip_until: now,
             script: VecDeque::new(),
             ambushes: Vec::new(),
             witness: Witness::default(),
@@ -200,7 +220,7 @@ impl Outside {
     /// An administrator saves the config with this change.
     pub fn edit_config(&mut self, change: impl FnOnce(&mut toml::Table)) {
         change(&mut self.tables);
-        self.config = parse_config(&self.tables);
+        self.config = parse_config(&self.tables, DOMAINS[self.controller.spelling % DOMAINS.len()]);
         (self.controller.config_has_a_typo, self.controller.has_work) = (false, true);
         self.controller.config_saves += 1;
     }
@@ -208,6 +228,11 @@ impl Outside {
     pub fn read_config(&self) -> anyhow::Result<Config> {
         anyhow::ensure!(!self.controller.config_has_a_typo, "the config has a typo");
         Ok(self.config.clone())
+    }
+
+    /// A true time as the controller's clock shows it.
+    pub fn on_controllers_clock(&self, time: Time) -> Time {
+        Time(time.0 + self.controller.clock_error)
     }
 
     pub fn hooks_can_write(&self) -> bool {

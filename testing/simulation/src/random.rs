@@ -10,7 +10,7 @@ use std::time::Duration;
 use batch_sim::{ApiFault, BootFault, Failure, Operation, Switches, Timing};
 use fastrand::Rng;
 
-use super::happening::{ADMINS_REASON, Happening, VmFault};
+use super::happening::{ADMINS_REASON, Happening, PoolEdit, VmFault};
 use super::invariants::Verdict;
 use super::outside::Setup;
 use super::run::Run;
@@ -64,6 +64,8 @@ fn random_pools(rng: &mut Rng) -> String {
         ));
         if nth + 1 < names.len() && rng.bool() {
             line(format!("fallback = {:?}", &names[rng.usize(nth + 1..names.len())..]));
+        } else if chance(rng, 4) {
+            line("fallback = []".to_owned());
         }
         if chance(rng, 5) {
             line(format!("warm = {}", rng.u32(1..=max_nodes.min(2))));
@@ -102,6 +104,7 @@ fn random_setup(seed: u64, rng: &mut Rng) -> Setup {
         suspend_timeout: seconds(pick(rng, &[3600, 3600, 60])),
         configuring: seconds(pick(rng, &[0, 20])),
         keeps_reasons: rng.bool(),
+        exempts_drained: chance(rng, 4),
     };
     Setup {
         seed,
@@ -109,6 +112,7 @@ fn random_setup(seed: u64, rng: &mut Rng) -> Setup {
         timing,
         slurm,
         latency: Duration::from_millis(pick(rng, &[50, 600, 1500])),
+        slowest_reply: Duration::from_millis(pick(rng, &[0, 0, 0, 0, 0, 0, 3000, 20_000])),
         nap: seconds(pick(rng, &[10, 20])),
         detached: chance(rng, 3),
         ..Setup::new(&random_pools(rng))
@@ -146,11 +150,12 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
     let pool = pick(rng, &outside.sets).name;
     let node = outside.slurm.nodes[rng.usize(1..outside.slurm.nodes.len())].name.clone();
     let (vm, time, reason) = (rng.usize(..100), up_to(rng, seconds(100)), ADMINS_REASON.to_owned());
+    let long = if chance(rng, 3) { up_to(rng, seconds(870)) } else { time };
     let down_for = if chance(rng, 8) { up_to(rng, minutes(20)) } else { seconds(2) };
-    match rng.u32(..28) {
+    match rng.u32(..38) {
         0..=2 => vec![Capacity(pool.clone(), Some(rng.u32(..3))), Capacity(pool, None)],
         3 => vec![Quota(pool, pick(rng, &[0, 4, 8, 16]))],
-        4 => vec![AllocationTakes(pool, time + seconds(30))],
+        4 => vec![AllocationTakes(pool, long + seconds(30))],
         5 | 6 => vec![BadBoots(
             pool,
             pick(rng, &[Unusable, StartTaskFails, StartTaskHangs, Slow(time)]),
@@ -171,12 +176,24 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
         16 | 17 => vec![Kill { after_calls: rng.u32(..30), down_for }; 3],
         18 => vec![pick(rng, &[LedgerLost, LedgerLost, DiskFull(time)])],
         19 => vec![SlurmDown(time)],
-        20 => vec![ListingSkipsAVm; 2],
+        20 => vec![ListingsSkipAVm(time)],
         // Without a reconciler that is always there, only a hook can start one.
         21 if !outside.setup.detached => vec![pick(rng, &[LateVm(pool), HooksLost(time)])],
         23 => vec![Admin(node.clone(), NodeUpdate::Drain(reason)), Admin(node, NodeUpdate::Resume)],
         24 => vec![SmallVms(rng.usize(1..4))],
         26 => vec![pick(rng, &[ConfigTouched, ConfigBroken]), ConfigTouched],
+        27 | 28 => vec![Reconfigure; 2],
+        29 | 30 => vec![FaultDrains(node, pick(rng, &["Epilog error", "Prolog error", "NHC: bad disk"]))],
+        31 => vec![RemovalTakes(pool, long)],
+        32 => vec![LedgerBackedUp, LedgerRestored],
+        33 => vec![LockLost],
+        34 => vec![ClockSteps(pick(rng, &[900, -3600]))],
+        35 => vec![ConfigRespelt],
+        36 => {
+            let edits =
+                [PoolEdit::AddsMetadata, PoolEdit::WaitsForStartTask(false), PoolEdit::AutoScale(true)];
+            vec![PoolEdited(pool, pick(rng, &edits))]
+        }
         25 => vec![CredentialsRefused(time)],
         22 => vec![Admin(node, pick(rng, &[NodeUpdate::Drain(reason.clone()), NodeUpdate::Down(reason)]))],
         _ => {
@@ -189,7 +206,7 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
 fn harms_the_ledger(happening: &Happening) -> bool {
     match happening {
         Happening::Ambush(happening) => harms_the_ledger(happening),
-        _ => matches!(happening, Happening::LedgerLost | Happening::DiskFull(_)),
+        _ => matches!(happening, Happening::LedgerLost | Happening::LedgerRestored | Happening::DiskFull(_)),
     }
 }
 
@@ -197,7 +214,13 @@ fn random_script(rng: &mut Rng, run: &Run) -> Vec<(Duration, Happening)> {
     let pools: Vec<String> = run.outside().sets.iter().map(|set| set.name.clone()).collect();
     let mut script = Vec::new();
     for nth in 0..rng.u32(2..=6) {
-        script.push((up_to(rng, STORM * (nth + 1) / 7), Happening::Submit(random_job(rng, &pools))));
+        let job = random_job(rng, &pools);
+        let submission = match rng.u32(..12) {
+            0 => Happening::SubmitArray(JobSpec { nodes: 1, requeueable: true, ..job }, 3),
+            1 => Happening::SubmitHeterogeneous(JobSpec { nodes: 1, ..job }),
+            _ => Happening::Submit(job),
+        };
+        script.push((up_to(rng, STORM * (nth + 1) / 7), submission));
     }
     if chance(rng, 4) {
         let first = script.iter().map(|(at, _)| *at).min().unwrap_or_default();
@@ -241,7 +264,8 @@ fn weather(run: &mut Run, storm: Duration) -> Verdict {
         run.settle()?;
     }
     jobs.for_each(|job| run.happen(Happening::Cancel(job)));
-    run.settle()
+    run.settle()?;
+    run.every_node_runs_a_job_after_a_reconfigure()
 }
 
 fn story(seed: u64) -> (String, Verdict) {
@@ -293,7 +317,10 @@ fn random_runs_keep_the_invariants_and_settle() {
     let mut failures = failures.into_inner().unwrap();
     failures.sort();
     println!("{seeds} seeds, {rounds:?} rounds, {vms:?} VMs, {} failures", failures.len());
-    failures.iter().take(50).for_each(|(seed, violation)| println!("SIM_SEED={seed}: {violation}"));
+    failures
+        .iter()
+        .take(number_from("SIM_SHOWN").unwrap_or(50) as usize)
+        .for_each(|(seed, violation)| println!("SIM_SEED={seed}: {violation}"));
     if let Some((seed, violation)) = failures.first() {
         panic!("SIM_SEED={seed}: {violation}\n{}", story(*seed).0);
     }

@@ -5,14 +5,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use azbatch_controller::reconcile::ports::Store;
-use azbatch_controller::reconcile::{Next, Reconciler, Until};
+use azbatch_controller::reconcile::{Ending, Next, Reconciler, Until};
 use azbatch_core::model::Time;
 
 use crate::happening::Happening;
 use crate::host::{Disk, SimulatedHost};
 use crate::invariants::Verdict;
 use crate::outside::{Outside, Setup};
+use crate::slurm::JobSpec;
 use crate::units::{minutes, seconds, time_of};
+use crate::witness::has_admins_drain;
 
 /// Covers the hourly sweep of an empty pool, and a SuspendTimeout that runs out.
 const TIME_TO_SETTLE: Duration = minutes(180);
@@ -107,7 +109,37 @@ impl Run {
         Err(format!("it never settled: {}", self.outside().unsettled().unwrap_or_default()))
     }
 
+    /// Starts a job on all nodes of each table that no administrator has drained and no budget holds back.
+    pub fn every_node_runs_a_job_after_a_reconfigure(&mut self) -> Verdict {
+        self.happen(Happening::Reconfigure);
+        let tables = self.outside().config.node_sets.clone();
+        let mut jobs = Vec::new();
+        for table in tables.iter().filter(|table| table.budget.per_hour.is_none()) {
+            let slurm = &mut self.outside_mut().slurm;
+            let usable = table
+                .node_names()
+                .filter_map(|name| slurm.node(&name))
+                .filter(|node| !has_admins_drain(&node.view()));
+            let (nodes, constraint) = (usable.count(), Some(table.name.clone()));
+            let spec = JobSpec { nodes, cpus: 1, runtime: seconds(1), requeueable: true, constraint };
+            jobs.extend((nodes > 0).then(|| slurm.submit(spec)));
+        }
+        let all_ran = |outside: &Outside| jobs.iter().all(|&job| outside.slurm.job(job).succeeded());
+        match self.pass_until(TIME_TO_SETTLE, all_ran)? {
+            true => Ok(()),
+            false => {
+                Err(format!("7: after a reconfigure, {}", self.outside().unsettled().unwrap_or_default()))
+            }
+        }
+    }
+
     fn let_reconciler_run(&mut self) {
+        if std::mem::take(&mut self.outside_mut().controller.ledger_to_restore) {
+            self.process.take().into_iter().for_each(|process| self.disk = process.reconciler.host.disk);
+            self.disk.ledger = self.disk.backup.clone();
+            self.outside_mut().note_lost_ledger();
+        }
+        self.outside_mut().controller.started_by_hand = false;
         let mut process = self.process.take().unwrap_or_else(|| self.start_process());
         // Whoever starts a reconciler by hand after a kill tries until it has reached Slurm.
         let may_exit = self.outside().setup.detached && self.outside().controller.has_reached_slurm;
@@ -118,7 +150,7 @@ impl Run {
         if rounds > 0 {
             (process.last_round, self.rounds) = (outside.now, self.rounds + rounds);
         }
-        self.wanted = outside.controller.killed;
+        self.wanted = outside.controller.killed || matches!(next, Next::End(Ending::LockLost));
         match next {
             Next::RestUntil(due) if !self.wanted => {
                 drop(outside);
@@ -137,6 +169,7 @@ impl Run {
         let mut outside = self.outside.borrow_mut();
         outside.note("us", format_args!("started"));
         (outside.controller.killed, outside.controller.has_reached_slurm) = (false, false);
+        outside.controller.lock_lost = false;
         // A kill before the first save would be the same as starting later.
         let (config, kill) = (outside.config.clone(), outside.controller.kill_after.take());
         drop(outside);
@@ -151,7 +184,8 @@ impl Run {
     fn reconcilers_turn(&self) -> Option<Time> {
         let outside = self.outside();
         let Some(process) = &self.process else {
-            return (self.wanted || !outside.slurm.calls.is_empty()).then_some(outside.controller.restart_at);
+            return (self.wanted || outside.controller.started_by_hand || !outside.slurm.calls.is_empty())
+                .then_some(outside.controller.restart_at);
         };
         let Process { reconciler, due, .. } = process;
         let listing = reconciler.next_listing().map_or(*due, time_of);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use batch_sim::VmState;
 
-use super::invariants::has_admins_drain;
 use super::outside::{LIST_PRICE, Outside, Set};
 use super::slurm::{ModelJob, ModelNode};
+use super::witness::has_admins_drain;
 use azbatch_core::config::NodeSet;
 use azbatch_core::model::{JobState, Power};
 
@@ -86,6 +86,14 @@ impl Outside {
             Power::Off => node.takes_jobs() && shown.address.is_none(),
             Power::PoweringDown => false,
         };
-        (!fine).then(|| format!("{} is {:?} with the reason {:?}", node.name, shown.power, shown.reason))
+        (!fine).then(|| {
+            format!(
+                "{} is {:?}{} with the reason {:?}",
+                node.name,
+                shown.power,
+                if node.unavailable { " and unavailable" } else { "" },
+                shown.reason
+            )
+        })
     }
 }

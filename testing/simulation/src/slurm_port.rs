@@ -35,7 +35,11 @@ impl Slurm for SlurmPort<'_> {
     fn jobs(&self) -> Result<Vec<Job>> {
         let mut outside = self.call()?;
         (outside.controller.has_reached_slurm, outside.witness.read_is_whole) = (true, true);
-        Ok(outside.slurm.jobs.iter().map(|job| job.shown.clone()).collect())
+        let shown = |job: &Job| Job {
+            eligible: job.eligible.map(|at| outside.on_controllers_clock(at)),
+            ..job.clone()
+        };
+        Ok(outside.slurm.jobs.iter().map(|job| shown(&job.shown)).collect())
     }
 
     fn update_nodes(&self, names: &[String], update: &NodeUpdate) -> Result<()> {
@@ -53,6 +57,8 @@ impl Slurm for SlurmPort<'_> {
         let mut outside = self.call()?;
         outside.controller.has_work = true;
         outside.note("scontrol", format_args!("jobs {jobs:?} {update:?}"));
-        jobs.iter().map(|job| outside.slurm.update_job(*job, update)).reduce(Result::and).unwrap_or(Ok(()))
+        let result =
+            jobs.iter().map(|job| outside.slurm.update_jobs(&job.to_string(), update)).reduce(Result::and);
+        result.unwrap_or(Ok(()))
     }
 }

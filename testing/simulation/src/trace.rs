@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fmt::{Arguments, Write};
 
-use super::outside::Outside;
 use azbatch_core::model::Time;
 
 /// Words cost time, so a random run is made without them, and made again with them if it fails.
@@ -11,7 +10,7 @@ pub struct Trace {
     start: Time,
     text: Option<String>,
     /// What was last noted of each subject.
-    states: HashMap<String, String>,
+    pub states: HashMap<String, String>,
 }
 
 impl Trace {
@@ -31,56 +30,5 @@ impl Trace {
 
     pub fn text(&self) -> &str {
         self.text.as_deref().unwrap_or_default()
-    }
-}
-
-impl Outside {
-    /// Notes each node, job, pool and VM that differs from when it was last noted.
-    pub fn trace_changes(&mut self) {
-        if !self.trace.is_recording() {
-            return;
-        }
-        let mut states = Vec::new();
-        for node in self.slurm.nodes.iter() {
-            let shown = node.view();
-            let flags = [
-                (shown.drained, "+DRAIN"),
-                (shown.power_down_pending, "+POWER_DOWN"),
-                (shown.completing, "+COMPLETING"),
-            ];
-            let flags: String = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
-            let address = shown.address.map(|address| address.to_string()).unwrap_or_default();
-            let reason: String = shown.reason.iter().flat_map(|reason| reason.chars().take(50)).collect();
-            states.push((
-                node.name.clone(),
-                format!("{:?} {:?}{flags} {address} {reason}", shown.power, shown.activity),
-            ));
-        }
-        for job in &self.slurm.jobs {
-            states.push((
-                format!("job {}", job.shown.id),
-                format!("{:?} {:?}", job.shown.state, job.shown.nodes),
-            ));
-        }
-        for set in &self.sets {
-            let pool = self.azure.pool(set.pool);
-            let errors: Vec<_> = pool.resize_errors.iter().map(|error| error.code).collect();
-            let state = format!("{:?}, target {} {errors:?}", pool.allocation, pool.target[set.priority]);
-            states.push((format!("pool {}", set.name), state));
-        }
-        for vm in self.azure.all_vms() {
-            let state = if vm.gone.is_some() { "gone" } else { vm.state.as_str() };
-            let pool = &self.azure.pool(vm.pool).spec.id;
-            states.push((
-                format!("vm {}", vm.key.0),
-                format!("{state} ({pool} {:?} {} {})", vm.priority, vm.address, &vm.id[..12]),
-            ));
-        }
-        for (subject, state) in states {
-            if self.trace.states.get(&subject) != Some(&state) {
-                self.trace.note(self.now, &subject, format_args!("{state}"));
-                self.trace.states.insert(subject, state);
-            }
-        }
     }
 }

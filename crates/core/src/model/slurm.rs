@@ -35,14 +35,23 @@ pub struct Node {
     pub reboot: Option<Reboot>,
     pub drained: bool,
     pub completing: bool,
+    /// On a node that is off, this flag keeps Slurm from using it after the next reconfigure or restart.
+    pub not_responding: bool,
     /// It registered with less than was declared.
     pub invalid_registration: bool,
     /// Made by `scontrol create` with `State=CLOUD`.
     pub dynamic_cloud: bool,
     /// NodeAddr, if that is an IP address other than [`NO_ADDRESS`].
     pub address: Option<IpAddr>,
+    /// NodeAddr is [`NO_ADDRESS`].
+    pub has_placeholder_address: bool,
     /// Without Slurm's `[user@time]`.
     pub reason: Option<String>,
+    /// When the reason was given.
+    pub reason_at: Option<Time>,
+    pub comment: Option<String>,
+    /// When the slurmd that registered last was started, by the clock of its VM.
+    pub slurmd_started: Option<Time>,
     pub cpus: u32,
     pub memory_mib: u64,
     pub gpus: u32,
@@ -112,6 +121,9 @@ pub enum NodeUpdate {
     ResetAddress,
     Drain(String),
     Undrain,
+    /// Clears DRAIN and DOWN. Unlike UNDRAIN and RESUME, it does not mark the node as not responding.
+    Idle,
+    Comment(String),
     Down(String),
     Resume,
     PowerUp,
@@ -136,6 +148,8 @@ pub struct Job {
     pub nodes: Vec<String>,
     /// A batch job that allows requeueing. Any other ends when one of its nodes fails.
     pub requeueable: bool,
+    /// It asks for features or for nodes by name, so other nodes of its partition may not do.
+    pub constrained: bool,
     pub restarts: u32,
     pub submitted: Time,
     pub eligible: Option<Time>,

@@ -29,12 +29,11 @@ fn a_jobs_names_get_the_addresses_of_their_vms_together_and_before_they_register
 }
 
 #[test]
-fn a_listing_that_skips_a_vm_once_costs_no_job() {
+fn listings_that_keep_skipping_a_busy_vm_cost_no_job() {
     let mut run = Scenario::new(two_pools(""));
     let job = run.start(srun(1));
-    run.happen(ListingSkipsAVm);
+    run.happen(ListingsSkipAVm(seconds(50)));
     run.pass(minutes(1));
-    assert!(!run.outside().listing_skips);
     assert_eq!((run.job(job).state, run.bought("a")), (JobState::Running, 1));
     run.finish();
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Slurmctld;
+use super::{ModelJob, Slurmctld};
 use azbatch_core::model::{JobId, JobState, JobUpdate, NO_ADDRESS, NodeUpdate, Power};
 
 impl Slurmctld {
@@ -22,18 +22,31 @@ impl Slurmctld {
     fn update_node(&mut self, index: usize, nth: usize, update: &NodeUpdate) -> bool {
         let node = &mut self.nodes[index];
         let power = node.shown.power;
+        if matches!(update, NodeUpdate::Drain(_) | NodeUpdate::Down(_)) {
+            node.shown.reason_at = Some(self.now);
+        }
         match update {
             NodeUpdate::SetAddresses(addresses) => {
                 node.shown.address = Some(addresses[nth]).filter(|address| *address != NO_ADDRESS);
+                node.shown.has_placeholder_address = node.shown.address.is_none();
             }
-            NodeUpdate::ResetAddress => node.shown.address = None,
+            NodeUpdate::ResetAddress => {
+                (node.shown.address, node.shown.has_placeholder_address) = (None, false)
+            }
+            NodeUpdate::Comment(text) => {
+                node.shown.comment = Some(text.clone()).filter(|text| !text.is_empty())
+            }
+            NodeUpdate::Idle => (node.down, node.shown.drained, node.unavailable) = (false, false, false),
             NodeUpdate::Drain(reason) => {
                 (node.shown.drained, node.shown.reason) = (true, Some(reason.clone()));
                 if matches!(power, Power::Off | Power::PoweringUp) {
                     self.kill_jobs_on(index);
                 }
             }
-            NodeUpdate::Undrain => node.shown.drained = false,
+            NodeUpdate::Undrain => {
+                node.shown.drained = false;
+                node.shown.not_responding |= power != Power::On;
+            }
             NodeUpdate::Down(reason) => {
                 node.shown.reason = Some(reason.clone());
                 self.set_down(index);
@@ -42,7 +55,8 @@ impl Slurmctld {
                 if !(node.down || node.shown.drained || power == Power::PoweringDown) {
                     return false;
                 }
-                (node.down, node.shown.drained) = (false, false);
+                node.shown.not_responding |= power != Power::On && (node.down || node.shown.drained);
+                (node.down, node.shown.drained, node.unavailable) = (false, false, false);
                 if power == Power::PoweringDown {
                     self.set_power(index, Power::Off);
                 }
@@ -78,7 +92,19 @@ impl Slurmctld {
         (node.shown.power, node.silent_since) = (Power::On, Some(self.now));
     }
 
-    pub fn update_job(&mut self, id: JobId, update: &JobUpdate) -> Result<()> {
+    /// The number of an array stands for all of its tasks, although its last task has that number too.
+    pub fn update_jobs(&mut self, name: &str, update: &JobUpdate) -> Result<()> {
+        let is_named = |job: &&ModelJob| {
+            let task = job.shown.display_id.as_deref().unwrap_or_default();
+            job.shown.id.to_string() == name
+                || task == name
+                || task.split_once('_').is_some_and(|(array, _)| array == name)
+        };
+        let ids = Vec::from_iter(self.jobs.iter().filter(is_named).map(|job| job.shown.id));
+        ids.into_iter().map(|id| self.update_job(id, update)).reduce(Result::and).context("Invalid job id")?
+    }
+
+    fn update_job(&mut self, id: JobId, update: &JobUpdate) -> Result<()> {
         let job = &mut self.jobs[id as usize - 1];
         ensure!(job.shown.state != JobState::Ended, "Job has already finished");
         match update {

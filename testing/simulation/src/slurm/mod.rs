@@ -28,6 +28,8 @@ pub struct Settings {
     /// Whether a Reason stays when its node is back in service, and Slurm's verdicts are added to it. So
     /// it is in 24.11, and not in 22.05.
     pub keeps_reasons: bool,
+    /// Slurm never powers a drained node down by itself, as with `SuspendExcStates=DRAIN` or `keep_up`.
+    pub exempts_drained: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +47,10 @@ pub struct ModelNode {
     pub vm: Option<VmKey>,
     /// Since when that slurmd has not answered.
     pub silent_since: Option<Time>,
+    /// A reconfigure found it not responding, so Slurm does not schedule it.
+    pub unavailable: bool,
+    /// Its power-up was asked for by hand, and not for a job.
+    pub up_by_hand: bool,
     /// It is the site's own: always on, and none of our business.
     pub on_premises: bool,
 }
@@ -59,9 +65,18 @@ impl ModelNode {
         matches!(self.shown.power, Power::On | Power::PoweringUp)
     }
 
+    /// A job or an administrator waits for it to come up.
+    pub fn awaits_a_vm(&self) -> bool {
+        self.vm.is_none() && (self.cpus_in_use > 0 || (self.up_by_hand && self.is_live()))
+    }
+
     pub fn takes_jobs(&self) -> bool {
         let node = &self.shown;
-        !(self.down || node.drained || node.power_down_pending || node.power == Power::PoweringDown)
+        !(self.down
+            || self.unavailable
+            || node.drained
+            || node.power_down_pending
+            || node.power == Power::PoweringDown)
     }
 
     fn answers(&self) -> bool {
@@ -138,6 +153,15 @@ impl Slurmctld {
 
     pub fn nodes_of<'a>(&'a self, job: &'a ModelJob) -> impl Iterator<Item = &'a ModelNode> {
         job.nodes.iter().map(|&index| &self.nodes[index])
+    }
+
+    /// What `scontrol reconfigure` and a restart do to the nodes.
+    pub fn reconfigure(&mut self) {
+        for node in &mut self.nodes {
+            node.unavailable =
+                node.shown.power == Power::Off && node.shown.not_responding && node.cpus_in_use == 0;
+        }
+        self.changed();
     }
 
     pub fn node_views(&self) -> BTreeMap<String, Node> {

@@ -20,6 +20,7 @@ impl Slurmctld {
             Power::PoweringUp => Some(node.since + self.settings.resume_timeout),
             Power::PoweringDown => Some(node.since + self.settings.suspend_timeout),
             Power::On if unused && node.shown.power_down_pending => Some(self.now),
+            Power::On if unused && node.shown.drained && self.settings.exempts_drained => None,
             Power::On if unused => Some(node.since + self.settings.suspend_time),
             Power::On => node.silent_since.filter(|_| !node.down).map(|since| since + SLURMD_TIMEOUT),
         }
@@ -33,6 +34,8 @@ impl Slurmctld {
             }
             match node.shown.power {
                 Power::Off => {
+                    let node = &mut self.nodes[index];
+                    (node.up_by_hand, node.shown.not_responding) = (node.power_up_asked, true);
                     self.set_power(index, Power::PoweringUp);
                     self.call(Hook::Resume, index);
                 }
@@ -61,6 +64,7 @@ impl Slurmctld {
         let node = &mut self.nodes[index];
         (node.down, node.shown.drained) = (false, false);
         (node.shown.power_down_pending, node.shown.invalid_registration) = (false, false);
+        (node.shown.not_responding, node.unavailable) = (false, false);
 
         self.set_power(index, Power::PoweringDown);
         self.call(Hook::Suspend, index);
@@ -69,7 +73,7 @@ impl Slurmctld {
     pub(super) fn set_power(&mut self, index: usize, power: Power) {
         let node = &mut self.nodes[index];
         if node.shown.power == Power::PoweringDown && power == Power::Off {
-            node.shown.address = None;
+            (node.shown.address, node.shown.has_placeholder_address) = (None, false);
         }
         (node.shown.power, node.since, node.power_up_asked) = (power, self.now, false);
         (node.vm, node.silent_since) = (None, None);
@@ -78,9 +82,23 @@ impl Slurmctld {
 
     fn call(&mut self, hook: Hook, index: usize) {
         let name = self.nodes[index].name.clone();
-        match self.calls.last_mut().filter(|call| call.hook == hook && call.at == self.now) {
+        let job = self
+            .jobs
+            .iter()
+            .find(|job| hook == Hook::Resume && job.nodes.contains(&index))
+            .map(|job| job.shown.id);
+        match self.calls.last_mut().filter(|call| (call.hook, call.at, call.job) == (hook, self.now, job)) {
             Some(call) => call.nodes.push(name),
-            None => self.calls.push(HookCall { hook, at: self.now, nodes: vec![name], job: None }),
+            None => self.calls.push(HookCall { hook, at: self.now, nodes: vec![name], job }),
+        }
+    }
+
+    /// A Prolog or Epilog fails, or a health check finds a fault.
+    pub fn drain_for_a_fault(&mut self, index: usize, verdict: &str) {
+        if self.nodes[index].answers() {
+            self.give_verdict(index, verdict);
+            self.nodes[index].shown.drained = true;
+            self.changed();
         }
     }
 
@@ -136,6 +154,8 @@ impl Slurmctld {
         let node = &mut self.nodes[index];
 
         (node.vm, node.silent_since, node.shown.address) = (Some(vm), None, Some(address));
+        (node.shown.not_responding, node.shown.has_placeholder_address) = (false, false);
+        node.shown.slurmd_started = Some(self.now);
         self.changed();
     }
 

@@ -15,6 +15,7 @@ impl Slurmctld {
             id,
             reason: "Resources".to_owned(),
             requeueable: spec.requeueable,
+            constrained: spec.constraint.is_some(),
             submitted: self.now,
             eligible: Some(self.now),
             partition: "p".to_owned(),
@@ -24,6 +25,25 @@ impl Slurmctld {
         self.jobs.push(ModelJob { spec, shown, nodes: Vec::new(), due: None, failed: false, held: false });
         self.changed();
         id
+    }
+
+    /// The last task has the number of the array itself.
+    pub fn submit_array(&mut self, spec: &JobSpec, tasks: u32) {
+        let array = self.jobs.len() + 1;
+        for task in (0..tasks).rev() {
+            let id = self.submit(spec.clone());
+            self.jobs[id as usize - 1].shown.display_id = Some(format!("{array}_{task}"));
+        }
+    }
+
+    /// Its two components are placed one by one here, but share their fate as in Slurm.
+    pub fn submit_heterogeneous(&mut self, spec: &JobSpec) {
+        let leader = self.jobs.len() as JobId + 1;
+        for part in 0..2 {
+            let id = self.submit(spec.clone());
+            let job = &mut self.jobs[id as usize - 1].shown;
+            (job.leader, job.display_id) = (Some(leader), Some(format!("{leader}+{part}")));
+        }
     }
 
     /// Cancelling a job does not cancel the boot of its nodes.
@@ -37,10 +57,13 @@ impl Slurmctld {
     }
 
     pub(super) fn kill_jobs_on(&mut self, node: usize) {
+        let is_placed = |job: &ModelJob| matches!(job.shown.state, JobState::Configuring | JobState::Running);
+        let on_node = self.jobs.iter().filter(|job| is_placed(job) && job.nodes.contains(&node));
+        let leaders = Vec::from_iter(on_node.filter_map(|job| job.shown.leader));
         for index in 0..self.jobs.len() {
             let job = &mut self.jobs[index];
-            if matches!(job.shown.state, JobState::Configuring | JobState::Running)
-                && job.nodes.contains(&node)
+            if is_placed(job)
+                && (job.nodes.contains(&node) || job.shown.leader.is_some_and(|it| leaders.contains(&it)))
             {
                 job.failed = true;
                 job.shown.restarts += u32::from(job.spec.requeueable);

@@ -8,7 +8,7 @@ use testbed::{Cluster, Host, Slurm as Release};
 
 use super::{JobSpec, ModelNode, Settings, Slurmctld};
 use crate::units::{minutes, seconds};
-use azbatch_core::model::{Node, NodeUpdate, Slurm, Time};
+use azbatch_core::model::{Node, NodeUpdate, Power, Slurm, Time};
 use azbatch_slurm::{Client, installed_release};
 
 /// Each is played on a node of its own. The first node has a short ResumeTimeout, and
@@ -27,6 +27,8 @@ const STORIES: &[&str] = &[
     "up address register down undrain force resume",
     "up address down register resume",
     "drain force undrain resume up address register",
+    "drain idle drain undrain drain force drain idle resume",
+    "down idle drain resume",
 ];
 
 const PATIENCE: Duration = seconds(120);
@@ -79,6 +81,7 @@ impl<'a> Twins<'a> {
             suspend_timeout: minutes(100),
             configuring: Duration::ZERO,
             keeps_reasons,
+            exempts_drained: false,
         };
         let name = format!("n-{number}");
         let node = ModelNode {
@@ -142,6 +145,7 @@ fn update(step: &str, address: IpAddr) -> NodeUpdate {
         "reset" => NodeUpdate::ResetAddress,
         "drain" => NodeUpdate::Drain("drained".to_owned()),
         "undrain" => NodeUpdate::Undrain,
+        "idle" => NodeUpdate::Idle,
         "down" => NodeUpdate::Down("downed".to_owned()),
         "resume" => NodeUpdate::Resume,
         "up" | "timeout" => NodeUpdate::PowerUp,
@@ -153,5 +157,9 @@ fn update(step: &str, address: IpAddr) -> NodeUpdate {
 
 fn essentials(node: Node) -> String {
     let Node { power, activity, drained, power_down_pending, address, reason, .. } = node;
-    format!("{power:?} {activity:?} drained={drained} pending={power_down_pending} {address:?} {reason:?}")
+    // On a live node the flag comes and goes with each ping.
+    let stranded = power == Power::Off && node.not_responding;
+    format!(
+        "{power:?} {activity:?} drained={drained} pending={power_down_pending} {stranded} {address:?} {reason:?}"
+    )
 }
