@@ -47,6 +47,7 @@ pub(super) fn check_slurm(
     generated.inspect(|generated| check_companions(config, generated, &mut test));
     // A config that gives no shapes has been reported already.
     let sets = genconf::shaped_sets(config, hardware, &mut Vec::new()).unwrap_or_default();
+    let config = &config.with_partitions(genconf::partitions_of(config, &sets));
     for set in sets.iter().flatten().filter(|set| set.declared) {
         check_nodes(config, set, &nodes, &mut test);
     }
@@ -79,6 +80,9 @@ fn check_settings(
     let slurm_conf = generated.and_then(|generated| generated.files.last());
     for key in COMPARED {
         slurm_conf.and_then(|file| file.setting(key)).inspect(|wanted| expect(key, wanted, REGENERATE));
+    }
+    for key in running.keys().filter(|key| value(key) != "unset") {
+        genconf::bars_vms(key, value(key)).inspect(|problem| test.relay(Status::Problem, problem));
     }
     if !value("SlurmctldParameters").to_ascii_lowercase().contains("enable_configless") {
         test.problem("SlurmctldParameters lacks enable_configless, so no node gets slurm.conf", REGENERATE);

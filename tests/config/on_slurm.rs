@@ -93,6 +93,24 @@ fn requests_reach_the_right_pool(slurm: Slurm) {
     restart_on(&cluster, &example("examples/mpi.toml"));
     assert_placed(&cluster, &[("-N 20", "hbv3"), ("-N 2 --ntasks-per-node=176", "hbv4")]);
     assert!(placement(&cluster, "-N 41").is_err(), "a job may not span two RDMA pools");
+
+    let no_partitions = "cluster = 'demo'\nbatch.main.endpoint = 'http://127.0.0.1:9'\n\
+        slurm.controllers = ['head(10.0.0.4)']\n\
+        pools.a100 = { vm_size = 'Standard_NC24ads_A100_v4', max_nodes = 2 }\n\
+        pools.cpu = { vm_size = 'Standard_F32s_v2', max_nodes = 12 }\n";
+    restart_on(&cluster, no_partitions);
+    assert_placed(&cluster, &[("", "cpu"), ("-c 24", "cpu"), ("-p gpu --gres=gpu:1", "a100")]);
+    let accepts =
+        |options: &str| cluster.head().succeeds(&["sh", "-c", &format!("sbatch -H {options} --wrap true")]);
+    assert!(!accepts("-N13"), "a job that is wider than its partition would pend for ever");
+    assert!(accepts("-N12") && accepts("-N12 -p gpu,batch"));
+
+    cluster
+        .head()
+        .write("/etc/slurm/azbatch.toml", format!("{no_partitions}slurm.settings.AuthType = 'auth/slurm'"));
+    let refusal = Ran::of(cluster.command("gen-conf").args(["--offline", "--write", "/etc/slurm"])).failed(2);
+    assert_holds(&refusal, &["AuthType=auth/slurm", "use auth/munge"]);
+    assert!(!cluster.head().read("/etc/slurm/slurm.conf").unwrap().contains("AuthType"));
 }
 
 fn a_sites_own_slurm_conf_can_include_the_fragment(slurm: Slurm) {

@@ -49,15 +49,15 @@ fn a_suspended_job_keeps_its_vm(slurm: Slurm) {
     site.assert_undisturbed(job, "a", &vm);
 }
 
-fn with_a_reboot_program(slurm: Slurm, nodes_up: &[&str]) -> Site {
-    let site = Site(cluster(slurm, &two_pools("", "")).slurm_conf("RebootProgram=/bin/true").start());
+fn with_nodes_up(slurm: Slurm, nodes_up: &[&str]) -> Site {
+    let site = Site::start(slurm, &two_pools("", ""));
     site.update(&nodes_up.join(","), &["State=POWER_UP"]);
     nodes_up.iter().for_each(|name| drop(site.wait_until_up(name)));
     site
 }
 
 fn a_rebooted_node_loses_its_vm_and_ends_in_the_state_that_was_asked_for(slurm: Slurm) {
-    let site = with_a_reboot_program(slurm, &["a-0", "a-1", "a-2", "a-3", "b-0", "b-1"]);
+    let site = with_nodes_up(slurm, &["a-0", "a-1", "a-2", "a-3", "b-0", "b-1"]);
     site.run(&["scontrol", "reboot", "ASAP", "nextstate=RESUME", "a-0"]);
     site.run(&["scontrol", "reboot", "ASAP", "reason=new kernel", "a-1"]);
     site.run(&["scontrol", "reboot", "reason=new kernel", "a-2"]);
@@ -76,7 +76,7 @@ fn a_rebooted_node_loses_its_vm_and_ends_in_the_state_that_was_asked_for(slurm: 
 
 /// Slurm does this by itself when the node answers a ping within a second of starting.
 fn a_rebooting_node_that_is_idle_again_still_loses_its_vm(slurm: Slurm) {
-    let site = with_a_reboot_program(slurm, &["a-0"]);
+    let site = with_nodes_up(slurm, &["a-0"]);
     site.kill_reconcilers();
     site.run(&["scontrol", "reboot", "a-0"]);
     site.wait_for_node("a-0", "REBOOT_ISSUED");

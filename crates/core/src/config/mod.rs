@@ -22,7 +22,7 @@ use crate::model::BadInput;
 pub use agent::{AgentConfig, Delivery};
 pub use mistake::{Mistake, lookalike, suggest};
 pub use node_set::{Budget, NodeSet, NodeSetId, Source, SourceId};
-pub use partitions::LONGEST_TIMEOUT;
+pub use partitions::{LONGEST_TIMEOUT, implied_partitions};
 pub use pool_tables::{MOST_NODES, check_fallbacks};
 pub use resolve::DEFAULT_STATE_DIR;
 pub use resolved::{Config, Partition, PowerTimes, SlurmSettings};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::mistake::Mistake;
 use crate::model::{Account, PoolKey, Priority};
-use crate::shapes::Overrides;
+use crate::shapes::{Overrides, is_gpu_series};
 
 /// A node set's position in the config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,6 +78,11 @@ impl NodeSet {
 
     pub fn node_names(&self) -> impl Iterator<Item = String> {
         self.indices().map(|index| format!("{}-{index}", self.prefix))
+    }
+
+    /// Whether the table itself shows that the nodes have GPUs.
+    pub fn names_gpus(&self) -> bool {
+        self.shape.gpus.map_or(self.source.vm_size.as_deref().is_some_and(is_gpu_series), |gpus| gpus > 0)
     }
 
     /// A mistake at one of this table's keys.

@@ -8,19 +8,18 @@ use super::node_set::NodeSet;
 use super::pool_tables;
 use super::resolved::{Partition, PowerTimes};
 use super::site::{SiteLines, value_of};
-use super::values::{Limit, Text, Time, made_of};
+use super::values::{Limit, Time, made_of};
 
 pub(super) fn resolve(
-    mut tables: Vec<(String, PartitionTable)>,
+    tables: Vec<(String, PartitionTable)>,
     sets: &[NodeSet],
     site: &SiteLines,
 ) -> Result<Vec<Partition>, Mistake> {
     let set_names: Vec<&str> = sets.iter().map(|set| set.name.as_str()).collect();
     // slurmctld 22.05 will not start without a partition.
     let site_may_have_one = site.includes_more() || site.declaring("PartitionName").next().is_some();
-    if tables.is_empty() && !sets.is_empty() && !site_may_have_one {
-        let all = set_names.iter().map(|&name| Text(name.to_owned())).collect();
-        tables.push(("batch".to_owned(), PartitionTable { pools: all, ..PartitionTable::default() }));
+    if tables.is_empty() && !site_may_have_one {
+        return Ok(implied_partitions(sets, NodeSet::names_gpus));
     }
     let says_default = |line: &str| {
         value_of(line, "Default")
@@ -50,6 +49,21 @@ pub(super) fn resolve(
     Ok(partitions)
 }
 
+/// The partitions of a config that has none. GPU pools are set apart from any others, so that no plain
+/// job buys a GPU.
+pub fn implied_partitions(sets: &[NodeSet], has_gpus: impl Fn(&NodeSet) -> bool) -> Vec<Partition> {
+    let any_plain = sets.iter().any(|set| set.max_nodes > 0 && !has_gpus(set));
+    let (gpu, batch): (Vec<_>, Vec<_>) = sets.iter().partition(|set| any_plain && has_gpus(set));
+    let groups = [("batch", batch), ("gpu", gpu)].into_iter().filter(|(_, sets)| !sets.is_empty());
+    let partition = |(name, sets): (&str, Vec<&NodeSet>)| Partition {
+        name: name.to_owned(),
+        implied: true,
+        node_sets: sets.iter().map(|set| set.id).collect(),
+        ..Partition::default()
+    };
+    groups.map(partition).collect()
+}
+
 fn partition(name: String, table: PartitionTable, set_names: &[&str]) -> Result<Partition, Mistake> {
     let here = ["partitions", name.as_str()];
     let at = |key, message: &str| Mistake::at(&["partitions", &name, key], message);
@@ -74,6 +88,7 @@ fn partition(name: String, table: PartitionTable, set_names: &[&str]) -> Result<
     }
     Ok(Partition {
         node_sets: pool_tables::indices(&table.pools, set_names).map_err(|message| at("pools", &message))?,
+        implied: false,
         dynamic: table.dynamic,
         nodes: table.nodes.into_iter().map(|nodes| nodes.0).collect(),
         default: table.default,

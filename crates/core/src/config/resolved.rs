@@ -59,16 +59,18 @@ impl SlurmSettings {
 }
 
 /// Slurm's power-saving times, where the cluster or a partition sets them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct PowerTimes {
     pub suspend_time: Option<Limit>,
     pub resume_timeout: Option<Duration>,
     pub suspend_timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Partition {
     pub name: String,
+    /// The config has no table for it.
+    pub implied: bool,
     pub node_sets: Vec<NodeSetId>,
     /// Nodes made with `scontrol create` join it, and take their VMs from its node sets' sources.
     pub dynamic: bool,
@@ -88,6 +90,10 @@ pub struct Partition {
 impl Config {
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    pub fn with_partitions(&self, partitions: Vec<Partition>) -> Config {
+        Config { partitions, ..self.clone() }
     }
 
     /// The error, with file and line, for a mistake that was found after reading.

@@ -4,6 +4,7 @@
 mod cluster;
 mod companions;
 mod file;
+mod joining;
 mod line;
 mod node_set;
 mod partitions;
@@ -16,7 +17,8 @@ use crate::config::{Config, Mistake};
 use cluster::Cluster;
 pub use cluster::Target;
 pub use file::{File, FileKind, setting};
-pub use node_set::{Hardware, MOST_COUPLED_VMS, ShapedSet, shaped_sets};
+pub use joining::bars_vms;
+pub use node_set::{Hardware, MOST_COUPLED_VMS, ShapedSet, partitions_of, shaped_sets};
 pub use settings::{needed_resume_timeout, suspend_time};
 use site_nodes::SiteNodes;
 
@@ -36,6 +38,7 @@ impl Generated {
 pub fn generate(config: &Config, hardware: &[Hardware], target: &Target) -> Result<Generated, Mistake> {
     let mut warnings = config.warnings.clone();
     let sets = shaped_sets(config, hardware, &mut warnings)?;
+    let config = &config.with_partitions(partitions_of(config, &sets));
     let installed_switches = file::own_switches(&target.installed_topology);
     let cluster = Cluster { config, target, sets: &sets, site: SiteNodes::read(config)?, installed_switches };
 

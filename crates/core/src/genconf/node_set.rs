@@ -1,7 +1,8 @@
 //! A node set as Slurm sees it: names, a shape and features.
 
+use super::joining;
 use super::line::Pairs;
-use crate::config::{self, Config, Mistake, NodeSet};
+use crate::config::{self, Config, Mistake, NodeSet, Partition};
 use crate::shapes::{self, Shape, ShapeError, VmSize};
 
 /// The most VMs that Batch gives a pool with inter-node communication.
@@ -51,12 +52,17 @@ pub struct ShapedSet<'a> {
     pub declared: bool,
 }
 
-/// Gives each node set its shape, or `None` if it has no nodes.
+/// Gives each node set its shape, or `None` if it has no nodes. Refuses a config whose VMs could not serve.
 pub fn shaped_sets<'a>(
     config: &'a Config,
     hardware: &'a [Hardware],
     warnings: &mut Vec<Mistake>,
 ) -> Result<Vec<Option<ShapedSet<'a>>>, Mistake> {
+    for (key, value) in &config.slurm.settings.0 {
+        if let Some(message) = joining::bars_vms(key, value) {
+            return Err(Mistake::at(&["slurm", "settings", key], message));
+        }
+    }
     let mut sets = Vec::new();
     for (node_set, hardware) in config.node_sets.iter().zip(hardware) {
         if node_set.max_nodes == 0 {
@@ -86,6 +92,17 @@ pub fn shaped_sets<'a>(
     }
     config::check_fallbacks(&config.node_sets, |id| sets[id.0].as_ref().map(|set| set.shape.clone()))?;
     Ok(sets)
+}
+
+/// The config's partitions. Those that it only implies depend on which sizes turn out to have GPUs.
+pub fn partitions_of(config: &Config, sets: &[Option<ShapedSet>]) -> Vec<Partition> {
+    if !config.partitions.iter().any(|partition| partition.implied) {
+        return config.partitions.clone();
+    }
+    config::implied_partitions(&config.node_sets, |set| match sets.get(set.id.0) {
+        Some(Some(shaped)) => shaped.shape.gpus.is_some(),
+        _ => set.names_gpus(),
+    })
 }
 
 fn shape(node_set: &NodeSet, hardware: &Hardware, warnings: &mut Vec<Mistake>) -> Result<Shape, Mistake> {

@@ -10,7 +10,7 @@ use crate::release::Release;
 
 pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<String, Mistake> {
     let mut lines = Vec::new();
-    for partition in &cluster.config.partitions {
+    for (index, partition) in cluster.config.partitions.iter().enumerate() {
         let sets: Vec<&ShapedSet> =
             partition.node_sets.iter().filter_map(|id| cluster.sets[id.0].as_ref()).collect();
         let mut nodes: Vec<String> = if partition.dynamic {
@@ -25,8 +25,9 @@ pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<S
         pairs.set("PartitionName", &partition.name);
         pairs.list("Nodes", nodes);
         // A site with a slurm.conf of its own has its default partition there.
-        let lone = cluster.config.partitions.len() == 1 && !cluster.target.fragment;
-        pairs.set_some("Default", partition.default.unwrap_or(lone).then_some("YES"));
+        let obvious = cluster.config.partitions.len() == 1 || (partition.implied && index == 0);
+        let is_default = partition.default.unwrap_or(obvious && !cluster.target.fragment);
+        pairs.set_some("Default", is_default.then_some("YES"));
         job_defaults(cluster, partition, &sets, &mut pairs, warnings)?;
         policies(cluster, partition, &mut pairs);
         pairs.apply(&partition.options);

@@ -45,6 +45,12 @@ fn basics(cluster: &Cluster, pairs: &mut Pairs) -> Result<(), Mistake> {
     pairs.set("TaskPlugin", "task/cgroup,task/affinity");
     pairs.set("SelectType", "select/cons_tres");
     pairs.set("SelectTypeParameters", "CR_Core_Memory");
+    // Otherwise 22.05 lets a job that no partition can hold pend for ever. ALL would refuse a job that
+    // names several partitions and fits only one.
+    pairs.set("EnforcePartLimits", "ANY");
+    // `scontrol reboot` needs a program. The reconciler replaces the VM, so only the site's nodes need a real one.
+    let has_own_nodes = !cluster.site.names.is_empty() || cluster.has_unseen_nodes();
+    pairs.set("RebootProgram", if has_own_nodes { "/sbin/reboot" } else { "/bin/true" });
     pairs.set_some("MailProg", (!cluster.target.has_mail).then_some("/bin/true"));
     Ok(())
 }

@@ -312,6 +312,54 @@ fn with_no_partition_every_pool_is_in_one_named_batch() {
 }
 
 #[test]
+fn with_no_partition_gpu_pools_are_set_apart_from_any_others() {
+    let gpus = "[pools.g]\nmax_nodes = 1\nvm_size = 'Standard_NC6s_v3'\n";
+    let both = case(&format!("{gpus}{}", MIXED.split_once("[partitions").unwrap().0));
+    assert!(both.line("PartitionName=batch Nodes=a-[0-7],b-[0-3] Default=YES ").is_some());
+    assert!(both.line("PartitionName=gpu Nodes=g-0 DefMemPerCPU").is_some());
+    assert!(case(gpus).line("PartitionName=batch Nodes=g-0 Default=YES ").is_some());
+}
+
+#[test]
+fn a_size_that_only_batch_knows_is_set_apart_too() {
+    let text = "cluster = 'c'\nbatch.m.endpoint = 'x.example'\nslurm.controllers = ['h']\n\
+        pools.g.max_nodes = 1\npools.c.max_nodes = 1";
+    let config = Config::parse(text, Path::new("azbatch.toml")).unwrap();
+    let hardware = ["Standard_NC6s_v3", "Standard_F8s_v2"].map(|size| Hardware::of_size(size, &[]));
+    let body = generate(&config, &hardware, &case("").target).unwrap().files.pop().unwrap().body;
+    assert!(body.contains("=batch Nodes=c-0 Default=YES") && body.contains("=gpu Nodes=g-0 "), "{body}");
+}
+
+#[test]
+fn limits_and_reboots_are_set_in_a_whole_file_only() {
+    case(MIXED).assert_has(&["EnforcePartLimits=ANY", "RebootProgram=/bin/true"]);
+    case(MIXED).slurm("lines = ['NodeName=old1']").assert_has(&["RebootProgram=/sbin/reboot"]);
+    let fragment = case(MIXED).with(|target| target.fragment = true);
+    assert_eq!(["EnforcePartLimits", "RebootProgram"].map(|key| fragment.line(key)), [None, None]);
+}
+
+#[test]
+fn a_setting_under_which_no_vm_could_join_is_refused_by_name() {
+    for setting in [
+        "settings.AuthType = 'auth/slurm'",
+        "settings.authtype = 'auth/none'",
+        "settings.CredType = 'cred/slurm'",
+        "settings.AuthInfo = 'cred_expire=60,socket=/run/other'",
+        "settings.TLSType = 'tls/s2n'",
+        "settings.SlurmdUser = 'slurm'",
+        "settings.CommunicationParameters = ['EnableIPv6', 'DisableIPv4']",
+    ] {
+        let (key, error) = (setting.split(' ').next().unwrap(), case(MIXED).slurm(setting).error());
+        assert!(
+            error.contains(&format!(":5: slurm.{key}: ")) && error.contains("none could join"),
+            "{error}"
+        );
+    }
+    let usual = "settings = { AuthType = 'auth/munge', AuthInfo = '/var/run/munge/munge.socket.2', SlurmdUser = 'root' }";
+    assert_eq!(case(MIXED).slurm(usual).warnings(), "");
+}
+
+#[test]
 fn a_path_cannot_add_a_key() {
     let at = |folder: &str| case(MIXED).with(|target| target.hooks = folder.into());
     at("/a X=1").assert_has(&["ResumeProgram=\"/a X=1/resume\""]);
