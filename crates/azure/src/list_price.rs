@@ -6,21 +6,10 @@ use azbatch_core::shapes::VmSize;
 
 use crate::prices::Prices;
 
-/// The account's region, from the config or an endpoint like `https://name.eastus.batch.azure.com`.
-pub fn region(account: &Account) -> Option<String> {
-    let labels: Vec<_> = account.endpoint.split('.').collect();
-    let in_endpoint = match labels[..] {
-        [_, region, "batch", ..] | [_, region, "privatelink", "batch", ..] => {
-            Some(region.to_ascii_lowercase())
-        }
-        _ => None,
-    };
-    account.region.clone().or(in_endpoint)
-}
-
 /// Asks Azure's price list.
 pub fn look_up(account: &Account, size: &str, priority: Priority, currency: &str) -> Result<f64> {
-    let region = region(account)
+    let region = account
+        .known_region()
         .with_context(|| format!("its endpoint names no region; set region in [batch.{}]", account.name))?;
     let size = spelled_as_listed(size);
     let prices = Prices::new(account)?.hourly(&region, &size, currency)?;
@@ -57,7 +46,7 @@ mod tests {
 
     #[test]
     fn the_region_comes_from_the_endpoint_and_never_from_a_bare_address() {
-        let of = |endpoint: &str| region(&Account { endpoint: endpoint.into(), ..Account::default() });
+        let of = |endpoint: &str| Account { endpoint: endpoint.into(), ..Account::default() }.known_region();
         assert_eq!(of("https://name.WestEurope.batch.azure.com").as_deref(), Some("westeurope"));
         assert_eq!(of("http://127.0.0.1:9"), None);
     }

@@ -23,7 +23,15 @@ impl Script {
     }
 
     pub fn requested(&mut self, at: i64, node: &str, job: JobId) -> &mut Script {
-        self.at(at, EventKind::Requested { pool: node[..1].into(), nodes: vec![node.into()], job: Some(job) })
+        self.at(
+            at,
+            EventKind::Requested {
+                pool: node[..1].into(),
+                nodes: vec![node.into()],
+                job: Some(job),
+                submitted: None,
+            },
+        )
     }
 
     pub fn appeared(&mut self, id: &str) -> &mut Script {

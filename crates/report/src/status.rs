@@ -354,6 +354,7 @@ pub(super) mod tests {
             None,
         );
         let cooldown = ledger::Cooldown {
+            since: Time(0),
             until: Time(660_000),
             cause: Cause::Quota,
             reason: Failure::Error { message: "no \"quota\"".into() },

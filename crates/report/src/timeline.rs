@@ -106,7 +106,7 @@ impl Timeline {
         let at = event.at;
         let concerns = match &event.kind {
             EventKind::Called { nodes, job, .. } => !self.our_nodes(nodes, *job, at).is_empty(),
-            EventKind::Requested { pool, nodes, job } => {
+            EventKind::Requested { pool, nodes, job, .. } => {
                 let ours = self.our_nodes(nodes, *job, at);
                 // A new request for a node replaces the earlier one, which may have been another job's.
                 self.stop_waiting(nodes, at);

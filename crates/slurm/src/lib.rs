@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use azbatch_core::model::{Job, JobId, JobUpdate, Node, NodeUpdate, Slurm};
+use azbatch_core::model::{Job, JobUpdate, Node, NodeUpdate, Slurm};
 pub use client::Client;
 pub use nodes::StateWords;
 pub use programs::{find_program, installed_release};
@@ -40,7 +40,7 @@ impl Slurm for Client {
         update::nodes(self, names, update)
     }
 
-    fn update_jobs(&self, jobs: &[JobId], update: &JobUpdate) -> Result<()> {
+    fn update_jobs(&self, jobs: &[String], update: &JobUpdate) -> Result<()> {
         update::jobs(self, jobs, update)
     }
 }

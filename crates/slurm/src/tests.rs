@@ -141,7 +141,7 @@ fn a_job_is_followed_through_a_requeue(client: &Client) {
     // A job that is gone must not keep the rest of a list from being updated.
     for change in [JobUpdate::StartNow, JobUpdate::AdminComment("azbatch: a=b \"c\"".into()), JobUpdate::Hold]
     {
-        let error = client.update_jobs(&[999_999, id], &change).unwrap_err();
+        let error = client.update_jobs(&["999999".into(), id.to_string()], &change).unwrap_err();
         assert!(format!("{error:#}").contains("Invalid job id"), "{error:#}");
     }
     let job = job_in(JobState::Pending);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::client::Client;
 use azbatch_core::hostlist;
-use azbatch_core::model::{JobId, JobUpdate, NodeUpdate};
+use azbatch_core::model::{JobUpdate, NodeUpdate};
 
 /// Linux takes 128 KiB in one argument. This many names of the longest kind stay under that.
 const NAMES_PER_CALL: usize = 500;
@@ -36,9 +36,9 @@ pub(super) fn nodes(client: &Client, names: &[String], update: &NodeUpdate) -> R
     })
 }
 
-pub(super) fn jobs(client: &Client, jobs: &[JobId], update: &JobUpdate) -> Result<()> {
+pub(super) fn jobs(client: &Client, jobs: &[String], update: &JobUpdate) -> Result<()> {
     let results = jobs.chunks(JOBS_PER_CALL).map(|chunk| {
-        let list = chunk.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let list = chunk.join(",");
         let set = |setting: &str| client.scontrol(&["update", &format!("JobId={list}"), setting]);
         let result = match update {
             JobUpdate::AdminComment(text) => set(&format!("AdminComment={}", one_line(text))),

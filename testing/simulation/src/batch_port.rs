@@ -165,6 +165,16 @@ impl Cloud for BatchPort<'_> {
         self.call(Operation::GetPool, pool_id, |outside, pool| Ok(pool_state(outside.azure.pool(pool))))
     }
 
+    fn vm(&self, pool_id: &str, vm_id: &str) -> Result<Vm, CloudError> {
+        self.call(Operation::GetNode, pool_id, |outside, pool| {
+            outside.azure.find_vm(pool, vm_id).map(vm).ok_or(ApiError::new(
+                404,
+                "NodeNotFound",
+                "There is no such node.",
+            ))
+        })
+    }
+
     fn vms(&self, pool_id: &str) -> Result<Vec<Vm>, CloudError> {
         self.call(Operation::ListNodes, pool_id, |outside, pool| {
             let mut vms: Vec<Vm> = outside.azure.vms(pool).map(vm).collect();
@@ -203,12 +213,18 @@ impl Cloud for BatchPort<'_> {
         })
     }
 
-    fn remove(&self, pool_id: &str, etag: &str, vm_ids: &[String]) -> Result<(), CloudError> {
+    fn remove(
+        &self,
+        pool_id: &str,
+        etag: &str,
+        vm_ids: &[String],
+        wait_for_tasks: bool,
+    ) -> Result<(), CloudError> {
         self.call(Operation::RemoveNodes, pool_id, |outside, pool| {
             let before: Vec<_> =
                 outside.azure.vms(pool).filter(|vm| vm.departure.is_none()).cloned().collect();
             outside.azure.remove_nodes(pool, vm_ids, Some(etag))?;
-            outside.check_removal(&before);
+            outside.check_removal(&before, wait_for_tasks);
             Ok(())
         })
     }
@@ -245,6 +261,7 @@ fn pool_state(pool: &batch_sim::Pool) -> PoolState {
         target: counts(pool.target),
         resize_errors: pool.resize_errors.iter().map(error).collect(),
         metadata: pool.spec.metadata.iter().map(|item| (item.name.clone(), item.value.clone())).collect(),
+        network: None,
         autoscale: pool.spec.auto_scale,
         inter_node_communication: pool.spec.inter_node_communication,
         ignores_start_task: pool.spec.start_task.as_ref().is_some_and(|task| !task.wait_for_success),

@@ -260,8 +260,13 @@ impl Outside {
     }
 
     /// `before` holds the pool's VMs as they were just before the request.
-    pub fn check_removal(&mut self, before: &[Vm]) {
+    pub fn check_removal(&mut self, before: &[Vm], waits_for_tasks: bool) {
         let found = before.iter().filter(|vm| self.azure.vm(vm.key).departure.is_some()).find_map(|vm| {
+            let was_listed = time_of(vm.state_since) + self.setup.slowest_reply * 2 + seconds(5)
+                < self.witness.listed[&vm.pool].at;
+            if vm.state == VmState::Unusable && was_listed && waits_for_tasks {
+                return Some(format!("3: Batch may never remove the unusable vm {}", vm.key.0));
+            }
             // A task that began after the listing is left to finish by Batch itself.
             if vm.state == VmState::Running && time_of(vm.state_since) < self.witness.listed[&vm.pool].at {
                 return Some(format!("1: vm {} is removed while it runs a Batch task", vm.key.0));

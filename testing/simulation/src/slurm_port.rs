@@ -4,7 +4,7 @@ use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use azbatch_core::model::{Job, JobId, JobUpdate, Node, NodeUpdate, Slurm};
+use azbatch_core::model::{Job, JobUpdate, Node, NodeUpdate, Slurm};
 
 use crate::outside::Outside;
 
@@ -53,12 +53,11 @@ impl Slurm for SlurmPort<'_> {
         result
     }
 
-    fn update_jobs(&self, jobs: &[JobId], update: &JobUpdate) -> Result<()> {
+    fn update_jobs(&self, jobs: &[String], update: &JobUpdate) -> Result<()> {
         let mut outside = self.call()?;
         outside.controller.has_work = true;
         outside.note("scontrol", format_args!("jobs {jobs:?} {update:?}"));
-        let result =
-            jobs.iter().map(|job| outside.slurm.update_jobs(&job.to_string(), update)).reduce(Result::and);
+        let result = jobs.iter().map(|job| outside.slurm.update_jobs(job, update)).reduce(Result::and);
         result.unwrap_or(Ok(()))
     }
 }

@@ -81,6 +81,12 @@ impl Cloud for Batch {
         Ok(self.service.send(&request)?.json::<wire::Pool>()?.into())
     }
 
+    fn vm(&self, pool_id: &str, vm_id: &str) -> CloudResult<Vm> {
+        let path = format!("{}/nodes/{}", pool_path(pool_id), escape(vm_id));
+        let request = Request::get(&self.url(&path, &[("$select", wire::NODE_FIELDS)]))?;
+        Ok(self.service.send(&request)?.json::<wire::Node>()?.into())
+    }
+
     fn vms(&self, pool_id: &str) -> CloudResult<Vec<Vm>> {
         let url = self.url(&format!("{}/nodes", pool_path(pool_id)), &[("$select", wire::NODE_FIELDS)]);
         let mut vms = self.service.list(&url, |node: wire::Node| Some(Vm::from(node)))?;
@@ -104,8 +110,9 @@ impl Cloud for Batch {
         Ok(self.write(Method::POST, &format!("{}/stopresize", pool_path(pool_id)), None, None)?)
     }
 
-    fn remove(&self, pool_id: &str, etag: &str, vm_ids: &[String]) -> CloudResult<()> {
-        let body = json!({ "nodeList": vm_ids, "nodeDeallocationOption": "taskcompletion" });
+    fn remove(&self, pool_id: &str, etag: &str, vm_ids: &[String], wait_for_tasks: bool) -> CloudResult<()> {
+        let option = if wait_for_tasks { "taskcompletion" } else { "requeue" };
+        let body = json!({ "nodeList": vm_ids, "nodeDeallocationOption": option });
         Ok(self.write(
             Method::POST,
             &format!("{}/removenodes", pool_path(pool_id)),

@@ -7,7 +7,7 @@ use azbatch_core::model::{Counts, PoolState, Priority, ResizeError, Time, Vm, Vm
 
 pub(super) const POOL_FIELDS: &str = "id,eTag,state,allocationState,vmSize,currentDedicatedNodes,\
     targetDedicatedNodes,currentLowPriorityNodes,targetLowPriorityNodes,resizeErrors,metadata,enableAutoScale,\
-    enableInterNodeCommunication,startTask";
+    enableInterNodeCommunication,startTask,networkConfiguration";
 pub(super) const NODE_FIELDS: &str =
     "id,state,allocationTime,ipAddress,isDedicated,runningTasksCount,startTaskInfo,errors";
 
@@ -31,6 +31,13 @@ pub(super) struct Pool {
     enable_auto_scale: Option<bool>,
     enable_inter_node_communication: Option<bool>,
     start_task: Option<StartTask>,
+    network_configuration: Option<Network>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Network {
+    subnet_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -87,6 +94,9 @@ impl From<Pool> for PoolState {
             },
             resize_errors: pool.resize_errors.into_iter().flatten().map(ResizeError::from).collect(),
             metadata: pool.metadata.into_iter().flatten().map(Pair::into_tuple).collect(),
+            network: pool
+                .network_configuration
+                .and_then(|it| Some(it.subnet_id?.rsplitn(3, '/').last()?.to_owned())),
             autoscale: pool.enable_auto_scale.unwrap_or(false),
             inter_node_communication: pool.enable_inter_node_communication.unwrap_or(false),
             ignores_start_task: pool.start_task.is_some_and(|task| task.wait_for_success == Some(false)),

@@ -19,8 +19,10 @@ fn a_pool_grows_in_both_priorities_and_loses_exactly_the_named_vm() {
         (Counts { dedicated: 2, spot: 1 }, Counts { dedicated: 2, spot: 1 })
     );
 
-    batch.remove(POOL, &pool.etag, &[vms[1].id.clone()]).unwrap();
+    assert_eq!(batch.vm(POOL, &vms[1].id).unwrap(), vms[1]);
+    batch.remove(POOL, &pool.etag, &[vms[1].id.clone()], true).unwrap();
     testbed::wait_until("the removal", || batch.vms(POOL).unwrap() == [vms[0].clone(), vms[2].clone()]);
+    assert!(matches!(batch.vm(POOL, &vms[1].id), Err(CloudError::NotFound(_))));
 }
 
 #[test]

@@ -1,8 +1,13 @@
 //! One call about one Batch pool, which either lists it or writes to it.
 
+use std::time::Duration;
+
 use azbatch_core::model::event::{EventKind, VmRef};
 use azbatch_core::model::{Account, Clock, Cloud, CloudError, PoolKey, Time};
 use azbatch_core::plan::{Listing, PoolAction, PoolWrite};
+
+/// One listing asks for at most so many VMs singly. The others are left in doubt until the next.
+const MOST_ASKED_FOR: usize = 20;
 
 #[derive(Clone, Debug)]
 pub struct BatchCall {
@@ -11,12 +16,15 @@ pub struct BatchCall {
     pub pool_id: String,
     /// Without one, the pool is listed.
     pub write: Option<PoolAction>,
+    /// For a listing, the ids of the VMs that should be in it, and whether each is retired.
+    pub expected: Vec<(String, bool)>,
 }
 
 #[derive(Debug)]
 pub struct BatchReply {
     pub pool: PoolKey,
-    pub at: Time,
+    /// When it came, on the monotonic clock.
+    pub at: Duration,
     pub outcome: Outcome,
 }
 
@@ -30,25 +38,41 @@ impl BatchCall {
     /// `save` must have stored its event by the time that it returns.
     pub fn run(&self, cloud: &dyn Cloud, clock: &dyn Clock, save: &mut dyn FnMut(EventKind)) -> BatchReply {
         let outcome = match &self.write {
-            None => Outcome::Listed(self.list(cloud, clock)),
+            None => Outcome::Listed(self.list(cloud)),
             Some(action) => Outcome::Written(self.write(cloud, action, save)),
         };
-        BatchReply { pool: self.pool.clone(), at: clock.now(), outcome }
+        BatchReply { pool: self.pool.clone(), at: clock.elapsed(), outcome }
     }
 
-    pub fn fail(&self, error: CloudError, at: Time) -> BatchReply {
+    pub fn fail(&self, error: CloudError, at: Duration) -> BatchReply {
         let outcome =
             if self.write.is_some() { Outcome::Written(Err(error)) } else { Outcome::Listed(Err(error)) };
         BatchReply { pool: self.pool.clone(), at, outcome }
     }
 
     /// The pool is read first: if it was steady then, the listing holds all that its last resize brought.
-    fn list(&self, cloud: &dyn Cloud, clock: &dyn Clock) -> Result<Listing, CloudError> {
+    fn list(&self, cloud: &dyn Cloud) -> Result<Listing, CloudError> {
         let (state, vms) = match cloud.pool(&self.pool_id) {
             Err(CloudError::NotFound(_)) => (None, Vec::new()),
             state => (Some(state?), cloud.vms(&self.pool_id)?),
         };
-        Ok(Listing { at: clock.now(), state, vms: vms.into_iter().map(|vm| (vm.id.clone(), vm)).collect() })
+        let vms = vms.into_iter().map(|vm| (vm.id.clone(), vm)).collect();
+        // The loop sets the time, by its own clock.
+        let mut listing = Listing { at: Time::default(), state, vms, gone: Default::default() };
+        let Some(state) = &listing.state else { return Ok(listing) };
+        // If the count agrees, that is proof enough for VMs that we are removing, and for an empty pool.
+        let (count_agrees, is_empty) = (state.steady && !listing.is_short(), listing.vms.is_empty());
+        let mut absent = Vec::from_iter(self.expected.iter().filter(|(id, _)| !listing.vms.contains_key(id)));
+        let certain = absent.extract_if(.., |(_, retired)| count_agrees && (*retired || is_empty));
+        listing.gone.extend(certain.map(|(id, _)| id.clone()));
+        absent.sort_by_key(|(_, retired)| *retired);
+        for (id, _) in absent.into_iter().take(MOST_ASKED_FOR) {
+            match cloud.vm(&self.pool_id, id) {
+                Err(CloudError::NotFound(_)) => drop(listing.gone.insert(id.clone())),
+                vm => drop(listing.vms.insert(id.clone(), vm?)),
+            }
+        }
+        Ok(listing)
     }
 
     fn write(
@@ -66,12 +90,14 @@ impl BatchCall {
                 if !pool.steady || pool.etag != *etag || pool.current != *current {
                     return Err(CloudError::Conflict("the pool has changed since it was listed".to_owned()));
                 }
+                action.event.iter().cloned().for_each(save);
                 cloud.resize(id, etag, *targets, *timeout)
             }
             PoolWrite::StopResize { .. } => cloud.stop_resize(id),
-            PoolWrite::Remove { ids, failed } => {
+            PoolWrite::Remove { ids, failed, wait_for_tasks } => {
                 self.save_start_task_output(cloud, failed, save);
-                cloud.remove(id, etag, ids)
+                action.event.iter().cloned().for_each(save);
+                cloud.remove(id, etag, ids, *wait_for_tasks)
             }
         }
     }

@@ -53,7 +53,6 @@ fn slurm_step(action: &SlurmAction) -> Step {
                 }
                 JobUpdate::Hold => ("hold".to_owned(), "it can never fit the quota"),
             };
-            let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
             (format!("job {}", ids.join(",")), action, why)
         }
     };
@@ -66,7 +65,9 @@ fn reason(because: Because) -> &'static str {
         Because::VmIsReady => "its VM is ready",
         Because::VmIsReleased => "its VM is released",
         Because::VmIsBroken => "its VM is broken, but may be running a job",
-        Because::VmIsTooSmall => "its VM is too small",
+        Because::JobHasGone => "its job has gone before it got a VM",
+        Because::IdleUnderAdminsDrain => "it has been drained and idle for suspend_time",
+        Because::ComplaintWasRead => "its agent's complaint has been read",
         Because::NoVmWorks => "it has no VM that works",
         Because::Down => "it is down",
         Because::LostBySlurm => "Slurm has lost it",

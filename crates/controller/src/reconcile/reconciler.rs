@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use azbatch_core::config::Config;
+use azbatch_core::model::Time;
 use azbatch_core::model::event::{Event, EventKind};
 use azbatch_core::plan::{self, Plan};
 use azbatch_state::runs::Runs;
@@ -18,6 +19,8 @@ use super::spending::SpendingTracker;
 const POLL: Duration = Duration::from_millis(20);
 /// How long a round waits for listings. A slower one gets a round of its own when it comes.
 const GATHERING: Duration = Duration::from_millis(300);
+/// A smaller difference between the two clocks is only the time between reading the one and the other.
+const SMALLEST_CLOCK_STEP: u64 = 100;
 const AFTER_AN_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -56,6 +59,8 @@ pub struct Reconciler<H> {
     has_news: bool,
     /// The next round comes no sooner than the first of these, and no later than the second.
     next_round: (Duration, Duration),
+    /// The time of day at which the monotonic clock read zero. Timers run on that clock, from this origin.
+    origin: Time,
     schedule: Schedule,
     slurm_reader: SlurmReader,
     spending: SpendingTracker,
@@ -67,6 +72,7 @@ impl<H: Host> Reconciler<H> {
     pub fn new(config: Config, host: H) -> Result<Reconciler<H>> {
         let mut reconciler = Reconciler {
             spending: SpendingTracker::new(&host),
+            origin: host.now() - host.elapsed(),
             host,
             config,
             troubles: Vec::new(),
@@ -127,8 +133,9 @@ impl<H: Host> Reconciler<H> {
         }
         self.read_slurm()?;
         // However long the slowest account took, every listing counts as fresh.
+        let now = self.now();
         let listings = self.schedule.observed.pools.values_mut().filter_map(|pool| pool.listing.as_mut());
-        listings.for_each(|listing| listing.at = self.host.now());
+        listings.for_each(|listing| listing.at = now);
         self.plan_and_save()
     }
 
@@ -147,6 +154,7 @@ impl<H: Host> Reconciler<H> {
 
     fn round(&mut self) {
         self.reload_config();
+        self.follow_the_clock();
         self.gather_listings();
         let began = self.host.elapsed();
         self.troubles = Vec::from_iter(self.read_slurm().err().map(|error| format!("{error:#}")));
@@ -171,6 +179,19 @@ impl<H: Host> Reconciler<H> {
         let now = self.host.elapsed();
         self.next_round = (now + shortest, now + longest);
         self.troubles.iter().for_each(|trouble| self.log.warn(trouble, now));
+    }
+
+    fn now(&self) -> Time {
+        self.origin + self.host.elapsed()
+    }
+
+    /// Stored times are times of day, so when the clock is set they are moved along with it.
+    fn follow_the_clock(&mut self) {
+        let step = self.host.now().0.saturating_sub(self.now().0);
+        let follow = |ledger: &mut _| plan::follow_clock_step(ledger, &mut self.schedule.observed, step);
+        if step.unsigned_abs() >= SMALLEST_CLOCK_STEP && self.host.update_ledger(follow).is_ok() {
+            self.origin.0 += step;
+        }
     }
 
     /// A config that no longer loads must not stop VMs from being released, so the last good one stays.
@@ -198,20 +219,25 @@ impl<H: Host> Reconciler<H> {
     }
 
     fn start_calls(&mut self) {
-        let now = self.host.elapsed();
-        let calls = self.schedule.due_writes(now).into_iter().chain(self.schedule.due_listings(now));
-        calls.for_each(|call| self.host.start(call));
+        let calls = self.schedule.begin_due_listings(self.host.ledger(), self.host.elapsed());
+        calls.into_iter().for_each(|call| self.host.start(call));
     }
 
     fn take_replies(&mut self, patience: Duration) {
         for reply in self.host.replies(patience) {
-            self.has_news |= self.schedule.absorb(reply, self.host.elapsed());
+            let at = self.origin + reply.at;
+            self.has_news |= self.schedule.absorb(reply, at);
         }
     }
 
     fn read_slurm(&mut self) -> Result<()> {
         self.schedule.observed.slurm = None;
-        let view = self.slurm_reader.read(&self.config, &self.host.slurm(&self.config), &self.host)?;
+        let view = self.slurm_reader.read(
+            &self.config,
+            &self.host.slurm(&self.config),
+            self.now(),
+            self.host.elapsed(),
+        )?;
         self.schedule.observed.slurm = Some(view);
         Ok(())
     }
@@ -226,7 +252,8 @@ impl<H: Host> Reconciler<H> {
 
     fn plan_and_save(&mut self) -> Result<Plan> {
         self.schedule.observed.spending.clone_from(&self.spending.current);
-        let (now, config_is_new) = (self.host.now(), std::mem::take(&mut self.config_is_new));
+        self.schedule.note_busy_pools(self.host.elapsed());
+        let (now, config_is_new) = (self.now(), std::mem::take(&mut self.config_is_new));
         let (mut plan, saved) = self.host.update_ledger(|ledger| {
             if config_is_new {
                 plan::cut_cooldowns_short(&mut ledger.sources, now);
@@ -248,8 +275,9 @@ impl<H: Host> Reconciler<H> {
         let now = self.host.elapsed();
         self.log.plan(&plan, now);
         self.record(plan.events);
-        self.schedule.queue(plan.pools, now);
-        self.schedule.due_writes(now).into_iter().for_each(|call| self.host.start(call));
+        for action in plan.pools {
+            self.schedule.begin_write(action, now).into_iter().for_each(|call| self.host.start(call));
+        }
         for error in apply(&self.host.slurm(&self.config), &plan.slurm) {
             self.log.warn(&format!("{error:#}"), now);
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Account, CloudError, PoolKey};
-use azbatch_core::plan::{Observed, Pace, Plan, PoolAction, PoolObservation, PoolWrite};
+use azbatch_core::model::{Account, CloudError, PoolKey, Time};
+use azbatch_core::plan::{Listing, Observed, Pace, Plan, PoolAction, PoolObservation, PoolWrite};
 
 use super::batch_call::{BatchCall, BatchReply, Outcome};
 
@@ -20,8 +20,6 @@ const VMS_A_PAGE: usize = 1000;
 const TOGETHER: Duration = Duration::from_millis(150);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(8);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// A write that has waited this long behind a slow listing is dropped, and planned afresh.
-const WRITE_KEEPS: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Schedule {
@@ -37,8 +35,8 @@ struct PoolSchedule {
     under_way: bool,
     /// When the last call began. It is absent when the next listing is due at once.
     began: Option<Duration>,
-    /// A write that has yet to begin, and when it was planned.
-    write: Option<(Duration, PoolAction)>,
+    /// No round has seen its last listing. The next waits for one, which may have a write to send.
+    unseen: bool,
     failures: u32,
     rests_until: Duration,
 }
@@ -58,10 +56,11 @@ impl Schedule {
                 pace: Pace::Changing,
                 under_way: false,
                 began: None,
-                write: None,
+                unseen: false,
                 failures: 0,
                 rests_until: Duration::ZERO,
             });
+            pool.unseen = false;
             if pool.account != record.account {
                 (pool.account, pool.began) = (record.account.clone(), None);
             }
@@ -70,31 +69,34 @@ impl Schedule {
         }
     }
 
-    pub fn queue(&mut self, writes: Vec<PoolAction>, now: Duration) {
-        for action in writes {
-            if let Some(pool) = self.pools.get_mut(&action.pool) {
-                let observation = self.observed.pools.entry(action.pool.clone()).or_default();
-                (observation.outdated, observation.write_error) = (true, None);
-                pool.write = Some((now, action));
-            }
+    /// Tells the planner to which Batch pools nothing could be written now. So every write that it plans is sent.
+    pub fn note_busy_pools(&mut self, now: Duration) {
+        for (key, observation) in &mut self.observed.pools {
+            observation.busy = self.pools.get(key).is_some_and(|pool| !pool.is_free(now));
         }
     }
 
-    pub fn due_writes(&mut self, now: Duration) -> Vec<BatchCall> {
-        let free = self.pools.iter_mut().filter(|(_, pool)| pool.is_free(now));
-        free.filter_map(|(key, pool)| {
-            let (_, action) = pool.write.take().filter(|(planned, _)| now <= *planned + WRITE_KEEPS)?;
-            Some(pool.begin(key, Some(action), now))
-        })
-        .collect()
+    pub fn begin_write(&mut self, action: PoolAction, now: Duration) -> Option<BatchCall> {
+        let (key, observation) = (action.pool.clone(), self.observed.pools.get_mut(&action.pool)?);
+        (observation.outdated, observation.write_error) = (true, None);
+        Some(self.pools.get_mut(&key)?.begin(&key, Some(action), now))
     }
 
-    pub fn due_listings(&mut self, now: Duration) -> Vec<BatchCall> {
+    pub fn begin_due_listings(&mut self, ledger: &Ledger, now: Duration) -> Vec<BatchCall> {
         let any_is_due = self.next_due().is_some_and(|due| due <= now);
         let due = self.pools.iter_mut().filter(|(key, pool)| {
-            any_is_due && pool.is_free(now) && pool.due(self.observed.pools.get(key)) <= now + TOGETHER
+            any_is_due
+                && pool.is_free(now)
+                && !pool.unseen
+                && pool.due(self.observed.pools.get(key)) <= now + TOGETHER
         });
-        due.map(|(key, pool)| pool.begin(key, None, now)).collect()
+        due.map(|(key, pool)| {
+            let vms = ledger.pools.get(key).into_iter().flat_map(|record| &record.vms);
+            let expected =
+                vms.filter(|(_, vm)| !vm.being_removed).map(|(id, vm)| (id.clone(), vm.stage.is_retired()));
+            BatchCall { expected: expected.collect(), ..pool.begin(key, None, now) }
+        })
+        .collect()
     }
 
     pub fn next_due(&self) -> Option<Duration> {
@@ -111,8 +113,8 @@ impl Schedule {
         self.pools.values().any(|pool| pool.under_way && pool.began >= Some(since))
     }
 
-    /// Takes a reply in, and says whether the planner has something new to see.
-    pub fn absorb(&mut self, reply: BatchReply, now: Duration) -> bool {
+    /// Takes in a reply that came at the time of day `at`, and says whether the planner has something new to see.
+    pub fn absorb(&mut self, reply: BatchReply, at: Time) -> bool {
         let Some(pool) = self.pools.get_mut(&reply.pool) else { return false };
         let observation = self.observed.pools.entry(reply.pool).or_default();
         pool.under_way = false;
@@ -122,7 +124,7 @@ impl Schedule {
                 return false;
             }
             Outcome::Written(Err(error)) => {
-                pool.back_off(&error, now);
+                pool.back_off(&error, reply.at);
                 observation.write_error = Some(error);
             }
             Outcome::Listed(Ok(listing)) => {
@@ -130,12 +132,12 @@ impl Schedule {
                 if observation.write_error.is_none() || !observation.outdated {
                     (pool.failures, observation.write_error) = (0, None);
                 }
-                (observation.listing, observation.read_error) = (Some(listing), None);
-                (observation.tried, observation.outdated) = (Some(reply.at), pool.write.is_some());
+                (observation.listing, observation.read_error) = (Some(Listing { at, ..listing }), None);
+                (observation.tried, observation.outdated, pool.unseen) = (Some(at), false, true);
             }
             Outcome::Listed(Err(error)) => {
-                pool.back_off(&error, now);
-                (observation.read_error, observation.tried) = (Some(error), Some(reply.at));
+                pool.back_off(&error, reply.at);
+                (observation.read_error, observation.tried) = (Some(error), Some(at));
             }
         }
         true
@@ -151,7 +153,13 @@ impl PoolSchedule {
         // A claim is over at once, and the resize that waits for it should not lose a second.
         let claims = write.as_ref().is_some_and(|action| matches!(action.write, PoolWrite::Claim { .. }));
         (self.under_way, self.began) = (true, (!claims).then_some(now));
-        BatchCall { pool: key.clone(), account: self.account.clone(), pool_id: self.pool_id.clone(), write }
+        BatchCall {
+            pool: key.clone(),
+            account: self.account.clone(),
+            pool_id: self.pool_id.clone(),
+            write,
+            expected: Vec::new(),
+        }
     }
 
     fn due(&self, observation: Option<&PoolObservation>) -> Duration {
@@ -163,8 +171,7 @@ impl PoolSchedule {
             Pace::Occupied => OCCUPIED,
             Pace::Empty => EMPTY,
         };
-        let began = self.began.filter(|_| self.write.is_none());
-        let due = began.map(|began| began + interval.max(FOR_EACH_REQUEST.saturating_mul(requests)));
+        let due = self.began.map(|began| began + interval.max(FOR_EACH_REQUEST.saturating_mul(requests)));
         due.unwrap_or_default().max(self.rests_until)
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use azbatch_core::config::Config;
-use azbatch_core::model::{Clock, NodeUpdate, Slurm};
+use azbatch_core::model::{NodeUpdate, Slurm, Time};
 use azbatch_core::plan::{SlurmAction, SlurmView};
 
 use crate::cluster_name;
@@ -20,9 +20,15 @@ pub struct SlurmReader {
 }
 
 impl SlurmReader {
-    pub fn read(&mut self, config: &Config, slurm: &dyn Slurm, clock: &dyn Clock) -> Result<SlurmView> {
+    /// `at` and `began` are the present moment, as a time of day and on the monotonic clock.
+    pub fn read(
+        &mut self,
+        config: &Config,
+        slurm: &dyn Slurm,
+        at: Time,
+        began: Duration,
+    ) -> Result<SlurmView> {
         // After any failure the name is checked again, since another controller may be the next to answer.
-        let (at, began) = (clock.now(), clock.elapsed());
         let checked = self.name_checked.take().filter(|&checked| began < checked + NAME_CHECKED_EVERY);
         if checked.is_none() {
             cluster_name::check(config, slurm)?;

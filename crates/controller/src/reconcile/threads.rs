@@ -42,7 +42,7 @@ impl Threads {
                 .map_err(|error| CloudError::Unavailable(format!("cannot start a thread: {error}")))
         });
         if let Err(error) = started {
-            let _ = self.sender.send((call.account.clone(), call.fail(error, SystemClock.now())));
+            let _ = self.sender.send((call.account.clone(), call.fail(error, SystemClock.elapsed())));
         }
     }
 

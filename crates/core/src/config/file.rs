@@ -102,7 +102,7 @@ pub(super) struct PoolTable {
     pub gpu_devices: Option<Ranges>,
 
     #[serde(default)]
-    pub fallback: Vec<Text>,
+    pub fallback: Option<Vec<Text>>,
     #[serde(default)]
     pub keep_up: u32,
     #[serde(default)]

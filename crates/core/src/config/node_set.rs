@@ -27,8 +27,9 @@ pub struct NodeSet {
     pub first_index: u32,
     pub max_nodes: u32,
     pub source: Source,
-    /// The node sets whose sources it may borrow from, in order. Their own fallbacks are not followed.
-    pub fallback: Vec<NodeSetId>,
+    /// The node sets whose sources it may borrow from, in order. Their own fallbacks are not followed. Without
+    /// the key, the planner chooses node sets that are like this one.
+    pub fallback: Option<Vec<NodeSetId>>,
     pub keep_up: u32,
     pub warm: u32,
     /// For a job of at least so many nodes, the share of further VMs to ask for.

@@ -63,8 +63,13 @@ fn node_set(
         warnings.push(at("prefix", message));
     }
 
-    let fallback = indices(&table.fallback, names).map_err(|message| at("fallback", message))?;
-    if fallback.iter().any(|&lender| names[lender.0] == name) {
+    let fallback = table
+        .fallback
+        .as_ref()
+        .map(|listed| indices(listed, names))
+        .transpose()
+        .map_err(|message| at("fallback", message))?;
+    if fallback.iter().flatten().any(|&lender| names[lender.0] == name) {
         return Err(at("fallback", "a pool cannot fall back on itself; remove it from the list".to_owned()));
     }
     let time = |key, time: Option<Time>, default_minutes: u64| match time {
@@ -149,7 +154,7 @@ fn check_counts(table: &PoolTable) -> Result<(), (&'static str, String)> {
             "`memory` is used as it is, with no margin; remove one of them".to_owned(),
         ));
     }
-    if table.inter_node == Some(true) && !table.fallback.is_empty() {
+    if table.inter_node == Some(true) && table.fallback.iter().any(|listed| !listed.is_empty()) {
         return Err((
             "fallback",
             "a pool with `inter_node` never borrows VMs; remove one of them".to_owned(),
@@ -278,7 +283,7 @@ pub fn check_fallbacks(
     shape_of: impl Fn(NodeSetId) -> Option<Shape>,
 ) -> Result<(), Mistake> {
     for set in sets {
-        for lender in set.fallback.iter().map(|id| &sets[id.0]) {
+        for lender in set.fallback.iter().flatten().map(|id| &sets[id.0]) {
             let feature = set.features.iter().find(|feature| !lender.features.contains(feature));
             let shortfall = feature
                 .map(|feature| format!("no feature {feature}"))

@@ -38,7 +38,7 @@ fn defaults_are_filled_in_and_tables_keep_their_order() {
         ("z", "z", Priority::Dedicated)
     );
     assert_eq!(
-        (a.fallback.as_slice(), a.source.boot_timeout),
+        (a.fallback.as_deref().unwrap(), a.source.boot_timeout),
         (&[NodeSetId(0)][..], Duration::from_secs(600))
     );
     assert_eq!(

@@ -110,7 +110,7 @@ pub struct Time(pub Duration);
 from_text!(Time, |text| parse_time(text).map(Time));
 
 /// A time that may also be `infinite`.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Limit {
     After(Duration),
     Never,

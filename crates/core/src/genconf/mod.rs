@@ -19,7 +19,7 @@ pub use cluster::Target;
 pub use file::{File, FileKind, setting};
 pub use joining::bars_vms;
 pub use node_set::{Hardware, MOST_COUPLED_VMS, ShapedSet, partitions_of, shaped_sets};
-pub use settings::{needed_resume_timeout, suspend_time};
+pub use settings::{BATCH_PATIENCE, needed_resume_timeout, suspend_time};
 use site_nodes::SiteNodes;
 
 pub struct Generated {

@@ -72,7 +72,10 @@ pub fn shaped_sets<'a>(
         let partitions: Vec<_> =
             config.partitions.iter().filter(|it| it.node_sets.contains(&node_set.id)).collect();
         if partitions.is_empty()
-            && !config.node_sets.iter().any(|other| other.fallback.contains(&node_set.id))
+            && !config
+                .node_sets
+                .iter()
+                .any(|other| other.fallback.iter().any(|listed| listed.contains(&node_set.id)))
         {
             let message = "no job can reach this pool; list it in the `pools` of a [partitions.*] table";
             warnings.push(Mistake::at(&["pools", &node_set.name], message));
@@ -181,7 +184,7 @@ fn check_coupled(config: &Config, node_set: &NodeSet, warnings: &mut Vec<Mistake
         );
         return Err(node_set.mistake("pool_id", message));
     }
-    if !node_set.fallback.is_empty() {
+    if node_set.fallback.iter().any(|listed| !listed.is_empty()) {
         let message =
             format!("a pool with inter-node communication never borrows VMs; remove it, {otherwise}");
         warnings.push(node_set.mistake("fallback", message));

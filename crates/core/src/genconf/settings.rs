@@ -15,6 +15,9 @@ const DEFAULT_SUSPEND_TIME: Limit = Limit::After(Duration::from_secs(15 * 60));
 /// as soon as the VM is gone, so it costs nothing to make it long.
 const DEFAULT_SUSPEND_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// How long Batch works on a resize or a removal unless it is told otherwise.
+pub const BATCH_PATIENCE: Duration = Duration::from_secs(15 * 60);
+
 /// Room in the node table for nodes made with `scontrol create`.
 const DYNAMIC_NODES: usize = 10_000;
 
@@ -123,10 +126,14 @@ pub fn suspend_time(config: &Config) -> Limit {
 }
 
 /// How long the reconciler may work on one node of these sets: two resizes and three boots at each source.
+/// With nowhere else to turn, the last two resizes take as long as Batch allows.
 pub fn needed_resume_timeout<'a>(config: &Config, sets: impl IntoIterator<Item = &'a NodeSet>) -> Duration {
     let at_one = |source: &Source| 2 * source.allocation_timeout + 3 * source.boot_timeout;
+    let last_resort = |set: &NodeSet| 2 * BATCH_PATIENCE.saturating_sub(set.source.allocation_timeout);
     let along_chain = |set: &NodeSet| {
-        at_one(&set.source) + set.fallback.iter().map(|&id| at_one(&config[id].source)).sum::<Duration>()
+        at_one(&set.source)
+            + last_resort(set)
+            + set.fallback.iter().flatten().map(|&id| at_one(&config[id].source)).sum::<Duration>()
     };
     let longest = sets.into_iter().map(along_chain).max().unwrap_or(Duration::from_secs(60));
     longest.min(LONGEST_TIMEOUT)

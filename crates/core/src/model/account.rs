@@ -33,6 +33,20 @@ pub struct Account {
     pub prices_url: Option<String>,
 }
 
+impl Account {
+    /// The account's region, from the config or an endpoint like `https://name.eastus.batch.azure.com`.
+    pub fn known_region(&self) -> Option<String> {
+        let labels: Vec<_> = self.endpoint.split('.').collect();
+        let in_endpoint = match labels[..] {
+            [_, region, "batch", ..] | [_, region, "privatelink", "batch", ..] => {
+                Some(region.to_ascii_lowercase())
+            }
+            _ => None,
+        };
+        self.region.clone().or(in_endpoint)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Auth {

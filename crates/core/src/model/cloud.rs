@@ -16,14 +16,22 @@ pub const OWNER_KEY: &str = "slurm-azbatch-cluster";
 /// One Batch account.
 pub trait Cloud {
     fn pool(&self, pool_id: &str) -> Result<PoolState, CloudError>;
-    /// Every VM of the pool, or an error: never a part of them.
+    /// Asks for one VM itself, which no shifting page can hide.
+    fn vm(&self, pool_id: &str, vm_id: &str) -> Result<Vm, CloudError>;
+    /// Every page of the pool's VMs, or an error.
     fn vms(&self, pool_id: &str) -> Result<Vec<Vm>, CloudError>;
     /// Sends both targets. A `timeout` under Batch's least is raised to it.
     fn resize(&self, pool_id: &str, etag: &str, targets: Counts, timeout: Duration)
     -> Result<(), CloudError>;
     fn stop_resize(&self, pool_id: &str) -> Result<(), CloudError>;
-    /// Removes at most 100 VMs, letting any Batch task on them finish.
-    fn remove(&self, pool_id: &str, etag: &str, vm_ids: &[String]) -> Result<(), CloudError>;
+    /// Removes at most 100 VMs. Any Batch task on them is left to finish, or else requeued.
+    fn remove(
+        &self,
+        pool_id: &str,
+        etag: &str,
+        vm_ids: &[String],
+        wait_for_tasks: bool,
+    ) -> Result<(), CloudError>;
     /// Replaces all of the pool's metadata.
     fn set_metadata(&self, pool_id: &str, etag: &str, items: &[(String, String)]) -> Result<(), CloudError>;
     /// The last few kilobytes of what the VM's start task wrote.
@@ -126,6 +134,8 @@ pub struct PoolState {
     /// Of the last resize, however long ago that was.
     pub resize_errors: Vec<ResizeError>,
     pub metadata: Vec<(String, String)>,
+    /// The id of the virtual network that its VMs join.
+    pub network: Option<String>,
     pub autoscale: bool,
     pub inter_node_communication: bool,
     /// The start task sets `waitForSuccess` to false.

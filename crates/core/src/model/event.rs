@@ -43,6 +43,9 @@ pub enum EventKind {
         pool: String,
         nodes: Vec<String>,
         job: Option<JobId>,
+        /// When the job was submitted, which Slurm forgets once it requeues the job.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        submitted: Option<Time>,
     },
     /// Their own source has no VM to give, so these nodes wait for one of `pool`.
     Borrowing {

@@ -65,12 +65,29 @@ pub struct NodeRecord {
     pub waiting: Option<Wait>,
     /// Why it must go down. This is kept until Slurm shows that it has.
     pub failure: Option<Failure>,
+    /// When the slurmd started to which that happened.
+    pub failed_slurmd: Option<Time>,
+    /// The fault of its VM for which it is drained.
+    pub sickness: Option<Failure>,
+    pub old_reason: Option<OldReason>,
+    /// Since when it has been unused, in a state that we end after a while.
+    pub idle_since: Option<Time>,
+    /// A job has wanted it, so it was not just powered up by hand.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_for_a_job: bool,
     /// An administrator's reason for draining it, to put back after Slurm has cleared it.
     #[serde(alias = "foreign_drain")]
     pub admins_drain: Option<String>,
     /// Slurm has been seen powering it down, so a later power-up is a new request.
     #[serde(skip_serializing_if = "is_default")]
     pub released: bool,
+}
+
+/// A Reason that Slurm kept showing while the node was in service.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OldReason {
+    pub text: String,
+    pub at: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -82,6 +99,9 @@ pub struct SourceRecord {
     /// Boots that have failed in a row.
     #[serde(skip_serializing_if = "is_default")]
     pub boot_failures: u32,
+    /// VMs in a row that registered, and were then drained for a fault of their own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sick_vms: u32,
     /// Cool-downs for failed boots since a node last registered. Each doubles the next.
     #[serde(skip_serializing_if = "is_default")]
     pub boot_cooldowns: u32,
@@ -96,6 +116,8 @@ pub struct SourceRecord {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cooldown {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since: Time,
     pub until: Time,
     pub cause: Cause,
     pub reason: Failure,
@@ -109,6 +131,8 @@ pub enum Cause {
     Boot,
     /// The Batch pool could not be read or may not be used. This ends as soon as that is put right.
     Access,
+    /// It has given no VM within `allocation_timeout`. This lasts past `until`, until the Batch pool is free.
+    Slow,
 }
 
 /// Enough about a Batch pool to empty it after it has left the config.
@@ -165,6 +189,9 @@ pub struct VmRecord {
     pub name: Option<String>,
     /// When a listing first lacked it.
     pub missing: Option<Time>,
+    /// Batch last listed it as leaving the pool.
+    #[serde(skip_serializing_if = "is_default")]
+    pub being_removed: bool,
 }
 
 /// Where a VM is in its life. `plan::vm::change` has the transitions.
@@ -217,8 +244,8 @@ pub struct JobRecord {
 pub enum JobStage {
     /// It is to be spared the two minutes that Slurm makes a requeued job wait.
     Requeueing,
-    /// The budget pays for only some of its VMs, so it would fail again at once. It waits those minutes.
-    TooCostly,
+    /// It can have only some of its VMs, and would fail again at once. It waits those minutes.
+    TooLarge,
     /// The same source's quota has been too small for it twice.
     ToBeHeld,
     Held,

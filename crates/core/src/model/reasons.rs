@@ -25,10 +25,16 @@ pub enum Failure {
     /// Slurm has set the node down, with this verdict.
     LostBySlurm { verdict: Option<String> },
     RebootRequested,
+    /// Slurm or a health check has drained the node, in these words.
+    Drained { fault: String },
+    /// `node_set` is given where all of its VMs seem to be like this one, so that its table should change.
+    TooSmall { verdict: String, found: Found, node_set: Option<String> },
 
-    // These are about what slurm.conf declares for the node.
-    TooSmall { verdict: String, node_set: String, found: Found },
+    // These are about the node itself.
+    SizeTooSmall { source: String },
     LeftTheConfig,
+    /// Slurm has marked it as not responding while it is off.
+    Stranded,
 
     // These are about a source, or the Batch pool behind it.
     /// A resize brought too few VMs. `code` and `detail` are Azure's.
@@ -46,6 +52,8 @@ pub enum Failure {
     SourceClosed { source: String, cause: Box<Failure> },
     UntilNextTry { cause: Box<Failure>, next_try: Time },
     SourceFull { source: String },
+    /// The job's other VMs are in another region or network.
+    SourceApart { source: String },
     SourceLent { source: String },
     Capped { cap: Cap },
     /// One failure for each source that was tried, in order.
@@ -111,8 +119,10 @@ pub enum Cap {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[rustfmt::skip]
 pub enum Wait {
-    /// Afterwards the source `then` is tried, or else the node fails.
+    /// Afterwards the source `then` is tried. Without one the job is moved if it can be, or else waits on.
     Allocation { source: String, until: Time, then: Option<String> },
+    /// The source is overdue, and there is nowhere else to go. Afterwards the node fails.
+    SlowAllocation { source: String, until: Time },
     /// Afterwards the VM is replaced.
     Boot { source: String, until: Time },
     /// Afterwards the VM is replaced.

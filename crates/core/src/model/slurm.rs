@@ -22,8 +22,8 @@ pub trait Slurm {
     /// Every job that slurmctld remembers, those that ended lately too.
     fn jobs(&self) -> Result<Vec<Job>>;
     fn update_nodes(&self, names: &[String], update: &NodeUpdate) -> Result<()>;
-    /// A job that refuses does not stop the others.
-    fn update_jobs(&self, jobs: &[JobId], update: &JobUpdate) -> Result<()>;
+    /// Each is a [`Job::name_for_commands`]. A job that refuses does not stop the others.
+    fn update_jobs(&self, jobs: &[String], update: &JobUpdate) -> Result<()>;
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -169,6 +169,18 @@ pub struct Job {
 }
 
 impl Job {
+    /// How a command names this job and no other. An array's last task has the number of the array itself, and a
+    /// command that is given that number reaches every task.
+    pub fn name_for_commands(&self) -> String {
+        // An array's pending tasks are one job, such as `7_[2-9%4]`, and scontrol takes that without its throttle.
+        let tasks = self
+            .display_id
+            .as_ref()
+            .map(|id| id.split_once('%').map_or(id.clone(), |(tasks, _)| format!("{tasks}]")));
+        let is_plain = |tasks: &String| tasks.contains('_') && !tasks.contains([':', '.']);
+        tasks.filter(is_plain).unwrap_or_else(|| self.id.to_string())
+    }
+
     pub fn is_held(&self) -> bool {
         self.state == JobState::Pending && self.reason.starts_with("JobHeld")
     }

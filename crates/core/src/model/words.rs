@@ -37,17 +37,40 @@ impl Display for Failure {
             RemovedByOthers => ReleaseReason::RemovedByOthers.to_string(),
             LostBySlurm { verdict } => format!("Slurm lost the node ({})", or(verdict, "no reason given")),
             RebootRequested => "a reboot was asked for, so its VM is released".into(),
-            TooSmall { verdict, node_set, found } => format!(
-                "the VM has less than slurm.conf declares ({verdict}); set {found} in pools.{node_set} and run gen-conf"
-            ),
+            Drained { fault } => format!("its node was drained ({fault})"),
+            TooSmall { verdict, found, node_set } => {
+                let advice = match (found, node_set) {
+                    (Found::Gpus(0), _) => "; it shows no GPU at all, so check the image's driver".into(),
+                    (_, Some(set)) => format!("; set {found} in pools.{set} and run gen-conf"),
+                    (_, None) => String::new(),
+                };
+                format!("the VM has less than slurm.conf declares ({verdict}){advice}")
+            }
+            SizeTooSmall { source } => {
+                format!("the VMs of pool {source} have less than the node declares; correct either")
+            }
+            Stranded => {
+                "Slurm marked it as not responding while it was off, and powering it down clears that".into()
+            }
+            SourceApart { source } => {
+                format!("pool {source} is in another region or network than the job's other VMs")
+            }
             LeftTheConfig => "the node is no longer in the config; run gen-conf and restart slurmctld".into(),
             Shortfall { lack: lack @ Lack::Unexplained, .. } => lack.to_string(),
             Shortfall { lack, code, detail } if detail.is_empty() => format!("{lack} ({code})"),
             Shortfall { lack, code, detail } => format!("{lack} ({code}: {detail})"),
-            AllocationTimeout { seconds } => format!("Azure found no capacity within {} (allocation_timeout)", time(seconds)),
-            PoolStayedBusy { seconds } => format!("no VM could be asked for within {}: the pool stayed busy", time(seconds)),
+            AllocationTimeout { seconds } => {
+                format!("Azure found no capacity within {} (allocation_timeout)", time(seconds))
+            }
+            PoolStayedBusy { seconds } => {
+                format!("no VM could be asked for within {}: the pool stayed busy", time(seconds))
+            }
             Unreachable { seconds, error } => {
-                format!("no VM could be asked for within {}: {}", time(seconds), or(error, "Batch did not answer"))
+                format!(
+                    "no VM could be asked for within {}: {}",
+                    time(seconds),
+                    or(error, "Batch did not answer")
+                )
             }
             BootsFailed { count, last } => format!("{count} boots in a row failed; the last: {last}"),
             Error { message } | Recorded(message) => message.clone(),
@@ -55,14 +78,22 @@ impl Display for Failure {
             SourceClosed { source, cause } => format!("pool {source}: {cause}"),
             UntilNextTry { cause, next_try } => format!("{cause}; next try {next_try}"),
             SourceFull { source } => format!("pool {source} is at its max_nodes"),
-            SourceLent { source } => format!("pool {source} has lent its VMs to other nodes, and is at its max_nodes"),
+            SourceLent { source } => {
+                format!("pool {source} has lent its VMs to other nodes, and is at its max_nodes")
+            }
             Capped { cap } => cap.to_string(),
             EverySource { failures } => Vec::from_iter(failures.iter().map(Failure::to_string)).join("; "),
             GaveUp { seconds, last_wait } => {
-                format!("no VM came up within {}; the last wait was for {}", time(seconds), or(last_wait, "a VM"))
+                format!(
+                    "no VM came up within {}; the last wait was for {}",
+                    time(seconds),
+                    or(last_wait, "a VM")
+                )
             }
             HeldForQuota { job, cause } => {
-                format!("held, as it does not fit the quota; raise that, then `scontrol release {job}`: {cause}")
+                format!(
+                    "held, as it does not fit the quota; raise that, then `scontrol release {job}`: {cause}"
+                )
             }
         })
     }
@@ -131,7 +162,9 @@ impl Display for Cap {
 impl Display for Wait {
     fn fmt(&self, out: &mut Formatter) -> Result {
         match self {
-            Wait::Allocation { source, .. } => write!(out, "Azure to allocate a VM in pool {source}"),
+            Wait::Allocation { source, .. } | Wait::SlowAllocation { source, .. } => {
+                write!(out, "Azure to allocate a VM in pool {source}")
+            }
             Wait::Boot { source, .. } => write!(out, "a VM of pool {source} to boot"),
             Wait::Registration { .. } => write!(out, "slurmd to register"),
             Wait::OtherVmsOfJob => write!(out, "the job's other VMs"),

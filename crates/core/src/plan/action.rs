@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::model::event::{EventKind, VmRef};
 use crate::model::reasons::Failure;
-use crate::model::{Counts, JobId, JobUpdate, NodeUpdate, PoolKey};
+use crate::model::{Counts, JobUpdate, NodeUpdate, PoolKey};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -79,7 +79,7 @@ pub enum Warning {
 #[derive(Clone, Debug, PartialEq)]
 pub enum SlurmAction {
     Nodes { names: Vec<String>, update: NodeUpdate, because: Because },
-    Jobs { ids: Vec<JobId>, update: JobUpdate },
+    Jobs { ids: Vec<String>, update: JobUpdate },
 }
 
 /// Why a node is updated.
@@ -89,7 +89,6 @@ pub enum Because {
     VmIsReady,
     VmIsReleased,
     VmIsBroken,
-    VmIsTooSmall,
     NoVmWorks,
     Down,
     LostBySlurm,
@@ -101,6 +100,9 @@ pub enum Because {
     Unservable,
     ServableAgain,
     MonthIsSpent,
+    JobHasGone,
+    IdleUnderAdminsDrain,
+    ComplaintWasRead,
     IdleAtTheCap,
 }
 
@@ -110,6 +112,8 @@ pub struct PoolAction {
     /// The pool's ETag when this was planned.
     pub etag: String,
     pub write: PoolWrite,
+    /// What the history is to say once the request has really been sent.
+    pub event: Option<EventKind>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -120,6 +124,7 @@ pub enum PoolWrite {
     Resize { current: Counts, targets: Counts, timeout: Duration, adds: u32 },
     /// The resize has gone on for longer than `limit`.
     StopResize { limit: Duration },
-    /// The start task's output of each of `failed` is saved first.
-    Remove { ids: Vec<String>, failed: Vec<VmRef> },
+    /// The start task's output of each of `failed` is saved first. Batch may never remove a broken VM
+    /// if it is told to wait for that VM's tasks, so `wait_for_tasks` is set only if all of them work.
+    Remove { ids: Vec<String>, failed: Vec<VmRef>, wait_for_tasks: bool },
 }

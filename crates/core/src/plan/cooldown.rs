@@ -16,6 +16,8 @@ const BOOT_FAILURES_ALLOWED: u32 = 3;
 const MOST_DOUBLINGS: u32 = 5;
 /// However short `cooldown` is, the requests that met the failure must hear of it.
 const SHORTEST: Duration = Duration::from_secs(1);
+/// A job that leaves a slow source needs this long to be placed, and must not find the same nodes in service.
+const SHORTEST_SLOW: Duration = Duration::from_secs(30);
 
 pub fn of<'r>(source: &Source, sources: &'r SourceRecords) -> Option<&'r Cooldown> {
     sources.get(&source.name)?.cooldown.as_ref()
@@ -25,7 +27,7 @@ pub fn record_of<'r>(source: &Source, sources: &'r mut SourceRecords) -> &'r mut
     sources.entry(source.name.clone()).or_default()
 }
 
-/// Starts a cool-down, unless one is running.
+/// Starts a cool-down, unless one is running. A source that was only slow can still turn out to have failed.
 pub fn start(
     seen: &Snapshot,
     source: &Source,
@@ -35,39 +37,65 @@ pub fn start(
     draft: &mut Draft,
 ) {
     let record = record_of(source, sources);
-    if record.cooldown.is_some() {
+    if record.cooldown.as_ref().is_some_and(|running| running.cause != Cause::Slow || cause == Cause::Slow) {
         return;
     }
-    let mut length = source.cooldown.max(SHORTEST);
+    let mut length = if cause == Cause::Slow { SHORTEST_SLOW } else { source.cooldown.max(SHORTEST) };
     if cause == Cause::Boot {
         length = length.saturating_mul(1 << record.boot_cooldowns.min(MOST_DOUBLINGS));
         record.boot_cooldowns = record.boot_cooldowns.saturating_add(1);
     }
     let reason = Failure::SourceClosed { source: source.name.clone(), cause: failure.clone().into() };
     let until = seen.now + length;
-    record.cooldown = Some(Cooldown { until, cause, reason: reason.clone() });
+    record.cooldown = Some(Cooldown { since: seen.now, until, cause, reason: reason.clone() });
     record.last_error = Some(reason.clone());
     (record.boot_failures, record.wanting_since, record.awaits_quota) = (0, None, false);
     draft.record(EventKind::CoolingDown { pool: source.name.clone(), until, reason });
 }
 
-/// Cools down each source whose boots keep failing.
-pub fn count_boots(
+/// What has become of one of a source's VMs.
+pub enum VmOutcome {
+    Registered,
+    FailedToBoot(Failure),
+    /// It registered, and was then drained for a fault of its own.
+    Sick(Failure),
+    /// It served until it was no longer needed.
+    ServedWell,
+}
+
+/// Cools down each source whose VMs keep failing. `has_healthy_vm` says whether another VM of it works.
+pub fn count_outcomes(
     seen: &Snapshot,
-    boots: Vec<(&Source, Result<(), Failure>)>,
+    outcomes: Vec<(&Source, VmOutcome)>,
+    has_healthy_vm: impl Fn(&Source) -> bool,
     sources: &mut SourceRecords,
     draft: &mut Draft,
 ) {
-    for (source, outcome) in boots {
+    for (source, outcome) in outcomes {
         let record = record_of(source, sources);
-        match outcome {
-            Ok(()) => (record.boot_failures, record.boot_cooldowns) = (0, 0),
-            Err(_) if record.cooldown.is_some() => {}
-            Err(_) if record.boot_failures < BOOT_FAILURES_ALLOWED - 1 => record.boot_failures += 1,
-            Err(last) => {
-                let failure = Failure::BootsFailed { count: BOOT_FAILURES_ALLOWED, last: last.into() };
-                start(seen, source, Cause::Boot, &failure, sources, draft);
+        let is_closed = record.cooldown.as_ref().is_some_and(|cooldown| cooldown.cause != Cause::Slow);
+        let (in_a_row, mut last) = match outcome {
+            VmOutcome::FailedToBoot(last) if !is_closed => (&mut record.boot_failures, last),
+            VmOutcome::Sick(last) if !is_closed => (&mut record.sick_vms, last),
+            VmOutcome::FailedToBoot(_) | VmOutcome::Sick(_) => continue,
+            // Every sick VM has registered first, so registering says nothing against the count of those.
+            VmOutcome::Registered => {
+                record.boot_failures = 0;
+                record.boot_cooldowns = if record.sick_vms > 0 { record.boot_cooldowns } else { 0 };
+                continue;
             }
+            VmOutcome::ServedWell => {
+                record.sick_vms = 0;
+                continue;
+            }
+        };
+        *in_a_row = in_a_row.saturating_add(1);
+        if let Failure::TooSmall { node_set, .. } = &mut last {
+            *node_set = (!has_healthy_vm(source)).then(|| seen.config[source.owner].name.clone());
+        }
+        if *in_a_row >= BOOT_FAILURES_ALLOWED {
+            let failure = Failure::BootsFailed { count: *in_a_row, last: last.into() };
+            start(seen, source, Cause::Boot, &failure, sources, draft);
         }
     }
 }
@@ -77,9 +105,11 @@ pub fn update(seen: &Snapshot, sources: &mut SourceRecords, draft: &mut Draft) {
     for source in seen.config.sources() {
         let obstacle = obstacle(seen, source).filter(|_| source.max_vms > 0);
         let accessible = seen.pool_of(source).fresh_listing.is_some() && obstacle.is_none();
-        if of(source, sources)
-            .is_some_and(|it| it.until <= seen.now || (it.cause == Cause::Access && accessible))
-        {
+        let is_over = |cooldown: &Cooldown| match cooldown.cause {
+            Cause::Slow => false,
+            cause => cooldown.until <= seen.now || (cause == Cause::Access && accessible),
+        };
+        if of(source, sources).is_some_and(is_over) {
             record_of(source, sources).cooldown = None;
             if obstacle.is_none() {
                 draft.record(EventKind::CooledDown { pool: source.name.clone() });
@@ -88,7 +118,7 @@ pub fn update(seen: &Snapshot, sources: &mut SourceRecords, draft: &mut Draft) {
         if let Some(obstacle) = obstacle {
             start(seen, source, Cause::Access, &obstacle, sources, draft);
         }
-        if of(source, sources).is_some_and(|cooldown| cooldown.cause == Cause::Access) {
+        if of(source, sources).is_some_and(|cooldown| matches!(cooldown.cause, Cause::Access | Cause::Slow)) {
             draft.watch(&source.key, Pace::Occupied);
         }
     }

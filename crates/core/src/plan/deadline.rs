@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use crate::config::Config;
-use crate::genconf::needed_resume_timeout;
+use crate::config::values::Limit;
+use crate::genconf::{self, needed_resume_timeout};
+use crate::model::Node;
 
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 
@@ -16,6 +18,8 @@ pub struct RequestDeadline {
     pub binding: Duration,
     /// How long it may wait in all.
     pub registration: Duration,
+    /// When Slurm ends it. A request that seems older is a new one, which an old ledger does not know of.
+    pub slurms: Duration,
 }
 
 impl RequestDeadline {
@@ -25,6 +29,14 @@ impl RequestDeadline {
         let chosen = times.filter_map(|times| times.resume_timeout);
         let timeout = chosen.fold(needed_resume_timeout(config, &config.node_sets), Duration::max);
         let margin = (timeout / 10).min(LONGEST_MARGIN);
-        RequestDeadline { binding: timeout - margin * 3 / 2, registration: timeout - margin }
+        RequestDeadline { binding: timeout - margin * 3 / 2, registration: timeout - margin, slurms: timeout }
     }
+}
+
+/// How long Slurm leaves the node idle before it powers it down, which is the longest of its partitions' times.
+pub fn suspend_time(config: &Config, node: &Node) -> Limit {
+    let partitions =
+        config.partitions.iter().filter(|it| node.partitions.split(',').any(|name| name == it.name));
+    let times = partitions.filter_map(|partition| partition.times.suspend_time);
+    times.max().unwrap_or_else(|| genconf::suspend_time(config))
 }

@@ -3,11 +3,10 @@
 use super::draft::Draft;
 use super::snapshot::Snapshot;
 use super::supply::Supply;
-use super::{budget, cooldown};
+use super::{budget, slow};
 use crate::config::Source;
 use crate::model::Counts;
-use crate::model::ledger::{Cause, PoolRecord, PoolRecords, SourceRecords};
-use crate::model::reasons::Failure;
+use crate::model::ledger::{Cause, PoolRecords, SourceRecords};
 
 /// What its sources want of one Batch pool.
 #[derive(Default)]
@@ -15,6 +14,8 @@ pub struct Demand {
     pub missing: Counts,
     /// The ids of the VMs that nobody wants, the least useful first.
     pub unwanted: Vec<String>,
+    /// A resize that is under way should go on, however long it has taken.
+    pub is_awaited: bool,
 }
 
 /// Gives one demand for each of the snapshot's Batch pools.
@@ -29,19 +30,22 @@ pub fn weigh(
     let mut demands = Vec::new();
     for (pool, record) in seen.pools.iter().zip(pools.values()) {
         let useless = record.vms.iter().filter(|(_, vm)| {
-            vm.stage.is_retired() || (vm.stage.is_spare() && pool.source(vm.priority).is_none())
+            vm.stage.is_retired()
+                || (vm.stage.is_spare() && (pool.source(vm.priority).is_none() || pool.refusal.is_some()))
         });
         let mut demand =
             Demand { unwanted: useless.map(|(id, _)| id.clone()).collect(), ..Demand::default() };
         for &source in &pool.sources {
             let stock = &supply[source];
+            let is_closed = stock.cooldown.as_ref().is_some_and(|cooldown| cooldown.cause != Cause::Slow);
             let wanted = stock.promised + optional[source.id.0];
-            let missing = if stock.cooldown.is_some() { 0 } else { wanted.saturating_sub(stock.spares()) };
+            let missing = if is_closed { 0 } else { wanted.saturating_sub(stock.spares()) };
             // Slurm is about to ask for the reserved nodes, and a VM that exists is the quickest to give them.
             let surplus = stock.spares().saturating_sub(wanted + stock.reserved) as usize;
+            demand.is_awaited |= missing > 0 || (stock.may_be_needed && !is_closed);
             demand.missing[source.priority] = missing;
             demand.unwanted.extend(stock.booting.iter().chain(&stock.ready).take(surplus).cloned());
-            give_up_if_pool_cannot_be_asked(seen, source, missing > 0, record, sources, draft);
+            slow::time_the_wait(seen, source, missing > 0, record, sources, draft);
         }
         demands.push(demand);
     }
@@ -59,33 +63,4 @@ fn optional_vms(seen: &Snapshot, supply: &Supply) -> Vec<u32> {
         optional.push(wished.min(room).min(allowance.map_or(u32::MAX, |allowance| allowance.vms)));
     }
     optional
-}
-
-/// Cools a source down once its Batch pool has been unreachable, or busy with something else, for too long.
-fn give_up_if_pool_cannot_be_asked(
-    seen: &Snapshot,
-    source: &Source,
-    lacks_vms: bool,
-    record: &PoolRecord,
-    sources: &mut SourceRecords,
-    draft: &mut Draft,
-) {
-    let (listing, limit) = (seen.pool_of(source).fresh_listing, source.allocation_timeout);
-    let is_allocating = listing.and_then(|listing| listing.state.as_ref()).is_some_and(|state| !state.steady)
-        && record
-            .operation
-            .as_ref()
-            .is_some_and(|it| it.adds != Counts::default() && seen.now.since(it.at) <= limit);
-    let since = &mut cooldown::record_of(source, sources).wanting_since;
-    if !lacks_vms || is_allocating {
-        *since = None;
-    } else if seen.now.since(*since.get_or_insert(seen.now)) > limit {
-        let seconds = limit.as_secs();
-        let failure = match (listing, record.error.clone()) {
-            (Some(_), None) => Failure::PoolStayedBusy { seconds },
-            (_, error) => Failure::Unreachable { seconds, error: error.map(Box::new) },
-        };
-        let cause = if listing.is_some() { Cause::Capacity } else { Cause::Access };
-        cooldown::start(seen, source, cause, &failure, sources, draft);
-    }
 }

@@ -1,12 +1,12 @@
 //! The plan while the steps add to it.
 
 use core::net::IpAddr;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::action::{Because, Pace, Plan, PoolAction, SlurmAction, UnderWay, Warning};
 use crate::model::event::EventKind;
 use crate::model::reasons::Failure;
-use crate::model::{JobId, JobUpdate, NO_ADDRESS, NodeUpdate, PoolKey, REASON_PREFIX};
+use crate::model::{Job, JobUpdate, NO_ADDRESS, NodeUpdate, PoolKey, REASON_PREFIX};
 
 /// Enough for a cause and its fix, and little enough to repeat on thousands of nodes.
 const LONGEST_REASON: usize = 300;
@@ -16,7 +16,7 @@ const LONGEST_REASON: usize = 300;
 pub struct Draft {
     nodes: BTreeMap<(NodeUpdate, Because), Vec<String>>,
     addresses: BTreeMap<Because, (Vec<String>, Vec<IpAddr>)>,
-    jobs: BTreeMap<JobUpdate, Vec<JobId>>,
+    jobs: BTreeMap<JobUpdate, Vec<String>>,
     pub paces: BTreeMap<PoolKey, Pace>,
     plan: Plan,
 }
@@ -42,8 +42,8 @@ impl Draft {
         self.plan.pools.push(action);
     }
 
-    pub fn update_job(&mut self, id: JobId, update: JobUpdate) {
-        self.jobs.entry(update).or_default().push(id);
+    pub fn update_job(&mut self, job: &Job, update: JobUpdate) {
+        self.jobs.entry(update).or_default().push(job.name_for_commands());
     }
 
     pub fn update_node(&mut self, name: &str, update: NodeUpdate, because: Because) {
@@ -76,7 +76,17 @@ impl Draft {
         let (comments, restarts): (Vec<_>, Vec<_>) =
             self.jobs.into_iter().partition(|(update, _)| matches!(update, JobUpdate::AdminComment(_)));
         let of_jobs = |(update, ids)| SlurmAction::Jobs { ids, update };
-        let addresses = self.addresses.into_iter();
+        // A node that gets its VM in this round needs no placeholder first.
+        let mut addresses = self.addresses;
+        let bound: HashSet<_> =
+            addresses.get(&Because::VmIsReady).into_iter().flat_map(|it| it.0.clone()).collect();
+        if let Some((names, placeholders)) = addresses.get_mut(&Because::NoVm) {
+            names.sort_unstable();
+            names.dedup();
+            names.retain(|name| !bound.contains(name));
+            placeholders.truncate(names.len());
+        }
+        let addresses = addresses.into_iter().filter(|(_, (names, _))| !names.is_empty());
         let addresses =
             addresses.map(|(because, (names, to))| ((NodeUpdate::SetAddresses(to), because), names));
         let nodes = addresses.chain(self.nodes);

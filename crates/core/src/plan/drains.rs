@@ -8,8 +8,8 @@ use super::draft::{Draft, for_slurm};
 use super::node::follow::InService;
 use super::node::state::Rest;
 use super::snapshot::{OurNode, Snapshot};
-use super::supply::Supply;
-use crate::config::{NodeSet, NodeSetId, Source};
+use super::supply::{Supply, count};
+use crate::config::{NodeSet, NodeSetId, Source, SourceId};
 use crate::model::NodeUpdate;
 use crate::model::ledger::{Cause, SourceRecords};
 use crate::model::reasons::{Cap, Failure};
@@ -30,20 +30,25 @@ pub fn hold_back_unservable<'a>(
     // Dynamic nodes are counted apart, so that however many there are, they do not crowd out the set's own.
     let mut groups: BTreeMap<(Option<NodeSetId>, bool), Vec<_>> = BTreeMap::new();
     for (node, rest) in resting {
-        groups
-            .entry((node.set.map(|set| set.id), node.shown.dynamic_cloud))
-            .or_default()
-            .push((node.name, rest));
+        groups.entry((node.set.map(|set| set.id), node.shown.dynamic_cloud)).or_default().push((node, rest));
     }
+    // The node sets whose own source is open go first, so that a borrower gets only what they leave.
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|((set, _), _)| {
+        set.is_some_and(|id| supply[&seen.config[id].source].cooldown.is_some())
+    });
+    let mut claims = Vec::new();
     for ((set, _), mut group) in groups {
+        let set = set.map(|id| &seen.config[id]);
+        group.retain(|(node, rest)| !set.is_some_and(|set| drain_if_too_large(seen, set, node, rest, draft)));
         let unlimited = Limit { nodes: u32::MAX, reason: Failure::LeftTheConfig };
         let Limit { nodes: mut left, reason } =
-            set.map_or(unlimited, |id| limit(seen, &seen.config[id], supply));
+            set.map_or(unlimited, |set| limit(seen, set, count(&group), supply, &mut claims));
         // A node whose old VM is still there is no use for now, but needs no drain merely because VMs are lent.
         let (text, drains_fenced) = (for_slurm(&reason), !matches!(reason, Failure::SourceLent { .. }));
         // Nodes in service stay so, and the highest numbers are the first to be held back.
-        group.sort_by_key(|(name, rest)| (rest.return_by.is_some(), name.len()));
-        for (name, rest) in group {
+        group.sort_by_key(|(node, rest)| (!rest.return_by.is_empty(), node.name.len()));
+        for (&OurNode { name, .. }, rest) in group {
             if rest.fenced {
                 draft.under_way(UnderWay::Removal);
             }
@@ -60,18 +65,58 @@ pub fn hold_back_unservable<'a>(
     }
 }
 
-fn limit<'a>(seen: &Snapshot<'a>, set: &'a NodeSet, supply: &Supply) -> Limit {
+/// Drains a node that declares more than any of its sources' VMs has, and says whether it is one.
+fn drain_if_too_large<'a>(
+    seen: &Snapshot<'a>,
+    set: &'a NodeSet,
+    node: &OurNode,
+    rest: &Rest,
+    draft: &mut Draft,
+) -> bool {
+    let fits = |source: &Source| seen.lenders.is_large_enough(source, node.shown);
+    if fits(&set.source) || seen.lenders.sources_of(set).iter().any(|source| fits(source)) {
+        return false;
+    }
+    let text = for_slurm(&Failure::SizeTooSmall { source: set.source.name.clone() });
+    if rest.drained_for.as_ref() != Some(&text) {
+        draft.update_node(node.name, NodeUpdate::Drain(text), Because::Unservable);
+    }
+    true
+}
+
+/// So many of a source's VMs stand behind this node set's nodes that are in service.
+type Claim<'a> = (SourceId, &'a NodeSet, u32);
+
+/// The limit for `wanted` resting nodes. Two nodes of one partition never count on the same VM, or Slurm would
+/// keep placing a job on more nodes than there are VMs.
+fn limit<'a>(
+    seen: &Snapshot<'a>,
+    set: &'a NodeSet,
+    wanted: u32,
+    supply: &Supply,
+    claims: &mut Vec<Claim<'a>>,
+) -> Limit {
     let own = &set.source;
     if let Some(cooldown) = &supply[own].cooldown {
-        let nodes =
-            seen.sources_of(set).map(|source| could_give(seen, source, supply)).fold(0, u32::saturating_add);
+        let mut nodes = 0;
+        for source in seen.lenders.sources_of(set) {
+            let rivals = claims.iter().filter(|(id, rival, _)| {
+                *id == source.id && rival.id != set.id && seen.lenders.takes_every_job_of(rival, set)
+            });
+            let vms = could_give(seen, source, supply)
+                .saturating_sub(rivals.map(|(.., vms)| vms).sum())
+                .min(wanted - nodes);
+            claims.extend((vms > 0).then_some((source.id, set, vms)));
+            nodes += vms;
+        }
         let reason = match cooldown.cause {
-            Cause::Access => cooldown.reason.clone(),
+            Cause::Access | Cause::Slow => cooldown.reason.clone(),
             _ => Failure::UntilNextTry { cause: cooldown.reason.clone().into(), next_try: cooldown.until },
         };
         return Limit { nodes, reason };
     }
     let nodes = could_give(seen, own, supply);
+    claims.push((own.id, set, nodes.min(wanted)));
     match supply.allowance(seen, own).filter(|_| nodes < supply.room(own)) {
         Some(allowance) => Limit { nodes, reason: Failure::Capped { cap: allowance.cap } },
         None => Limit { nodes, reason: Failure::SourceLent { source: own.name.clone() } },

@@ -45,7 +45,7 @@ pub fn follow(seen: &Snapshot, losses: Losses, records: &mut JobRecords, draft: 
             comment(job, &record.reason, draft);
         }
         let (stage, update) = next_stage(record, job, seen.now);
-        update.into_iter().for_each(|update| draft.update_job(job.id, update));
+        update.into_iter().for_each(|update| draft.update_job(job, update));
         if (record.stage, stage) == (JobStage::ToBeHeld, JobStage::Held) {
             record.over_quota.clear();
             draft.record(EventKind::JobHeld { job: job.id, reason: record.reason.clone() });
@@ -68,8 +68,8 @@ fn after_loss(
     let noted_already = before.as_ref().is_some_and(|record| record.at == now);
     let stage = before.as_ref().map(|record| record.stage).filter(|stage| stage.needs_attention());
     let mut stage = stage.unwrap_or(JobStage::Requeueing);
-    if losses.too_costly.contains(&job.id) {
-        stage = JobStage::TooCostly;
+    if losses.too_large.contains(&job.id) {
+        stage = JobStage::TooLarge;
     }
     // Another source may have quota of its own, so a job is held only when it comes back to the same one.
     let mut over_quota = before.map(|record| record.over_quota).unwrap_or_default();
@@ -128,7 +128,7 @@ fn comment(job: &Job, reason: &Failure, draft: &mut Draft) -> bool {
     let comment = format!("{theirs} {}", for_slurm(reason)).trim_start().to_owned();
     let changes = comment != job.admin_comment;
     if changes {
-        draft.update_job(job.id, JobUpdate::AdminComment(comment));
+        draft.update_job(job, JobUpdate::AdminComment(comment));
     }
     changes
 }
@@ -148,8 +148,8 @@ mod tests {
             (Requeueing, Pending, "requeued", (LeftToSlurm, None)),
             (Requeueing, Configuring, "requeued", (LeftToSlurm, None)),
             (Requeueing, Running, "long ago", (LeftToSlurm, None)),
-            (TooCostly, Completing, "", (TooCostly, None)),
-            (TooCostly, Pending, "delayed", (LeftToSlurm, None)),
+            (TooLarge, Completing, "", (TooLarge, None)),
+            (TooLarge, Pending, "delayed", (LeftToSlurm, None)),
             (ToBeHeld, Pending, "delayed", (ToBeHeld, Some(JobUpdate::Hold))),
             (ToBeHeld, Pending, "held", (Held, None)),
             (Held, Pending, "held", (Held, None)),

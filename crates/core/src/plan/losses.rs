@@ -15,8 +15,8 @@ pub struct Losses {
     pub groups: Vec<Loss>,
     /// Jobs for which this source's quota was too small, although no other job held any of it.
     pub over_quota: Vec<(JobId, String)>,
-    /// Jobs for which the budget pays only some of their VMs.
-    pub too_costly: Vec<JobId>,
+    /// Jobs that can have only some of their VMs, and that Slurm may place on the same nodes again.
+    pub too_large: Vec<JobId>,
 }
 
 pub struct Loss {
@@ -39,7 +39,7 @@ impl Losses {
     /// Tells Slurm that the node will not serve, so that it requeues `jobs` at once.
     pub fn fail(&mut self, node: OurNode, jobs: &[JobId], failure: &Failure, draft: &mut Draft) {
         self.note(node, jobs, failure);
-        if node.shown.address.is_none() {
+        if node.shown.address.is_none() && !node.shown.has_placeholder_address {
             draft.set_address(node.name, None);
         }
         draft.update_node(node.name, NodeUpdate::Down(for_slurm(failure)), Because::NoVmWorks);

@@ -7,12 +7,14 @@
 
 mod action;
 mod budget;
+mod clock_step;
 mod cooldown;
 mod deadline;
 mod demand;
 mod draft;
 mod drains;
 mod jobs;
+mod lenders;
 mod losses;
 mod node;
 mod observed;
@@ -23,15 +25,18 @@ mod promise;
 mod requests;
 mod resize;
 mod shortfall;
+mod slow;
 mod snapshot;
 mod supply;
 mod vm;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub use action::{Because, Pace, Plan, PoolAction, PoolWrite, SlurmAction, UnderWay, Warning};
+pub use clock_step::follow_clock_step;
 pub use cooldown::cut_cooldowns_short;
-pub use node::state::is_drained_by_admin;
+pub use deadline::suspend_time;
+pub use node::state::{is_drained_by_admin, is_out_of_use, is_stranded};
 pub use observed::{Listing, Observed, PoolObservation, SlurmView};
 
 use crate::config::Config;
@@ -51,21 +56,24 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
         let idle = !needs_reconciler(config, ledger, &BTreeMap::new()) && !observed.unfinished;
         return Plan { under_way: vec![UnderWay::SlurmIsSilent], idle, ..Plan::default() };
     };
+    vm::inventory::merge_respelt_pools(config, observed, &mut ledger.pools);
     let (mut draft, mut losses) = (Draft::default(), Losses::default());
     let seen = &Snapshot::new(config, ledger, observed, slurm, now);
     let Ledger { calls, nodes, sources, pools, jobs } = ledger;
-    consume_calls(seen, calls, &mut draft);
+    let called_for_jobs = consume_calls(seen, calls, &mut draft);
 
     vm::inventory::update(seen, pools, nodes, &mut draft);
     vm::adopt::rebuild_bindings(seen, nodes, pools, &mut draft);
-    let boots = vm::state::judge_all(seen, pools, nodes, &mut draft);
-    cooldown::count_boots(seen, boots, sources, &mut draft);
+    let outcomes = vm::state::judge_all(seen, pools, nodes, &mut draft);
+    let has_healthy_vm = |source: &_| vm::state::healthy_since(seen, source, pools).is_some();
+    cooldown::count_outcomes(seen, outcomes, has_healthy_vm, sources, &mut draft);
     cooldown::update(seen, sources, &mut draft);
     outcome::learn(seen, pools, sources, &mut draft);
+    slow::end_where_free(seen, pools, sources, &mut draft);
 
-    let report = node::follow::all(seen, pools, nodes, sources, &mut losses, &mut draft);
+    let report = node::follow::all(seen, &called_for_jobs, pools, nodes, sources, &mut losses, &mut draft);
     let mut supply = Supply::count(seen, pools, sources, &report);
-    requests::serve(seen, &report.requests, &mut supply, pools, nodes, &mut losses, &mut draft);
+    requests::serve(seen, &report, &mut supply, pools, nodes, &mut losses, &mut draft);
     drains::hold_back_unservable(seen, &report.resting, &supply, &mut draft);
     let caps = drains::enforce_caps(seen, &report.in_service, &supply, sources, &mut draft);
     jobs::follow(seen, losses, jobs, &mut draft);
@@ -88,7 +96,7 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
 pub fn needs_reconciler(config: &Config, ledger: &Ledger, nodes: &BTreeMap<String, Node>) -> bool {
     // Slurm calls no hook for a drained node, so only a reconciler that stays can put it back in service.
     let needs_us = |(name, node): (&String, &Node)| {
-        (node.is_live() || node::state::is_drained_by_us(node))
+        (node.is_live() || node::state::is_drained_by_us(node) || is_stranded(node))
             && (config.node_set_of(name).is_some() || node::dynamic::partition_of(config, node).is_some())
     };
     !ledger.calls.is_empty()
@@ -102,13 +110,17 @@ pub fn needs_reconciler(config: &Config, ledger: &Ledger, nodes: &BTreeMap<Strin
         || nodes.iter().any(needs_us)
 }
 
-/// A hook's record is only a hint, so it moves to the history once Slurm has been read after it.
-fn consume_calls(seen: &Snapshot, calls: &mut Vec<HookCall>, draft: &mut Draft) {
+/// A hook's record is only a hint, so it moves to the history once Slurm has been read after it. This gives the
+/// nodes that Slurm asked for on behalf of a job, which may have been cancelled before we saw it.
+fn consume_calls(seen: &Snapshot, calls: &mut Vec<HookCall>, draft: &mut Draft) -> HashSet<String> {
+    let mut for_jobs = HashSet::new();
     let unseen = seen.slurm.at..=seen.now;
     for HookCall { hook, nodes, job, .. } in calls.extract_if(.., |call| !unseen.contains(&call.at)) {
+        for_jobs.extend(nodes.iter().filter(|_| job.is_some()).cloned());
         draft.record(EventKind::Called { hook, nodes, job });
     }
     if !calls.is_empty() {
         draft.under_way(UnderWay::HookCall);
     }
+    for_jobs
 }

@@ -1,6 +1,6 @@
 //! What the planner is told about the world.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{CloudError, Counts, Job, Node, PoolKey, PoolState, Priority, Spending, Time, Vm};
 
@@ -35,6 +35,8 @@ pub struct PoolObservation {
     pub write_error: Option<CloudError>,
     /// A write has been started since `listing` was read.
     pub outdated: bool,
+    /// A call is under way or is backing off, so a write could not be sent now.
+    pub busy: bool,
 }
 
 /// A Batch pool and its VMs at one moment.
@@ -45,9 +47,18 @@ pub struct Listing {
     /// Read before the VMs were. Absent if Azure has no such pool.
     pub state: Option<PoolState>,
     pub vms: BTreeMap<String, Vm>,
+    /// The ids of the ledger's VMs that are certainly gone. A paged listing can lack one that exists.
+    pub gone: BTreeSet<String>,
 }
 
 impl Listing {
+    /// The pool was steady, and the listing has fewer VMs than Batch counted.
+    pub fn is_short(&self) -> bool {
+        let counted =
+            self.state.iter().filter(|state| state.steady).map(|it| it.current.dedicated + it.current.spot);
+        counted.sum::<u32>() as usize > self.vms.len()
+    }
+
     /// For each priority, the larger of Batch's count and the VMs listed, dead ones too.
     pub fn existing(&self) -> Counts {
         let mut counts = Counts::default();

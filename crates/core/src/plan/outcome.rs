@@ -78,11 +78,9 @@ fn judge_resize(
 
 /// Quota is the account's, so where one VM of `source` did not fit, none as large will.
 fn lacks_the_same_quota(seen: &Snapshot, source: &Source, lack: Lack, other: &Source) -> bool {
-    let cpus_of = |source: &Source| {
-        let node = seen.config[source.owner].node_names().next()?;
-        Some(seen.slurm.nodes.get(&node)?.cpus)
-    };
-    let same_size = || seen.size_of(source).is_some_and(|size| seen.size_of(other) == Some(size));
+    let cpus_of = |source| seen.lenders.declared(source).map(|node| node.cpus);
+    let same_size =
+        || seen.lenders.size_of(source).is_some_and(|size| seen.lenders.size_of(other) == Some(size));
     // Slurm's CPUs are cores or threads, so only twice as many prove that a size has at least as many vCPUs.
     let larger = || cpus_of(source).is_some_and(|cpus| cpus_of(other) >= Some(cpus.saturating_mul(2)));
     let shares = other.account.endpoint == source.account.endpoint && other.priority == source.priority;

@@ -27,7 +27,7 @@ pub fn set(seen: &Snapshot, demands: &[Demand], pools: &mut PoolRecords, draft: 
             pool.sources.is_empty() && record.vms.is_empty() && pool.fresh_listing.is_none();
         let changing = resizing || off_target || has_work || has_unsure_vms || needs_last_look;
 
-        let pace = if pool.refusal.is_none() && (changing || pool.listing.is_none()) {
+        let pace = if pool.listing.is_none() || (changing && pool.state.is_some()) {
             let id = pool.id.clone();
             draft.under_way(if pool.listing.is_some() {
                 UnderWay::PoolChange(id)

@@ -1,22 +1,27 @@
-//! Chooses the source from which one waiting node is to get its VM.
+//! Chooses the sources from which waiting nodes are to get their VMs.
 
 use std::time::Duration;
 
+use super::lenders::is_at_least;
 use super::node::follow::Request;
 use super::snapshot::Snapshot;
 use super::supply::{Supply, count};
-use crate::config::Source;
+use crate::config::{NodeSet, Source};
+use crate::model::Job;
 use crate::model::ledger::{Cause, NodeRecord};
 use crate::model::reasons::Failure;
 
 /// How long a request waits for a new look at a source that was unusable, in case that has been put right.
-const RECHECK: Duration = Duration::from_secs(5);
+const RECHECK: Duration = Duration::from_secs(45);
+
+/// A waiting node, and its record.
+pub type Member<'r, 'a> = (&'r Request<'a>, &'r mut NodeRecord);
 
 /// A promise of one VM.
 pub struct Promise<'a> {
     pub source: &'a Source,
-    /// How many sources come before it in the node set's list.
-    pub position: usize,
+    /// How many of the node set's sources the node has left behind.
+    pub sources_tried: usize,
     pub vm: PromisedVm,
     /// Why the source before it was passed over, if that happened in this round.
     pub passed_over: Option<Failure>,
@@ -29,10 +34,13 @@ pub enum PromisedVm {
     ToBuy,
 }
 
-/// Why there is no VM for a node.
-pub struct Denial {
+/// Why a job cannot have all of its VMs.
+pub struct Denial<'a> {
+    /// The node set of the first node for which there is no VM.
+    pub set: &'a NodeSet,
     pub failure: Failure,
     pub prospect: Prospect,
+    pub some_were_promised: bool,
 }
 
 /// Whether a denial may pass by itself. Of several sources' prospects, the greatest counts.
@@ -46,29 +54,152 @@ pub enum Prospect {
     AfterAnotherLook,
 }
 
-/// Finds the first source that can give a VM, among those that have not failed this node already.
-pub fn find<'a>(
+/// Which sources one attempt to serve a job may use.
+#[derive(Clone, Copy)]
+struct Terms<'t> {
+    /// Each node uses only its own source, wherever that is, because that is how Slurm placed the job.
+    own_only: bool,
+    /// The job's VMs must be in the same region and network as the VMs of these sources.
+    near: &'t [&'t Source],
+    /// It has nowhere else to go, so a slow source will do.
+    patient: bool,
+}
+
+/// Promises a VM to every one of a job's waiting nodes, or to none. `placed` has each source from which the job
+/// has a VM already, and whether that VM is borrowed.
+pub fn all<'a>(
+    seen: &Snapshot<'a>,
+    job: Option<&Job>,
+    members: &[Member<'_, 'a>],
+    placed: &[(&'a Source, bool)],
+    supply: &mut Supply,
+) -> Result<Vec<Promise<'a>>, Box<Denial<'a>>> {
+    let near = Vec::from_iter(placed.iter().map(|(source, _)| *source));
+    let mut attempt = |patient| {
+        let mut outcome = attempt(
+            seen,
+            members,
+            Terms { own_only: !placed.iter().any(|it| it.1), near: &near, patient },
+            supply,
+        );
+        // If the job cannot be served in one place, it may be served as a whole in another.
+        let mut places: Vec<&Source> = Vec::new();
+        for &source in members.iter().take(1).flat_map(|(request, _)| seen.lenders.sources_of(request.set)) {
+            if outcome.is_err() && places.iter().all(|tried| seen.lenders.are_apart(tried, source)) {
+                places.push(source);
+                let near = &[&near[..], &[source]].concat();
+                let next = attempt(seen, members, Terms { own_only: false, near, patient }, supply);
+                outcome = if places.len() == 1 { next } else { next.or(outcome) };
+            }
+        }
+        outcome
+    };
+    match attempt(false) {
+        Err(denial) => {
+            let patient = attempt(true);
+            let can_move = |job: &Job| {
+                members.iter().take(1).any(|(request, _)| can_be_placed_elsewhere(seen, job, request, supply))
+            };
+            match patient {
+                Ok(promises) if !job.is_some_and(can_move) => Ok(promises),
+                Ok(promises) => Err(withdraw(&promises, supply, denial)),
+                Err(_) => Err(denial),
+            }
+        }
+        promises => promises,
+    }
+}
+
+fn withdraw<T>(promises: &[Promise], supply: &mut Supply, then: T) -> T {
+    promises.iter().for_each(|promise| supply[promise.source].promised -= 1);
+    then
+}
+
+/// Whether Slurm would find the job other nodes of ours at once, if it were requeued.
+fn can_be_placed_elsewhere(seen: &Snapshot, job: &Job, request: &Request, supply: &Supply) -> bool {
+    let partitions = seen.config.partitions.iter().filter(|partition| partition.name == job.partition);
+    let mut others = partitions.flat_map(|partition| &partition.node_sets).map(|&id| &seen.config[id].source);
+    let has_room = |source: &Source| {
+        let affordable = supply.allowance(seen, source).map_or(u32::MAX, |allowance| allowance.vms);
+        supply[source].cooldown.is_none()
+            && supply.room(source).min(affordable) >= count(&job.nodes)
+            && seen.lenders.declared(source).is_some_and(|other| is_at_least(other, request.node.shown))
+    };
+    job.requeueable
+        && !job.constrained
+        && others.any(|source| source.owner != request.set.id && has_room(source))
+}
+
+fn attempt<'a>(
+    seen: &Snapshot<'a>,
+    members: &[Member<'_, 'a>],
+    terms: Terms,
+    supply: &mut Supply,
+) -> Result<Vec<Promise<'a>>, Box<Denial<'a>>> {
+    let (mut promises, mut near) = (Vec::new(), terms.near.to_vec());
+    for (request, record) in members {
+        let promise = find(seen, request, record, Terms { near: &near, ..terms }, supply).map_err(
+            |(failure, prospect)| {
+                let denial =
+                    Denial { set: request.set, failure, prospect, some_were_promised: !promises.is_empty() };
+                withdraw(&promises, supply, Box::new(denial))
+            },
+        )?;
+        supply[promise.source].promised += 1;
+        if near.iter().all(|source| source.id != promise.source.id) {
+            near.push(promise.source);
+        }
+        promises.push(promise);
+    }
+    Ok(promises)
+}
+
+/// Finds the first source that can give one node a VM. A node does not go back to buy from a source that it has
+/// left behind, so that its wait has an end.
+fn find<'a>(
     seen: &Snapshot<'a>,
     request: &Request<'a>,
     record: &NodeRecord,
+    terms: Terms,
     supply: &Supply,
-) -> Result<Promise<'a>, Denial> {
-    let tried = record.sources_tried.min(seen.sources_of(request.set).count() - 1);
-    let mut denials: Vec<Denial> = Vec::new();
-    for (position, source) in seen.sources_of(request.set).enumerate().skip(tried) {
-        match offer(seen, request, record, source, supply) {
+) -> Result<Promise<'a>, (Failure, Prospect)> {
+    let sources = seen.lenders.sources_of(request.set);
+    let sources = if terms.own_only { &sources[..1] } else { sources };
+    let tried = record.sources_tried.min(seen.lenders.sources_of(request.set).len() - 1);
+    let offer = |source, patient| offer(seen, request, record, source, Terms { patient, ..terms }, supply);
+    let (mut found, mut denials) = (None, Vec::<(Failure, Prospect)>::new());
+    for (position, &source) in sources.iter().enumerate().skip(tried) {
+        match offer(source, false) {
             Ok(vm) => {
-                return Ok(Promise { source, position, vm, passed_over: denials.pop().map(|it| it.failure) });
+                found = Some(Promise {
+                    source,
+                    sources_tried: position,
+                    vm,
+                    passed_over: denials.pop().map(|it| it.0),
+                });
+                break;
             }
             Err(denial) => denials.push(denial),
         }
     }
-    let prospect = denials.iter().map(|denial| denial.prospect).max().unwrap_or(Prospect::None);
-    let earlier =
-        supply[&request.set.source].cooldown.iter().filter(|_| tried > 0).map(|it| it.reason.clone());
-    let mut failures = Vec::from_iter(earlier.chain(denials.into_iter().map(|denial| denial.failure)));
-    let failure = if failures.len() == 1 { failures.remove(0) } else { Failure::EverySource { failures } };
-    Err(Denial { failure, prospect })
+    if found.as_ref().is_none_or(|promise| promise.vm == PromisedVm::ToBuy) && !(terms.own_only && tried > 0)
+    {
+        // A VM that a source has delivered late is better than one that is still to be bought. And with no other
+        // prospect, a source that is only slow is worth waiting for.
+        let patient = terms.patient && found.is_none();
+        let earlier = sources.iter().take(if patient { sources.len() } else { tried });
+        let mut offers = earlier.filter_map(|&source| Some((source, offer(source, patient).ok()?)));
+        if let Some((source, vm)) = offers.find(|(_, vm)| patient || *vm != PromisedVm::ToBuy) {
+            found = Some(Promise { source, sources_tried: tried, vm, passed_over: None });
+        }
+    }
+    found.ok_or_else(|| {
+        let prospect = denials.iter().map(|(_, prospect)| *prospect).max().unwrap_or(Prospect::None);
+        let earlier =
+            supply[&request.set.source].cooldown.iter().filter(|_| tried > 0).map(|it| it.reason.clone());
+        let mut failures = Vec::from_iter(earlier.chain(denials.into_iter().map(|(failure, _)| failure)));
+        (if failures.len() == 1 { failures.remove(0) } else { Failure::EverySource { failures } }, prospect)
+    })
 }
 
 fn offer(
@@ -76,14 +207,19 @@ fn offer(
     request: &Request,
     record: &NodeRecord,
     source: &Source,
+    terms: Terms,
     supply: &Supply,
-) -> Result<PromisedVm, Denial> {
-    let stock = &supply[source];
+) -> Result<PromisedVm, (Failure, Prospect)> {
+    let (stock, name) = (&supply[source], || source.name.clone());
+    if !seen.lenders.is_large_enough(source, request.node.shown) {
+        return Err((Failure::SizeTooSmall { source: name() }, Prospect::None));
+    }
+    if !terms.own_only && terms.near.iter().any(|other| seen.lenders.are_apart(source, other)) {
+        return Err((Failure::SourceApart { source: name() }, Prospect::None));
+    }
     let is_own = source.owner == request.set.id && !request.node.shown.dynamic_cloud;
-    let is_full = if is_own { stock.committed() >= source.max_vms } else { supply.room(source) == 0 };
-    if is_full {
-        let failure = Failure::SourceFull { source: source.name.clone() };
-        return Err(Denial { failure, prospect: Prospect::OnceVmsAreFree });
+    if (is_own && stock.committed() >= source.max_vms) || (!is_own && supply.room(source) == 0) {
+        return Err((Failure::SourceFull { source: name() }, Prospect::OnceVmsAreFree));
     }
     if stock.promised < stock.spares() {
         return Ok(if stock.promised < count(&stock.ready) {
@@ -92,7 +228,7 @@ fn offer(
             PromisedVm::Booting
         });
     }
-    if let Some(cooldown) = &stock.cooldown {
+    if let Some(cooldown) = stock.cooldown.as_ref().filter(|it| !(terms.patient && it.cause == Cause::Slow)) {
         let last_read = seen.pool_of(source).observation.and_then(|observation| observation.tried);
         let confirmed = last_read >= Some(record.asked) || seen.now.since(record.asked) > RECHECK;
         let prospect = if cooldown.cause == Cause::Access && !confirmed {
@@ -100,12 +236,10 @@ fn offer(
         } else {
             Prospect::None
         };
-        return Err(Denial { failure: cooldown.reason.clone(), prospect });
+        return Err((cooldown.reason.clone(), prospect));
     }
     match supply.allowance(seen, source).filter(|allowance| allowance.vms == 0) {
-        Some(spent) => {
-            Err(Denial { failure: Failure::Capped { cap: spent.cap }, prospect: Prospect::OnceBudgetIsFree })
-        }
+        Some(spent) => Err((Failure::Capped { cap: spent.cap }, Prospect::OnceBudgetIsFree)),
         None => Ok(PromisedVm::ToBuy),
     }
 }

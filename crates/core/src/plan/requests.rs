@@ -3,56 +3,81 @@
 use core::net::IpAddr;
 use std::collections::{BTreeMap, HashSet};
 
-use super::action::{Pace, UnderWay};
+use super::action::{Because, Pace, UnderWay};
 use super::draft::Draft;
-use super::losses::Losses;
-use super::node::follow::Request;
-use super::promise::{self, Denial, Promise, PromisedVm, Prospect};
+use super::losses::{Losses, force_off};
+use super::node::follow::NodeReport;
+use super::node::state::Grace;
+use super::promise::{self, Denial, Member, Promise, PromisedVm, Prospect};
 use super::snapshot::Snapshot;
 use super::supply::{Supply, count};
 use super::vm::change::VmChange;
-use crate::config::{NodeSet, Source, SourceId};
+use crate::config::{Source, SourceId};
 use crate::model::event::EventKind;
-use crate::model::ledger::{Cause, NodeRecord, NodeRecords, PoolRecords};
+use crate::model::ledger::{Cause, NodeRecords, PoolRecords};
 use crate::model::reasons::{Failure, Wait};
-use crate::model::{Job, Time};
+use crate::model::{Job, JobId, Time};
 
-/// The nodes that one job waits for, or a single node that was powered up by hand.
+/// The nodes that one job waits for, or a single node without a job.
 struct Group<'r, 'a> {
     job: Option<&'a Job>,
-    members: Vec<(&'r Request<'a>, &'r mut NodeRecord)>,
+    members: Vec<Member<'r, 'a>>,
+}
+
+/// Groups in the order of their turns: the oldest job first, and the nodes without a job last.
+#[derive(Default)]
+struct Queue<'r, 'a>(BTreeMap<(bool, Time, JobId, &'a str), Group<'r, 'a>>);
+
+impl<'r, 'a> Queue<'r, 'a> {
+    fn add(&mut self, job: Option<&'a Job>, member: Member<'r, 'a>) {
+        let turn =
+            job.map_or((true, Time(0), 0, member.0.node.name), |job| (false, job.submitted, job.id, ""));
+        self.0.entry(turn).or_insert(Group { job, members: Vec::new() }).members.push(member);
+    }
 }
 
 pub fn serve<'a>(
     seen: &Snapshot<'a>,
-    requests: &[Request<'a>],
+    report: &NodeReport<'a>,
     supply: &mut Supply,
     pools: &mut PoolRecords,
     nodes: &mut NodeRecords,
     losses: &mut Losses,
     draft: &mut Draft,
 ) {
+    let by_name: BTreeMap<_, _> =
+        report.requests.iter().map(|request| (request.node.name, request)).collect();
+    let mut queue = Queue::default();
+    for member in nodes.iter_mut().filter_map(|(name, record)| Some((*by_name.get(name.as_str())?, record))) {
+        queue.add(seen.jobs_on(member.0.node.name).first().copied(), member);
+    }
+    queue.0.values().for_each(|group| group.record_new_requests(seen.now, draft));
+
     // A job that still waits for Azure cannot use its ready VMs yet. A later job may take them, and leave its
     // own promise in exchange.
     let mut exchangeable: BTreeMap<SourceId, u32> = BTreeMap::new();
     let mut addresses_given = HashSet::new();
-    for mut group in groups(seen, requests, nodes) {
-        group.record_new_requests(seen.now, draft);
-        for (request, _) in group.members.iter().filter(|(request, _)| !request.node.shown.dynamic_cloud) {
-            supply[&request.set.source].reserved -= 1;
-        }
-        if let Some(failure) = group.overdue(seen) {
-            group.fail(&failure, losses, draft);
+    while let Some((_, mut group)) = queue.0.pop_first() {
+        group.members.iter().for_each(|(request, _)| supply.unreserve(request));
+        if group.is_not_worth_a_vm(seen, supply, draft) {
             continue;
         }
-        let promises = match group.promise_all(seen, supply) {
+        let placed =
+            group.job.and_then(|job| report.sources_of_jobs.get(&job.id)).map_or(&[][..], Vec::as_slice);
+        let outcome = match group.overdue(seen) {
+            Some(failure) => Err(Some(failure)),
+            None => promise::all(seen, group.job, &group.members, placed, supply)
+                .map_err(|denial| group.failure_unless_it_waits(seen, *denial, supply, losses, draft)),
+        };
+        let promises = match outcome {
             Ok(promises) => promises,
-            Err(refusal) => {
-                group.wait_or_fail(seen, refusal, supply, losses, draft);
+            Err(None) => continue,
+            Err(Some(failure)) => {
+                group.fail(seen, &failure, &mut queue, supply, losses, draft);
                 continue;
             }
         };
-        group.record_borrowing(&promises, draft);
+        group.record_borrowing(seen, &promises, supply, draft);
         let unready = tally(promises.iter().filter(|promise| promise.vm != PromisedVm::Ready));
         let can_exchange = unready.iter().all(|(id, (_, vms))| exchangeable.get(id) >= Some(vms));
         if can_exchange && group.members.iter().all(|(request, _)| !request.fenced) {
@@ -68,26 +93,6 @@ pub fn serve<'a>(
     }
 }
 
-/// The oldest job comes first, and the nodes without a job last.
-fn groups<'r, 'a>(
-    seen: &Snapshot<'a>,
-    requests: &'r [Request<'a>],
-    nodes: &'r mut NodeRecords,
-) -> Vec<Group<'r, 'a>> {
-    let by_name: BTreeMap<_, _> = requests.iter().map(|request| (request.node.name, request)).collect();
-    let (mut by_job, mut alone) = (BTreeMap::new(), Vec::new());
-    for member in nodes.iter_mut().filter_map(|(name, record)| Some((*by_name.get(name.as_str())?, record))) {
-        match seen.jobs_on(member.0.node.name).first() {
-            Some(&job) => {
-                let group = by_job.entry((job.submitted, job.id));
-                group.or_insert(Group { job: Some(job), members: Vec::new() }).members.push(member);
-            }
-            None => alone.push(Group { job: None, members: vec![member] }),
-        }
-    }
-    by_job.into_values().chain(alone).collect()
-}
-
 /// How many of the promises each source has made.
 fn tally<'p, 'a: 'p>(
     promises: impl IntoIterator<Item = &'p Promise<'a>>,
@@ -99,15 +104,7 @@ fn tally<'p, 'a: 'p>(
     tally
 }
 
-/// Why a group cannot have all of its VMs.
-struct GroupDenial<'a> {
-    /// The node set of the first node for which there is no VM.
-    set: &'a NodeSet,
-    denial: Denial,
-    some_were_promised: bool,
-}
-
-impl<'a> Group<'_, 'a> {
+impl<'r, 'a> Group<'r, 'a> {
     fn record_new_requests(&self, now: Time, draft: &mut Draft) {
         let mut by_set: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for (request, _) in self.members.iter().filter(|(_, record)| record.asked == now) {
@@ -118,6 +115,7 @@ impl<'a> Group<'_, 'a> {
                 pool: set.to_owned(),
                 nodes,
                 job: self.job.map(|job| job.id),
+                submitted: self.job.filter(|job| job.restarts == 0).map(|job| job.submitted),
             });
         }
     }
@@ -128,66 +126,98 @@ impl<'a> Group<'_, 'a> {
         Some(Failure::GaveUp { seconds: limit.as_secs(), last_wait: record.waiting.clone().map(Box::new) })
     }
 
-    fn fail(&self, failure: &Failure, losses: &mut Losses, draft: &mut Draft) {
-        self.members
-            .iter()
-            .for_each(|(request, record)| losses.fail(request.node, &record.jobs, failure, draft));
-    }
-
-    /// Promises a VM to every node of the group, or to none.
-    fn promise_all(
-        &self,
-        seen: &Snapshot<'a>,
-        supply: &mut Supply,
-    ) -> Result<Vec<Promise<'a>>, Box<GroupDenial<'a>>> {
-        let mut promises: Vec<Promise> = Vec::new();
-        for (request, record) in &self.members {
-            let promise = promise::find(seen, request, record, supply).map_err(|denial| {
-                promises.iter().for_each(|promise| supply[promise.source].promised -= 1);
-                GroupDenial { set: request.set, denial, some_were_promised: !promises.is_empty() }
-            })?;
-            supply[promise.source].promised += 1;
-            promises.push(promise);
+    /// A node whose job has gone takes a VM that was bought for it already, but nothing more is bought.
+    fn is_not_worth_a_vm(&self, seen: &Snapshot, supply: &Supply, draft: &mut Draft) -> bool {
+        let Some((request, _)) = self.members.first().filter(|(request, _)| request.abandoned.is_some())
+        else {
+            return false;
+        };
+        let stock = &supply[&request.set.source];
+        let has_none = stock.spares() <= stock.promised + request.set.warm || self.overdue(seen).is_some();
+        if has_none && request.abandoned == Some(Grace::Over) && !stock.is_allocating {
+            force_off(request.node, Because::JobHasGone, draft);
+        } else if has_none {
+            draft.under_way(UnderWay::PowerDown);
         }
-        Ok(promises)
+        has_none
     }
 
-    fn wait_or_fail(
-        &mut self,
+    /// Fails the nodes that only this job waits for, which takes it off the others. Those go to their next job.
+    fn fail(
+        self,
         seen: &Snapshot<'a>,
-        refusal: Box<GroupDenial<'a>>,
-        supply: &Supply,
+        failure: &Failure,
+        queue: &mut Queue<'r, 'a>,
+        supply: &mut Supply,
         losses: &mut Losses,
         draft: &mut Draft,
     ) {
-        let GroupDenial { set, denial: Denial { failure, prospect }, some_were_promised } = *refusal;
+        for (request, record) in self.members {
+            let mut later = seen
+                .jobs_on(request.node.name)
+                .iter()
+                .skip_while(|it| Some(it.id) != self.job.map(|job| job.id));
+            match later.nth(1) {
+                Some(&job) => {
+                    supply.reserve(request);
+                    queue.add(Some(job), (request, record));
+                }
+                None => losses.fail(request.node, &record.jobs, failure, draft),
+            }
+        }
+    }
+
+    fn failure_unless_it_waits(
+        &mut self,
+        seen: &Snapshot<'a>,
+        denial: Denial<'a>,
+        supply: &Supply,
+        losses: &mut Losses,
+        draft: &mut Draft,
+    ) -> Option<Failure> {
+        let Denial { set, failure, prospect, some_were_promised } = denial;
         let asked = self.members.iter().map(|(_, record)| record.asked).min().unwrap_or(seen.now);
-        let until = asked + set.source.allocation_timeout;
+        let (sources, until) = (seen.lenders.sources_of(set), asked + set.source.allocation_timeout);
         // Failing its nodes would end a job that Slurm cannot requeue, so such a job waits while there is hope.
         let has_hope =
             prospect != Prospect::None && seen.now < until && self.job.is_some_and(|job| !job.requeueable);
         if has_hope || prospect == Prospect::AfterAnotherLook {
-            seen.sources_of(set).for_each(|source| draft.watch(&source.key, Pace::Changing));
+            sources.iter().for_each(|source| draft.watch(&source.key, Pace::Changing));
             for (_, record) in &mut self.members {
                 record.waiting = Some(Wait::Obstacle { obstacle: failure.clone(), until });
             }
-            return draft.under_way(UnderWay::Obstacle(failure));
+            draft.under_way(UnderWay::Obstacle(failure));
+            return None;
         }
         if let Some(job) = self.job {
             if quota_is_too_small(seen, &set.source, supply) {
                 losses.over_quota.push((job.id, set.source.name.clone()));
             }
-            if prospect == Prospect::OnceBudgetIsFree && some_were_promised {
-                losses.too_costly.push(job.id);
+            let has_closed_since =
+                |source: &&Source| supply[*source].cooldown.as_ref().is_some_and(|it| it.since >= asked);
+            if some_were_promised
+                && (prospect == Prospect::OnceBudgetIsFree || !sources.iter().any(has_closed_since))
+            {
+                losses.too_large.push(job.id);
             }
         }
-        self.fail(&failure, losses, draft);
+        Some(failure)
     }
 
-    fn record_borrowing(&mut self, promises: &[Promise], draft: &mut Draft) {
+    fn record_borrowing(
+        &mut self,
+        seen: &Snapshot<'a>,
+        promises: &[Promise],
+        supply: &mut Supply,
+        draft: &mut Draft,
+    ) {
         let mut moved: BTreeMap<&str, (&Failure, Vec<String>)> = BTreeMap::new();
         for ((request, record), promise) in self.members.iter_mut().zip(promises) {
-            record.sources_tried = promise.position;
+            record.sources_tried = promise.sources_tried;
+            if promise.vm == PromisedVm::ToBuy {
+                let left_behind = seen.lenders.sources_of(request.set).iter().take(promise.sources_tried);
+                left_behind.for_each(|source| supply[*source].may_be_needed = true);
+            }
             if let Some(failure) = &promise.passed_over {
                 moved
                     .entry(&promise.source.name)
@@ -243,9 +273,14 @@ impl<'a> Group<'_, 'a> {
                 _ if request.fenced => Wait::RemovalOfFailedVm,
                 PromisedVm::Ready => Wait::OtherVmsOfJob,
                 PromisedVm::Booting => Wait::Boot { source, until: stock.boot_deadline },
+                PromisedVm::ToBuy if stock.cooldown.is_some() => {
+                    Wait::SlowAllocation { source, until: record.asked + seen.deadline.binding }
+                }
                 PromisedVm::ToBuy => {
-                    let then =
-                        seen.sources_of(request.set).nth(promise.position + 1).map(|next| next.name.clone());
+                    let is_open = |next: &&&Source| supply[**next].cooldown.is_none();
+                    let mut later =
+                        seen.lenders.sources_of(request.set).iter().skip(promise.sources_tried + 1);
+                    let then = later.find(is_open).map(|next| next.name.clone());
                     Wait::Allocation { source, until: stock.allocation_deadline, then }
                 }
             });

@@ -13,6 +13,7 @@ use super::snapshot::{Pool, Snapshot};
 use super::vm::change::VmChange;
 use super::{budget, cooldown, ownership};
 use crate::config::Source;
+use crate::genconf::BATCH_PATIENCE;
 use crate::model::event::EventKind;
 use crate::model::ledger::{Cause, Operation, PoolRecord, PoolRecords, SourceRecords, VmRecord, VmStage};
 use crate::model::reasons::{Failure, ReleaseReason};
@@ -24,7 +25,7 @@ const REMOVALS_A_REQUEST: usize = 100;
 const LAST_CHANCE: Duration = Duration::from_secs(5);
 /// The `allocation_timeout` of a Batch pool that has left the config.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-/// Batch's own time-out only backs ours up, for when no reconciler is there to stop the resize.
+/// Batch's own time-out is this much later than ours, so that it never ends a wait that we would go on with.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(60);
 
 /// A Batch pool that is ours, and that has just been listed.
@@ -50,7 +51,8 @@ pub fn choose_operations(
         accounts.map(|(pool, _)| pool.account.endpoint.to_ascii_lowercase()).collect();
 
     for (pool, demand) in seen.pools.iter().zip(demands) {
-        let listing = pool.fresh_listing.filter(|_| pool.observation.is_some_and(|it| !it.outdated));
+        let listing =
+            pool.fresh_listing.filter(|_| pool.observation.is_some_and(|it| !it.outdated && !it.busy));
         let Some((listing, state)) = listing.zip(pool.state) else { continue };
         let listed = Listed { pool, listing, state, now: seen.now };
         let has_leaving_vms = |source: &&Source| {
@@ -60,7 +62,9 @@ pub fn choose_operations(
         let adds = buyable(seen, &listed, demand, leaving_vms_hold_quota, pools, sources);
         let Some(record) = pools.get_mut(&pool.key) else { continue };
         if !state.steady {
-            listed.stop_if_overdue(seen, record, sources, draft);
+            if !demand.is_awaited {
+                listed.stop_if_overdue(seen, record, sources, draft);
+            }
             continue;
         }
         let removable = demand.unwanted.iter().filter(|id| {
@@ -74,7 +78,7 @@ pub fn choose_operations(
         if grows && ownership::owner(state).is_none() {
             let mark = (OWNER_KEY.to_owned(), seen.config.owner_mark());
             record.operation = Some(Operation { adds, ..listed.operation() });
-            listed.send(PoolWrite::Claim { metadata: [&state.metadata[..], &[mark]].concat() }, draft);
+            listed.send(PoolWrite::Claim { metadata: [&state.metadata[..], &[mark]].concat() }, None, draft);
         } else if grows {
             listed.resize(adds, leaving_vms_hold_quota, record, draft);
         } else if state.target != listing.existing() {
@@ -129,7 +133,7 @@ fn may_remove(vm: &VmRecord, listed: &Vm, addresses_in_use: &HashSet<IpAddr>, no
     match listed.state {
         VmState::Leaving => false,
         VmState::Preempted | VmState::Creating => true,
-        _ if listed.runs_batch_task || may_yet_register => false,
+        _ if (listed.runs_batch_task && listed.state == VmState::Ready) || may_yet_register => false,
         // Whatever the ledger says, a VM that a live node points at may be running a job.
         _ => listed.address.is_none_or(|address| !addresses_in_use.contains(&address)),
     }
@@ -142,10 +146,16 @@ impl Listed<'_> {
             Counts { dedicated: existing.dedicated + adds.dedicated, spot: existing.spot + adds.spot };
         record.grew_last |= adds != Counts::default();
         record.operation = Some(Operation { targets, adds, leaving_vms_held_quota, ..self.operation() });
-        draft.record(EventKind::Resizing { pools: self.pool.source_names(), from: existing, to: targets });
-        let (current, timeout) =
-            (self.state.current, self.allocation_timeout().saturating_add(TIMEOUT_MARGIN));
-        self.send(PoolWrite::Resize { current, targets, timeout, adds: adds.dedicated + adds.spot }, draft);
+        let event = EventKind::Resizing { pools: self.pool.source_names(), from: existing, to: targets };
+        let (current, timeout) = (
+            self.state.current,
+            self.allocation_timeout().max(BATCH_PATIENCE).saturating_add(TIMEOUT_MARGIN),
+        );
+        self.send(
+            PoolWrite::Resize { current, targets, timeout, adds: adds.dedicated + adds.spot },
+            Some(event),
+            draft,
+        );
     }
 
     fn remove(&self, ids: Vec<String>, record: &mut PoolRecord, draft: &mut Draft) {
@@ -155,8 +165,10 @@ impl Listed<'_> {
             VmChange::Released(ReleaseReason::Surplus).apply(self.pool, id, vm, self.now, draft);
         }
         (record.grew_last, record.operation) = (false, Some(self.operation()));
-        draft.record(EventKind::Removing { pools: self.pool.source_names(), count: ids.len() });
-        self.send(PoolWrite::Remove { ids, failed }, draft);
+        let event = EventKind::Removing { pools: self.pool.source_names(), count: ids.len() };
+        let wait_for_tasks =
+            ids.iter().filter_map(|id| self.listing.vms.get(id)).all(|vm| vm.state == VmState::Ready);
+        self.send(PoolWrite::Remove { ids, failed, wait_for_tasks }, Some(event), draft);
     }
 
     fn stop_if_overdue(
@@ -182,7 +194,7 @@ impl Listed<'_> {
         for source in growing.filter(|source| existing[source.priority] < target[source.priority]) {
             cooldown::start(seen, source, Cause::Capacity, &failure, sources, draft);
         }
-        self.send(PoolWrite::StopResize { limit }, draft);
+        self.send(PoolWrite::StopResize { limit }, None, draft);
     }
 
     fn allocation_timeout(&self) -> Duration {
@@ -195,7 +207,12 @@ impl Listed<'_> {
         Operation { at: self.now, etag, targets, adds: Counts::default(), leaving_vms_held_quota: false }
     }
 
-    fn send(&self, write: PoolWrite, draft: &mut Draft) {
-        draft.write_pool(PoolAction { pool: self.pool.key.clone(), etag: self.state.etag.clone(), write });
+    fn send(&self, write: PoolWrite, event: Option<EventKind>, draft: &mut Draft) {
+        draft.write_pool(PoolAction {
+            pool: self.pool.key.clone(),
+            etag: self.state.etag.clone(),
+            write,
+            event,
+        });
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::action::Warning;
 use super::deadline::RequestDeadline;
+use super::lenders::{Lenders, PoolTraits};
 use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
 use super::ownership;
@@ -17,6 +18,10 @@ use crate::model::{Job, JobState, Node, PoolKey, PoolState, Priority, Time};
 /// How much older than the read of Slurm a listing may be and still be acted on.
 const FRESH: Duration = Duration::from_secs(3);
 
+/// The same while the next call is under way. A slow Azure can tell us nothing newer, and a job that needs VMs of
+/// two Batch pools would never see both fresh at once.
+const FRESH_WHILE_BUSY: Duration = Duration::from_secs(90);
+
 pub struct Snapshot<'a> {
     pub config: &'a Config,
     pub observed: &'a Observed,
@@ -26,6 +31,7 @@ pub struct Snapshot<'a> {
     pub nodes: Vec<OurNode<'a>>,
     /// One for each of the ledger's Batch pools, in the same order.
     pub pools: Vec<Pool<'a>>,
+    pub lenders: Lenders<'a>,
     pub deadline: RequestDeadline,
     pub warnings: Vec<Warning>,
     /// For each source, the position of its Batch pool in `pools`.
@@ -52,14 +58,13 @@ pub struct Pool<'a> {
     pub listing: Option<&'a Listing>,
     /// That listing, if it is recent enough to act on.
     pub fresh_listing: Option<&'a Listing>,
-    /// Why the pool, as last listed, must be left untouched.
+    /// Why nothing may be bought in the pool, as last listed.
     pub refusal: Option<Failure>,
-    /// The pool as last listed, unless it is refused.
+    /// The pool as last listed, if we may release its VMs.
     pub state: Option<&'a PoolState>,
     /// This round is the first in which the ledger learns of its VMs.
     pub is_new_to_ledger: bool,
-    vm_size: Option<String>,
-    inter_node_communication: bool,
+    traits: PoolTraits,
 }
 
 impl<'a> Snapshot<'a> {
@@ -78,6 +83,8 @@ impl<'a> Snapshot<'a> {
             pool.sources.iter().for_each(|source| pool_positions[source.id.0] = pools.len());
             pools.push(pool);
         }
+        let lenders =
+            Lenders::new(config, slurm, pool_positions.iter().map(|&at| pools[at].traits.clone()).collect());
         let (nodes, warnings) = Default::default();
         let (deadline, jobs_by_node) = (RequestDeadline::of(config), jobs_by_node(&slurm.jobs));
         let mut seen = Snapshot {
@@ -87,6 +94,7 @@ impl<'a> Snapshot<'a> {
             now,
             nodes,
             pools,
+            lenders,
             deadline,
             warnings,
             pool_positions,
@@ -94,8 +102,9 @@ impl<'a> Snapshot<'a> {
         };
         for (name, shown) in &slurm.nodes {
             let set = config.node_set_of(name).or_else(|| {
-                let (set, warning) =
-                    dynamic::node_set_of(config, name, shown, |source| seen.size_of(source))?;
+                let (set, warning) = dynamic::node_set_of(config, name, shown, |source| {
+                    seen.lenders.size_of(source).map(str::to_owned)
+                })?;
                 seen.warnings.extend(warning);
                 Some(set)
             });
@@ -116,24 +125,6 @@ impl<'a> Snapshot<'a> {
         records: &'r mut PoolRecords,
     ) -> impl Iterator<Item = (&Pool<'a>, &'r mut PoolRecord)> {
         self.pools.iter().zip(records.values_mut())
-    }
-
-    /// The sources that may supply a node of this set, in order: its own, then those of its fallbacks.
-    pub fn sources_of(&self, set: &'a NodeSet) -> impl Iterator<Item = &'a Source> + use<'a> {
-        // A borrowed VM could not reach the job's other VMs over the Batch pool's own fabric.
-        let (config, may_borrow) = (self.config, !self.pool_of(&set.source).inter_node_communication);
-        let lenders =
-            set.fallback.iter().filter(move |_| may_borrow).map(move |&lender| &config[lender].source);
-        std::iter::once(&set.source).chain(lenders)
-    }
-
-    /// In lower case.
-    pub fn size_of(&self, source: &Source) -> Option<String> {
-        source
-            .vm_size
-            .as_ref()
-            .or(self.pool_of(source).vm_size.as_ref())
-            .map(|size| size.to_ascii_lowercase())
     }
 
     /// The jobs that run on the node or wait for it, oldest first.
@@ -170,20 +161,27 @@ impl<'a> Pool<'a> {
             Some(state) => ownership::refusal(state, !listing.vms.is_empty(), &config.owner_mark()),
             None => Some(Refusal::Missing),
         });
-        let state = listing.and_then(|listing| listing.state.as_ref()).filter(|_| refusal.is_none());
+        // A start task that someone has changed is no reason to let our VMs bill on.
+        let is_ours = matches!(refusal, None | Some(Refusal::IgnoresStartTask));
+        let state = listing.and_then(|listing| listing.state.as_ref()).filter(|_| is_ours);
+        let is_waiting = observation.is_some_and(|it| it.busy && it.read_error.is_none());
+        let fresh_for = if is_waiting { FRESH_WHILE_BUSY } else { FRESH };
         Pool {
             key: key.clone(),
             id: record.pool_id.clone(),
             sources: config.sources().filter(|source| source.key == *key).collect(),
             observation,
             listing,
-            fresh_listing: listing.filter(|listing| listing.at + FRESH >= slurm_read),
+            fresh_listing: listing.filter(|listing| listing.at + fresh_for >= slurm_read),
             refusal: refusal.map(|refusal| Failure::Refused { pool_id: record.pool_id.clone(), refusal }),
             state,
             is_new_to_ledger: state.is_some() && record.vm_size.is_none(),
-            vm_size: state.map(|state| &state.vm_size).or(record.vm_size.as_ref()).cloned(),
-            inter_node_communication: state
-                .map_or(record.inter_node_communication, |state| state.inter_node_communication),
+            traits: PoolTraits {
+                vm_size: state.map(|state| &state.vm_size).or(record.vm_size.as_ref()).cloned(),
+                network: state.and_then(|state| state.network.clone()),
+                inter_node_communication: state
+                    .map_or(record.inter_node_communication, |state| state.inter_node_communication),
+            },
         }
     }
 

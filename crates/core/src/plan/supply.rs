@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::budget::{self, Allowance};
-use super::node::follow::NodeReport;
+use super::node::follow::{NodeReport, Request};
 use super::snapshot::Snapshot;
 use crate::config::Source;
 use crate::model::Time;
@@ -27,6 +27,10 @@ pub struct Stock {
     /// VMs wanted beyond the promises, so that a large job need not wait for the slowest.
     pub extra: u32,
     pub cooldown: Option<Cooldown>,
+    /// Batch is looking for VMs for it.
+    pub is_allocating: bool,
+    /// A node has left it for another source, which has yet to deliver.
+    pub may_be_needed: bool,
     /// When `allocation_timeout` ends for the VMs that are being bought.
     pub allocation_deadline: Time,
     /// When `boot_timeout` ends for the VM that has been booting longest.
@@ -48,6 +52,7 @@ impl Stock {
         let buying_since = record.and_then(|record| record.wanting_since).or(ordered);
         Stock {
             serving: count(vms().filter(|(_, vm)| vm.stage.serves_a_node())),
+            is_allocating: pool.operation.as_ref().is_some_and(|it| it.adds[source.priority] > 0),
             cooldown: record.and_then(|record| record.cooldown.clone()),
             allocation_deadline: buying_since.unwrap_or(seen.now) + source.allocation_timeout,
             boot_deadline: booting.last().map_or(seen.now, |(_, vm)| vm.since) + source.boot_timeout,
@@ -82,11 +87,18 @@ impl Supply {
         };
         let mut supply =
             Supply(seen.config.sources().map(|source| stock(source).unwrap_or_default()).collect());
-        let waiting = nodes.requests.iter().filter(|request| !request.node.shown.dynamic_cloud);
-        for set in waiting.map(|request| request.set).chain(nodes.allocated.iter().copied()) {
-            supply[&set.source].reserved += 1;
-        }
+        nodes.requests.iter().for_each(|request| supply.reserve(request));
+        nodes.allocated.iter().for_each(|set| supply[&set.source].reserved += 1);
         supply
+    }
+
+    /// Keeps room for a node at its own source until its turn comes. A dynamic node has no source of its own.
+    pub fn reserve(&mut self, request: &Request) {
+        self[&request.set.source].reserved += u32::from(!request.node.shown.dynamic_cloud);
+    }
+
+    pub fn unreserve(&mut self, request: &Request) {
+        self[&request.set.source].reserved -= u32::from(!request.node.shown.dynamic_cloud);
     }
 
     /// What the budget leaves for `source` beyond the VMs that nodes have or are promised.

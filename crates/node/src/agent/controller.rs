@@ -1,12 +1,13 @@
 //! The few things that a VM asks of slurmctld. They need no more of slurm.conf than where it is.
 
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use azbatch_core::model::REASON_PREFIX;
 
 use super::handover::{self, Settings};
 use super::naming::ListedNode;
@@ -110,9 +111,20 @@ impl<'a> Controller<'a> {
         self.run("scontrol", &["update", &node, "State=DRAIN", &reason]).map(drop)
     }
 
+    /// Tells the reconciler what is wrong with the VM at `address`, after whatever the site has in the Comment.
+    pub fn complain(&self, name: &str, address: IpAddr, fault: &str) -> Result<()> {
+        let shown = self.run("sinfo", &["--all", "--noheader", "--nodes", name, "--Format=Comment:1000"])?;
+        let theirs = shown.lines().next().and_then(|line| line.split(REASON_PREFIX).next()).map(str::trim);
+        let theirs = theirs.filter(|text| *text != "(null)").unwrap_or_default();
+        let comment = format!("{theirs} {REASON_PREFIX} {address} {fault}");
+        self.run("scontrol", &["update", &format!("NodeName={name}"), &format!("Comment={}", comment.trim())])
+            .map(drop)
+    }
+
     /// Signals every process of every job that has this node, on the job's other nodes too.
     pub fn signal_jobs(&self, name: &str, signal: &str) -> Result<()> {
-        let columns = "--Format=BatchFlag:2,JobID:32";
+        // The last task of an array has the number of the array itself, which would reach every task.
+        let columns = "--Format=BatchFlag:2,JobArrayID:32";
         let jobs =
             self.run("squeue", &["--all", "--noheader", "--states=RUNNING", "--nodelist", name, columns])?;
         let with_flag = |flag| jobs.lines().filter_map(move |job: &str| Some(job.strip_prefix(flag)?.trim()));

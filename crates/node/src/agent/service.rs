@@ -105,8 +105,12 @@ impl<'a> Service<'a> {
         let Some(reason) = gpus::shortage(&gres_conf, name, Path::exists) else { return Ok(()) };
         warn!("{reason}");
         match self.claim(name)? {
-            Some((node, _)) if !node.drained => self.controller.drain(name, &reason),
-            _ => Ok(()),
+            Some((node, Claim::Restart)) if !node.drained => self.controller.drain(name, &reason),
+            Some((_, Claim::Restart)) | None => Ok(()),
+            // Draining a node that is powering up would cost its job a requeue, which another VM can spare it.
+            Some((node, _)) => {
+                node.address.map_or(Ok(()), |address| self.controller.complain(name, address, &reason))
+            }
         }
     }
 

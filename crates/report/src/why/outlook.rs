@@ -14,7 +14,7 @@ use azbatch_core::config::values::Limit;
 use azbatch_core::config::{NodeSet, NodeSetId, Source};
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::event::{Event, EventKind};
-use azbatch_core::model::ledger::PoolRecord;
+use azbatch_core::model::ledger::{Cause, PoolRecord};
 use azbatch_core::model::reasons::{Cap, Wait};
 use azbatch_core::model::{Activity, Job, JobState, Node, Power, REASON_PREFIX, Time};
 use azbatch_core::plan;
@@ -172,24 +172,12 @@ impl Present<'_> {
         let idle_since = events.iter().rfind(was_in_use).map(|event| event.at);
         let kept = if pool.is_some_and(|pool| pool.keep_up > 0) { " or keep_up holds it" } else { "" };
         let text = format!("Slurm powers it down, unless a job comes{kept}");
-        let step = match (self.suspend_time(node), idle_since) {
+        let step = match (plan::suspend_time(self.config, node), idle_since) {
             (Limit::Never, _) => soon("it stays up, since suspend_time is infinite"),
             (Limit::After(idle), Some(since)) if since + idle > self.now => at(since + idle, text),
             (Limit::After(_), _) => soon(text),
         };
         ("is up and idle".into(), vec![step])
-    }
-
-    /// Slurm takes the longest among the node's partitions.
-    fn suspend_time(&self, node: &Node) -> Limit {
-        let has_it = |name: &str| node.partitions.split(',').any(|partition| partition == name);
-        let partitions = self.config.partitions.iter().filter(|partition| has_it(&partition.name));
-        let longest =
-            partitions.filter_map(|partition| partition.times.suspend_time).max_by_key(|limit| match limit {
-                Limit::After(time) => *time,
-                Limit::Never => Duration::MAX,
-            });
-        longest.unwrap_or_else(|| azbatch_core::genconf::suspend_time(self.config))
     }
 
     /// What the node waits for, and the timers that end the wait.
@@ -202,8 +190,14 @@ impl Present<'_> {
             Wait::Allocation { source, until, then } => {
                 let waited_on = self.config.sources().filter(|it| it.name == *source);
                 next.extend(waited_on.flat_map(|source| self.obstacles(source)));
-                let then = then.as_ref().map_or("the node fails".into(), |other| format!("{other} is tried"));
+                let then = then.as_ref().map_or(
+                    "the job is moved if other nodes can take it, or else waits on".into(),
+                    |other| format!("{other} is tried"),
+                );
                 next.push(at(*until, format!("if {source} has given no VM, {then}")));
+            }
+            Wait::SlowAllocation { source, until } => {
+                next.push(at(*until, format!("if {source} has still given no VM, the node fails")))
             }
             Wait::Boot { source, until } => {
                 next.push(at(*until, format!("a VM of {source} that is not ready is replaced")))
@@ -222,8 +216,10 @@ impl Present<'_> {
         let (name, record) = (&source.name, self.ledger.sources.get(&source.name));
         let error = self.ledger.pools.get(&source.key).and_then(|pool| pool_error(name, pool));
         let cooldown = record.and_then(|record| record.cooldown.as_ref());
-        let cooldown =
-            cooldown.map(|it| at(it.until, format!("{name} is tried again; it failed with: {}", it.reason)));
+        let cooldown = cooldown.map(|it| match it.cause {
+            Cause::Slow => soon(format!("{name} is used again once its Batch pool is free: {}", it.reason)),
+            _ => at(it.until, format!("{name} is tried again; it failed with: {}", it.reason)),
+        });
         let cap = record.and_then(|record| record.capped.as_ref()).map(|cap| match cap {
             Cap::Monthly { .. } => {
                 let next_month =

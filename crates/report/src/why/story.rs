@@ -97,15 +97,20 @@ impl Present<'_> {
             .map(|job| (job.submitted, &job.user, job.id, &job.partition))
             .or_else(|| recorded.and_then(|run| Some((run.submitted?, &run.user, run.job, &run.partition))));
         if let Some((submitted, user, id, partition)) = submission {
-            let text = format!("{user} submitted job {id} to {partition}");
-            timeline.insert(0, Entry { at: Stamp(submitted), event: "job_submitted".into(), text });
+            // A requeue renews Slurm's time of submission, so an earlier one in the history goes first.
+            let first = events.iter().filter_map(|event| submission_in(event, id)).min();
+            let (event, text) = match first.is_none() && job.is_some_and(|job| job.restarts > 0) {
+                true => ("job_requeued", format!("Slurm requeued {user}'s job {id} in {partition}")),
+                false => ("job_submitted", format!("{user} submitted job {id} to {partition}")),
+            };
+            let submitted = first.unwrap_or(submitted);
+            timeline.insert(0, Entry { at: Stamp(submitted), event: event.into(), text });
             if let Some(started) =
                 job.filter(|job| job.state == JobState::Running).and_then(|job| job.started)
             {
                 let at = Stamp(after_registration(started, started, &registrations(&events)));
                 timeline.push(Entry { at, event: "job_started".into(), text: format!("job {id} started") });
             }
-            // A requeue renews the time of submission.
             timeline.sort_by_key(|entry| entry.at.0);
         }
         Ok(Story { subject, at: Stamp(self.now), timeline, state, next })
@@ -188,6 +193,13 @@ impl Present<'_> {
             events.retain(|event| event.at >= submitted);
         }
         Ok(events)
+    }
+}
+
+fn submission_in(event: &Event, id: JobId) -> Option<Time> {
+    match &event.kind {
+        EventKind::Requested { job, submitted, .. } => submitted.filter(|_| *job == Some(id)),
+        _ => run_in(event).filter(|run| run.job == id)?.submitted,
     }
 }
 

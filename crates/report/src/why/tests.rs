@@ -119,7 +119,7 @@ fn a_nodes_story_starts_at_its_last_request_and_ends_with_the_next_timer() {
 00:30:00        +0s  resize of a: spot VMs from 0 to 1
 
 Now:  a-0 is waiting for Azure to allocate a VM in pool a
-Next: at 00:35:00 (in 4m), if a has given no VM, the node fails
+Next: at 00:35:00 (in 4m), if a has given no VM, the job is moved if other nodes can take it, or else waits on
 ";
     let node = || Subject::Node("a-0".into());
     assert_eq!(tell(node(), false, resizing, Vec::new()).unwrap(), expected);
@@ -180,6 +180,7 @@ fn a_pending_job_is_told_when_its_pool_is_tried_again() {
     let cooling = |_: &Config| {
         let mut ledger = Ledger::default();
         let cooldown = Cooldown {
+            since: minute(30),
             until: minute(40),
             cause: Cause::Capacity,
             reason: Failure::Error { message: "sold out".into() },

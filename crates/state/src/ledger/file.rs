@@ -103,10 +103,10 @@ impl LedgerFile {
             Err(_) if text.is_empty() => Default::default(),
             Err(damage) => self.set_aside(dir, &damage).map(|()| Default::default())?,
         };
-        if self.ledger == self.stored {
+        if self.ledger == Ledger::default() {
             self.ledger = stored.clone();
         } else {
-            // A write has failed, so we know more than any file does, except for what hooks added.
+            // The file is out of date, lost or restored, so we know more than it does, except for what hooks added.
             self.ledger.calls.extend_from_slice(&stored.calls);
         }
         (self.stored, self.text) = (stored, text);

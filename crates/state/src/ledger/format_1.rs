@@ -22,7 +22,7 @@ impl From<Job> for JobRecord {
         let stage = match (hurry, hold, too_costly) {
             (false, ..) => JobStage::LeftToSlurm,
             (true, true, _) => JobStage::ToBeHeld,
-            (true, false, true) => JobStage::TooCostly,
+            (true, false, true) => JobStage::TooLarge,
             (true, false, false) => JobStage::Requeueing,
         };
         JobRecord { stage, at, reason: Failure::Recorded(reason), restarts, over_quota }

@@ -1,17 +1,22 @@
 //! Says what each node's state leads to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
-use super::state::{self, NodeFacts, NodeState, NodeUse, Rest};
+use super::state::{self, Grace, NodeFacts, NodeState, NodeUse, Rest};
+use crate::config::values::Limit;
 use crate::config::{NodeSet, Source};
 use crate::model::ledger::{Cause, NodeRecord, NodeRecords, PoolRecords, SourceRecords, VmRecord, VmStage};
 use crate::model::reasons::{Failure, Wait};
-use crate::model::{NodeUpdate, Power, Vm, VmState};
+use crate::model::{JobId, JobState, Node, NodeUpdate, Power, Vm, VmState};
 use crate::plan::action::{Because, Pace, UnderWay};
-use crate::plan::cooldown;
 use crate::plan::draft::Draft;
 use crate::plan::losses::{Losses, force_off};
 use crate::plan::snapshot::{OurNode, Snapshot};
+use crate::plan::{cooldown, deadline};
+
+/// How long a drained node stays up and idle where `suspend_time` is infinite. It can do no work meanwhile.
+const LONGEST_DRAINED: Duration = Duration::from_secs(15 * 60);
 
 /// What the later steps need to know about the nodes.
 #[derive(Default)]
@@ -21,6 +26,8 @@ pub struct NodeReport<'a> {
     pub allocated: Vec<&'a NodeSet>,
     pub resting: Vec<(OurNode<'a>, Rest)>,
     pub in_service: Vec<InService<'a>>,
+    /// For each job that waits for nodes, the sources of the VMs that it has, and whether those are borrowed.
+    pub sources_of_jobs: HashMap<JobId, Vec<(&'a Source, bool)>>,
 }
 
 /// A node that waits for a VM.
@@ -29,6 +36,8 @@ pub struct Request<'a> {
     pub set: &'a NodeSet,
     /// A VM that failed under its name still exists, and that VM's slurmd could yet register.
     pub fenced: bool,
+    /// Set if the job for which it was asked for has gone.
+    pub abandoned: Option<Grace>,
 }
 
 pub struct InService<'a> {
@@ -48,9 +57,10 @@ struct NamedVms<'a, 'r> {
     has_retired_vm: bool,
 }
 
-/// It changes `sources` only to cool down one whose VMs are too small.
+/// It changes `sources` only to cool down one whose only VM is too small.
 pub fn all<'a>(
     seen: &Snapshot<'a>,
+    called_for_jobs: &HashSet<String>,
     pools: &PoolRecords,
     nodes: &mut NodeRecords,
     sources: &mut SourceRecords,
@@ -64,12 +74,15 @@ pub fn all<'a>(
             Some((key, record)) => (Some(key), record),
             None => (None, NodeRecord { released: true, ..NodeRecord::default() }),
         };
+        let mut shown = std::borrow::Cow::Borrowed(node.shown);
         if node.shown.is_live() {
-            remember_live(seen, node, &mut record);
+            shown = state::without_old_reason(node.shown, &mut record.old_reason);
+            remember_live(seen, name, &shown, &mut record);
+            record.was_for_a_job |= !record.jobs.is_empty() || called_for_jobs.contains(name);
         }
         let vm_is_unknown = awaits_first_listing(seen, node, vms, draft);
         let state = state::classify(&NodeFacts {
-            shown: node.shown,
+            shown: &shown,
             record: &record,
             vm: vms.serving.and_then(|vm| vm.address),
             listed: vms.listed,
@@ -77,20 +90,36 @@ pub fn all<'a>(
             is_in_config: node.set.is_some(),
             vm_is_unknown,
             old_vm_exists: vms.has_retired_vm,
+            idle_for: record.idle_since.map_or(Duration::ZERO, |since| seen.now.since(since)),
+            suspend_time: &|| match deadline::suspend_time(seen.config, node.shown) {
+                Limit::After(time) => time,
+                Limit::Never => LONGEST_DRAINED,
+            },
         });
+        record.idle_since = state.has_grace().then(|| record.idle_since.unwrap_or(seen.now));
+        report.note_source(seen, node, vms.source);
+        if let Some((theirs, _)) = state::split_comment(node.shown) {
+            draft.update_node(name, NodeUpdate::Comment(theirs.to_owned()), Because::ComplaintWasRead);
+        }
         correct_address(node, &state, vms, vm_is_unknown, draft);
 
-        let mut worth_keeping = node.shown.is_live();
+        let mut worth_keeping = node.shown.is_live() || state.has_grace();
         if !node.shown.is_live() && name_key.is_some() {
             let fenced = vms.has_retired_vm || vm_is_unknown;
-            worth_keeping = remember_off(node, &state, fenced, &mut record, losses);
+            worth_keeping |= remember_off(node, &state, fenced, &mut record, losses);
         }
         if state::is_requested_while_held_back(node.shown) && !matches!(state, NodeState::Down { .. }) {
             draft.update_node(name, NodeUpdate::Undrain, Because::RequestedWhileHeldBack);
         }
         match state {
-            NodeState::Requested => {
-                report.requests.extend(node.set.map(|set| Request { node, set, fenced: vms.has_failed_vm }));
+            NodeState::Requested | NodeState::Abandoned(_) => {
+                let abandoned = if let NodeState::Abandoned(grace) = state { Some(grace) } else { None };
+                report.requests.extend(node.set.map(|set| Request {
+                    node,
+                    set,
+                    fenced: vms.has_failed_vm,
+                    abandoned,
+                }));
             }
             NodeState::Registering(address) => {
                 let until = vms.serving.zip(vms.source).map(|(vm, source)| vm.since + source.boot_timeout);
@@ -99,7 +128,16 @@ pub fn all<'a>(
             }
             NodeState::Dropped => losses.fail(node, &record.jobs, &Failure::LeftTheConfig, draft),
             NodeState::InService { idle } => {
-                report.in_service.push(InService { node, source: vms.source, idle })
+                record.sickness = None;
+                report.in_service.push(InService { node, source: vms.source, idle });
+            }
+            NodeState::Sick { fault, idle } => {
+                record.sickness = Some(Failure::Drained { fault });
+                idle.then(|| force_off(node, Because::DrainedAndEmpty, draft));
+            }
+            // Unlike a forced power-down, this spares a job if the administrator resumes the node meanwhile.
+            NodeState::IdleUnderAdminsDrain(Grace::Over) => {
+                draft.update_node(name, NodeUpdate::PowerDownWhenIdle, Because::IdleUnderAdminsDrain)
             }
             NodeState::Drained => force_off(node, Because::DrainedAndEmpty, draft),
             NodeState::OnBrokenVm(failure) => draft.drain(name, &failure, Because::VmIsBroken),
@@ -109,22 +147,15 @@ pub fn all<'a>(
                 losses.note(node, &record.jobs, &failure);
                 draft.drain(name, &failure, Because::LostBySlurm);
             }
-            NodeState::TooSmall { verdict, found } => match node.set {
-                // Every VM of that size will be the same, so the source stops buying at once.
-                Some(set) => {
-                    let failure = Failure::TooSmall { verdict, node_set: set.name.clone(), found };
-                    cooldown::start(
-                        seen,
-                        vms.source.unwrap_or(&set.source),
-                        Cause::Boot,
-                        &failure,
-                        sources,
-                        draft,
-                    );
-                    losses.fail(node, &record.jobs, &failure, draft);
-                }
-                None => force_off(node, Because::VmIsTooSmall, draft),
-            },
+            NodeState::TooSmall { verdict, found } => {
+                // Each try costs a job its place, so with no other VM to judge by, the source stops buying at once.
+                let alone = vms.source.filter(|source| !has_a_vm_that_may_fit(seen, source, &named));
+                let node_set = alone.and(node.set).map(|set| set.name.clone());
+                let failure = Failure::TooSmall { verdict, found, node_set };
+                alone.inspect(|source| cooldown::start(seen, source, Cause::Boot, &failure, sources, draft));
+                losses.fail(node, &record.jobs, &failure, draft);
+                record.sickness = Some(failure);
+            }
             // A new VM meets the request for a reboot.
             NodeState::Rebooting { admins_reason: None } => {
                 draft.drain(name, &Failure::RebootRequested, Because::RebootIssued)
@@ -146,6 +177,7 @@ pub fn all<'a>(
             // RESUME would clear an administrator's drain, so there SuspendTimeout is left to run out.
             NodeState::DrainedByAdmin
             | NodeState::AwaitingListing
+            | NodeState::IdleUnderAdminsDrain(Grace::Running)
             | NodeState::Draining
             | NodeState::Disputed => {}
         }
@@ -155,6 +187,26 @@ pub fn all<'a>(
     }
     nodes.retain(|name, _| seen.slurm.nodes.contains_key(name) || !seen.jobs_on(name).is_empty());
     report
+}
+
+impl<'a> NodeReport<'a> {
+    fn note_source(&mut self, seen: &Snapshot, node: OurNode, source: Option<&'a Source>) {
+        let Some(source) = source else { return };
+        let is_borrowed = node.set.is_some_and(|set| set.id != source.owner);
+        for job in seen.jobs_on(node.name).iter().filter(|job| job.state == JobState::Configuring) {
+            let known = self.sources_of_jobs.entry(job.id).or_default();
+            if !known.iter().any(|(other, borrowed)| (other.id, *borrowed) == (source.id, is_borrowed)) {
+                known.push((source, is_borrowed));
+            }
+        }
+    }
+}
+
+/// Whether the source has given any node a VM that has not been found too small.
+fn has_a_vm_that_may_fit(seen: &Snapshot, source: &Source, named: &HashMap<&str, NamedVms>) -> bool {
+    let its_own = named.iter().filter(|(_, vms)| vms.source.is_some_and(|other| other.id == source.id));
+    let mut uses = its_own.map(|(name, _)| NodeUse::of(seen.slurm.nodes.get(*name)));
+    uses.any(|node| matches!(node, NodeUse::Requested | NodeUse::Registered { fits: true }))
 }
 
 fn vms_by_node<'a, 'r>(seen: &Snapshot<'a>, pools: &'r PoolRecords) -> HashMap<&'r str, NamedVms<'a, 'r>> {
@@ -175,17 +227,19 @@ fn vms_by_node<'a, 'r>(seen: &Snapshot<'a>, pools: &'r PoolRecords) -> HashMap<&
 }
 
 /// Notes what we may need after Slurm has wiped it: the node's jobs, and an administrator's drain.
-fn remember_live(seen: &Snapshot, node: OurNode, record: &mut NodeRecord) {
-    let admins_drain = state::admins_drain_to_keep(node.shown, record.admins_drain.take());
-    if record.released || record.asked == Default::default() {
-        *record = NodeRecord { asked: seen.now, failure: record.failure.take(), ..NodeRecord::default() };
+fn remember_live(seen: &Snapshot, name: &str, shown: &Node, record: &mut NodeRecord) {
+    let admins_drain = state::admins_drain_to_keep(shown, record.admins_drain.take());
+    let outlived = shown.power == Power::PoweringUp && seen.now.since(record.asked) > seen.deadline.slurms;
+    if record.released || record.asked == Default::default() || outlived {
+        let NodeRecord { failure, failed_slurmd, old_reason, .. } = std::mem::take(record);
+        *record = NodeRecord { asked: seen.now, failure, failed_slurmd, old_reason, ..NodeRecord::default() };
     }
     record.admins_drain = admins_drain;
-    let jobs = seen.jobs_on(node.name);
-    if !state::is_out_of_use(node.shown) || !jobs.is_empty() {
+    let jobs = seen.jobs_on(name);
+    if !state::is_out_of_use(shown) || !jobs.is_empty() {
         record.jobs = jobs.iter().map(|job| job.id).collect();
     }
-    match node.shown.power {
+    match shown.power {
         Power::On => record.waiting = None,
         _ => record.failure = None,
     }
@@ -206,7 +260,13 @@ fn remember_off(
         losses.note(node, &record.jobs, &Failure::ResumeTimeout);
     }
     let admins_drain = record.admins_drain.take().filter(|_| *state != NodeState::DrainedByAdmin);
-    *record = NodeRecord { asked: record.asked, released: true, admins_drain, ..NodeRecord::default() };
+    *record = NodeRecord {
+        asked: record.asked,
+        released: true,
+        admins_drain,
+        idle_since: record.idle_since,
+        ..NodeRecord::default()
+    };
     let ours_to_resume =
         node.shown.power == Power::PoweringDown && node.set.is_some() && *state != NodeState::DrainedByAdmin;
     fenced || ours_to_resume || record.admins_drain.is_some()
@@ -223,7 +283,7 @@ fn awaits_first_listing<'a>(
     let Some(set) = node.set.filter(|_| node.shown.address.is_some() && vms.serving.is_none()) else {
         return false;
     };
-    let pools = seen.sources_of(set).map(|source| seen.pool_of(source));
+    let pools = seen.lenders.sources_of(set).iter().map(|source| seen.pool_of(source));
     let unread = pools.filter(|pool| pool.observation.is_none_or(|observation| observation.tried.is_none()));
     unread.inspect(|pool| draft.watch(&pool.key, Pace::Changing)).count() > 0
 }
@@ -233,7 +293,10 @@ fn correct_address(node: OurNode, state: &NodeState, vms: NamedVms, vm_is_unknow
     let shown = node.shown;
     match (state, shown.power, shown.address) {
         (NodeState::Disputed, ..) => {}
-        (NodeState::Requested, _, Some(_)) => draft.set_address(node.name, None),
+        // slurmctld answers nobody while it tries to look up a live node that has only its name for an address.
+        (NodeState::Requested | NodeState::Abandoned(_), ..) if !shown.has_placeholder_address => {
+            draft.set_address(node.name, None)
+        }
         (&NodeState::Registering(address), ..) if shown.address != Some(address) => {
             draft.set_address(node.name, Some(address))
         }

@@ -3,6 +3,7 @@
 //! Slurm writes *verdicts*, such as "Not responding". Newer releases add a verdict to the reason that the node
 //! has already. That older reason may be long out of date, since they can keep it through RESUME and UNDRAIN.
 
+use crate::model::ledger::OldReason;
 use crate::model::reasons::Found;
 use crate::model::{Activity, NextState, Node};
 
@@ -12,6 +13,19 @@ const TIMED_OUT: &str = "ResumeTimeout reached";
 pub const REBOOTED: &str = "Node unexpectedly rebooted";
 const LOSSES: [&str; 4] = [TIMED_OUT, "Not responding", REBOOTED, "reboot timed out"];
 const TOO_SMALL: [&str; 4] = ["Low RealMemory", "Low socket", "Low CPUs", "gres/"];
+/// Slurm, or a health check, drains a node in these words for a fault of the machine behind it.
+const FAULTS: [&str; 10] = [
+    "Prolog error",
+    "Epilog error",
+    "Prolog not responding",
+    "Epilog not responding",
+    "Kill task failed",
+    "batch job complete failure",
+    "Duplicate jobid",
+    "SlurmdSpoolDir is full",
+    "NHC",
+    "health:",
+];
 /// What Slurm notes while it powers a node down or reboots it. A new VM meets either request.
 const REQUESTS: [&str; 4] = ["POWER_DOWN_ASAP", "Reboot ASAP", "reboot requested", "reboot issued"];
 /// This stands for an administrator's reason, so it does not begin as ours do.
@@ -22,7 +36,7 @@ fn starts_with_any(text: &str, openings: &[&str]) -> bool {
 }
 
 fn is_verdict(part: &str) -> bool {
-    starts_with_any(part, &LOSSES) || starts_with_any(part, &TOO_SMALL)
+    [&LOSSES[..], &TOO_SMALL, &FAULTS].iter().any(|openings| starts_with_any(part, openings))
 }
 
 /// Oldest first.
@@ -36,6 +50,28 @@ pub fn last_verdict(node: &Node) -> Option<&str> {
 
 pub fn has_timed_out(node: &Node) -> bool {
     node.activity == Activity::Down && verdicts(node).any(|verdict| verdict.starts_with(TIMED_OUT))
+}
+
+/// The fault of its VM for which Slurm or a health check has drained it.
+pub fn fault(node: &Node) -> Option<&str> {
+    verdicts(node).find(|verdict| starts_with_any(verdict, &FAULTS)).filter(|_| node.drained)
+}
+
+/// The reason that a node still shows although it is in service, unless that is one of ours.
+pub fn left_over(node: &Node) -> Option<OldReason> {
+    Some(OldReason { text: node.reason.clone().filter(|_| !node.reason_is_ours())?, at: node.reason_at })
+}
+
+/// The node as it would be without `old`. If Slurm takes a node with such a reason out of use, it adds its verdict
+/// or says nothing at all, and either would pass for an administrator's decision.
+pub fn without(node: &Node, old: &OldReason) -> Option<Node> {
+    let reason = match node.reason.as_deref()?.strip_prefix(&old.text)? {
+        "" if node.reason_at != old.at => return None,
+        "" if node.activity == Activity::Down => REBOOTED,
+        "" => "health: Slurm drained it and gave no reason",
+        added => added.strip_prefix(JOINT)?,
+    };
+    Some(Node { reason: Some(reason.to_owned()), ..node.clone() })
 }
 
 /// The reason is ours, and Slurm has added no verdict to it.
@@ -54,17 +90,20 @@ pub fn is_too_small(node: &Node) -> bool {
 pub fn shortage(node: &Node) -> (String, Found) {
     let verdict = verdicts(node).filter(|verdict| starts_with_any(verdict, &TOO_SMALL)).last();
     let verdict = verdict.or(node.reason.as_deref()).unwrap_or("invalid registration");
+    (verdict.to_owned(), found_in(verdict, node))
+}
+
+pub fn found_in(verdict: &str, node: &Node) -> Found {
     let number_after = |marker: &str| {
         verdict.split_once(marker)?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
     };
-    let found = if verdict.contains("RealMemory") {
+    if verdict.contains("RealMemory") {
         Found::MemoryMib(number_after("reported:").unwrap_or(node.memory_mib))
     } else if verdict.contains("gres/") {
         Found::Gpus(number_after("(").unwrap_or(node.gpus.into()))
     } else {
         Found::Cpus(node.cpus.into())
-    };
-    (verdict.to_owned(), found)
+    }
 }
 
 /// The reason of an administrator who means the node to stay out of use.

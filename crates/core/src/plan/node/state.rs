@@ -1,11 +1,18 @@
 //! Gives each node one named state. No other step reads Slurm's flags or a node's Reason.
 
 use core::net::IpAddr;
+use std::borrow::Cow;
+use std::time::Duration;
 
 use super::reason_text::{self, admins_reason, is_too_small, last_verdict, we_had_the_last_word};
-use crate::model::ledger::NodeRecord;
+use crate::model::ledger::{NodeRecord, OldReason};
 use crate::model::reasons::{Failure, Found};
-use crate::model::{Activity, Node, NodeUpdate, Power, Vm, VmState};
+use crate::model::{Activity, Node, NodeUpdate, Power, REASON_PREFIX, Vm, VmState};
+use crate::plan::draft::for_slurm;
+
+/// Before we take an unused node out of service, the scheduler has this long to place a waiting job on it. Doing so
+/// at once would race with that job, and losing the race would cost the job its run.
+const SCHEDULERS_TURN: Duration = Duration::from_secs(10);
 
 /// All that a node is classified by.
 pub struct NodeFacts<'a> {
@@ -22,6 +29,10 @@ pub struct NodeFacts<'a> {
     pub vm_is_unknown: bool,
     /// A VM that had its name still exists, and that VM's slurmd could yet register under it.
     pub old_vm_exists: bool,
+    /// How long it has been in a state that has a [`Grace`].
+    pub idle_for: Duration,
+    /// How long it may stay up and idle under an administrator's drain.
+    pub suspend_time: &'a dyn Fn() -> Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +40,8 @@ pub enum NodeState {
     // Slurm is powering it up.
     /// It waits for a VM.
     Requested,
+    /// It was asked for by a job that has gone since.
+    Abandoned(Grace),
     /// It has the VM at this address, whose slurmd has yet to register.
     Registering(IpAddr),
     /// It may have a VM that the ledger does not know yet.
@@ -40,8 +53,14 @@ pub enum NodeState {
     InService {
         idle: bool,
     },
-    /// It takes no new job, and either has jobs or is an administrator's to decide about.
+    /// It takes no new job, and still has some.
     Draining,
+    /// Slurm or a health check has drained it for a fault of its VM.
+    Sick {
+        fault: String,
+        idle: bool,
+    },
+    IdleUnderAdminsDrain(Grace),
     /// We have drained it, or its VM is broken, and its jobs have ended.
     Drained,
     /// Batch calls its VM broken, but that may be running a job.
@@ -80,12 +99,38 @@ pub enum NodeState {
     AdminsDrainCleared(String),
 }
 
+/// Whether the time that a state is given has run out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Grace {
+    Running,
+    Over,
+}
+
+impl NodeFacts<'_> {
+    fn grace(&self, length: Duration) -> Grace {
+        if self.idle_for < length { Grace::Running } else { Grace::Over }
+    }
+}
+
+impl NodeState {
+    pub fn has_grace(&self) -> bool {
+        matches!(
+            self,
+            NodeState::Abandoned(_)
+                | NodeState::IdleUnderAdminsDrain(_)
+                | NodeState::Resting(Rest { stranded: true, .. })
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rest {
     /// It must stay POWERING_DOWN, because only that keeps its old VM from registering.
     pub fenced: bool,
-    /// What would put it back in service, unless it is in service.
-    pub return_by: Option<NodeUpdate>,
+    /// See [`is_stranded`].
+    pub stranded: bool,
+    /// The next updates on its way back into service. There are none if it is in service.
+    pub return_by: Vec<NodeUpdate>,
     /// The Reason that it shows, if it is drained.
     pub drained_for: Option<String>,
 }
@@ -100,13 +145,19 @@ pub fn classify(node: &NodeFacts) -> NodeState {
 }
 
 fn classify_powering_up(node: &NodeFacts) -> NodeState {
+    let fault = reason_text::fault(node.shown).filter(|_| admins_reason(node.shown).is_none());
     match node.vm {
-        // The agent reports missing GPUs before registration, as slurmd will not start without them.
         Some(_) if is_too_small(node.shown) && !we_had_the_last_word(node.shown) => too_small(node.shown),
         _ if node.shown.activity == Activity::Down => NodeState::Down { loss: None },
+        Some(_) if fault.is_some() => {
+            NodeState::Sick { fault: fault.unwrap_or_default().to_owned(), idle: true }
+        }
         Some(address) => NodeState::Registering(address),
         None if !node.is_in_config => NodeState::Dropped,
         None if node.vm_is_unknown => NodeState::AwaitingListing,
+        None if node.record.was_for_a_job && node.record.jobs.is_empty() && !node.shown.has_job() => {
+            NodeState::Abandoned(node.grace(SCHEDULERS_TURN))
+        }
         None => NodeState::Requested,
     }
 }
@@ -117,6 +168,9 @@ fn classify_up(node: &NodeFacts) -> NodeState {
     let (admins, ours) = (admins_reason(shown), we_had_the_last_word(shown));
     let (down, has_job) = (shown.activity == Activity::Down, shown.has_job() || node.runs_a_job);
     let lost = |verdict: Option<&str>| Failure::LostBySlurm { verdict: verdict.map(str::to_owned) };
+    if node.vm.is_none() && shown.power_down_pending && !has_job {
+        return NodeState::PowerDownPending;
+    }
     if shown.reboot.is_some_and(|reboot| reboot.issued) && !has_job {
         return match shown.drained && (admins.is_some() || ours) {
             true => NodeState::Down { loss: None },
@@ -128,19 +182,23 @@ fn classify_up(node: &NodeFacts) -> NodeState {
         let rebooted = node.vm.is_some() && admins.is_none() && !shown.drained && !shown.power_down_pending;
         return NodeState::Down { loss: rebooted.then(|| lost(Some(reason_text::REBOOTED))) };
     }
-    if let Some(failure) = &node.record.failure {
+    if let Some(failure) = standing_failure(shown, node.record) {
         return NodeState::VmLost(failure.clone());
     }
     if is_too_small(shown) && !ours {
         // Slurm has drained it, so a job that does run there is its last.
         return if node.runs_a_job { NodeState::Draining } else { too_small(shown) };
     }
+    if let Some(fault) = reason_text::fault(shown).filter(|_| admins.is_none() && !down) {
+        return NodeState::Sick { fault: fault.to_owned(), idle: !has_job };
+    }
     match (shown.drained, node.listed.and_then(broken_vm)) {
         _ if down => NodeState::LostBySlurm(lost(last_verdict(shown))),
         (true, broken) if !has_job && (ours || broken.is_some()) => NodeState::Drained,
         (false, Some(failure)) => NodeState::OnBrokenVm(failure),
         _ if shown.power_down_pending && !has_job => NodeState::PowerDownPending,
-        (true, _) => NodeState::Draining,
+        (true, _) if has_job => NodeState::Draining,
+        (true, _) => NodeState::IdleUnderAdminsDrain(node.grace((node.suspend_time)())),
         (false, None) => NodeState::InService { idle: !has_job },
     }
 }
@@ -156,13 +214,66 @@ fn classify_off(node: &NodeFacts) -> NodeState {
         None if off && fenced && reason_text::has_timed_out(shown) => NodeState::TimedOut,
         None => NodeState::Resting(Rest {
             fenced: fenced && !off,
-            return_by: match !off || shown.activity == Activity::Down {
-                true => Some(NodeUpdate::Resume),
-                false => shown.drained.then_some(NodeUpdate::Undrain),
-            },
+            stranded: is_stranded(shown),
+            return_by: way_back(node),
             drained_for: shown.reason.clone().filter(|_| shown.drained),
         }),
     }
+}
+
+/// UNDRAIN and RESUME would leave a drained node stranded, and only powering it down clears that again.
+fn way_back(node: &NodeFacts) -> Vec<NodeUpdate> {
+    match (node.shown.power, is_out_of_use(node.shown), node.shown.not_responding) {
+        (Power::PoweringDown, true, _) => vec![NodeUpdate::Idle, NodeUpdate::Resume],
+        (Power::PoweringDown, false, _) => vec![NodeUpdate::Resume],
+        (_, true, false) => vec![NodeUpdate::Idle],
+        (_, true, true) => vec![NodeUpdate::PowerDownForce],
+        (_, false, true) if node.grace(SCHEDULERS_TURN) == Grace::Over => {
+            vec![NodeUpdate::Drain(for_slurm(&Failure::Stranded))]
+        }
+        (_, false, _) => Vec::new(),
+    }
+}
+
+/// It is off and looks idle, but after the next reconfigure or restart Slurm will not schedule it.
+pub fn is_stranded(shown: &Node) -> bool {
+    shown.power == Power::Off && shown.not_responding && !is_out_of_use(shown) && !shown.has_job()
+}
+
+/// Why the node must go down, unless a slurmd has registered for it since that was noted.
+pub fn standing_failure<'r>(shown: &Node, record: &'r NodeRecord) -> Option<&'r Failure> {
+    record
+        .failure
+        .as_ref()
+        .filter(|_| record.failed_slurmd.is_none_or(|failed| shown.slurmd_started <= Some(failed)))
+}
+
+/// Notes a reason that is left over on a node in service, and gives the node as it would be without that.
+pub fn without_old_reason<'n>(shown: &'n Node, old: &mut Option<OldReason>) -> Cow<'n, Node> {
+    if !is_out_of_use(shown) {
+        *old = reason_text::left_over(shown);
+        return Cow::Borrowed(shown);
+    }
+    let cleaned = old.as_ref().and_then(|old| reason_text::without(shown, old));
+    old.take_if(|_| cleaned.is_none());
+    cleaned.map_or(Cow::Borrowed(shown), Cow::Owned)
+}
+
+/// The site's part of the node's Comment, and what follows our mark in it, if an agent has written there.
+pub fn split_comment(shown: &Node) -> Option<(&str, &str)> {
+    shown.comment.as_ref()?.split_once(REASON_PREFIX).map(|(theirs, ours)| (theirs.trim_end(), ours.trim()))
+}
+
+/// What the agent at `address` has found wrong with its VM. It says so in the node's Comment, as a drain would
+/// cost the waiting job its place.
+pub fn agents_complaint(shown: &Node, address: IpAddr) -> Option<Failure> {
+    let (_, verdict) =
+        split_comment(shown)?.1.split_once(' ').filter(|(from, _)| from.parse() == Ok(address))?;
+    Some(Failure::TooSmall {
+        verdict: verdict.to_owned(),
+        found: reason_text::found_in(verdict, shown),
+        node_set: None,
+    })
 }
 
 fn too_small(shown: &Node) -> NodeState {
@@ -261,6 +372,7 @@ mod tests {
                 [pick(&["POWERING_UP", "POWERING_DOWN", "POWERED_DOWN"])],
             activity: [Activity::Idle, Activity::Busy, Activity::Down][pick(&["ALLOCATED", "DOWN"])],
             drained: has("DRAIN"),
+            not_responding: has("NOT_RESPONDING"),
             power_down_pending: has("POWER_DOWN"),
             invalid_registration: has("INVALID_REG"),
             reboot: has("REBOOT_ISSUED").then_some(Reboot { issued: true, next_state: NextState::AsBefore }),
@@ -270,13 +382,17 @@ mod tests {
         let record = NodeRecord {
             failure: has("evicted").then_some(Failure::Evicted),
             admins_drain: has("remembered").then(|| "bad disk".to_owned()),
+            was_for_a_job: has("cancelled"),
             ..NodeRecord::default()
         };
         let (id, priority, state) = ("vm".to_owned(), Priority::Spot, VmState::Unusable);
         let unusable =
             Vm { id, allocated: None, priority, state, address: None, runs_batch_task: false, error: None };
         let state = classify(&NodeFacts {
-            shown: &shown,
+            shown: &without_old_reason(
+                &shown,
+                &mut has("resumed").then(|| OldReason { text: "bad disk".into(), at: None }),
+            ),
             record: &record,
             vm: has("vm").then(|| [10, 0, 0, 1].into()),
             listed: has("unusable").then_some(&unusable),
@@ -284,6 +400,8 @@ mod tests {
             is_in_config: !has("dropped"),
             vm_is_unknown: has("unlisted"),
             old_vm_exists: has("old-vm"),
+            idle_for: if has("long") { Duration::MAX } else { Duration::ZERO },
+            suspend_time: &|| SCHEDULERS_TURN,
         });
         format!("{state:?}")
     }
@@ -305,7 +423,20 @@ mod tests {
             ("POWERING_UP vm job", "", "Disputed"),
             ("vm", "", "InService { idle: true }"),
             ("vm job", "left over from a drain", "InService { idle: false }"),
-            ("DRAIN vm", "bad disk", "Draining"),
+            ("DRAIN vm", "bad disk", "IdleUnderAdminsDrain(Running)"),
+            ("DRAIN vm long", "bad disk : Epilog error", "IdleUnderAdminsDrain(Over)"),
+            ("DRAIN vm", "Epilog error", "Sick { fault: \"Epilog error\", idle: true }"),
+            ("DRAIN ALLOCATED vm job", "NHC: no share", "Sick { fault: \"NHC: no share\", idle: false }"),
+            ("DRAIN vm resumed", "bad disk : Prolog error", "Sick { fault: \"Prolog error\""),
+            ("DOWN vm resumed", "bad disk", "LostBySlurm("),
+            ("POWERING_UP DRAIN vm", "health: no GPU", "Sick {"),
+            ("POWERING_UP cancelled", "", "Abandoned(Running)"),
+            ("POWERING_UP cancelled long", "", "Abandoned(Over)"),
+            ("POWERED_DOWN DRAIN", "Epilog error", "return_by: [Idle]"),
+            ("POWERING_DOWN DRAIN", "azbatch: sold out", "return_by: [Idle, Resume]"),
+            ("POWERED_DOWN NOT_RESPONDING", "", "stranded: true, return_by: []"),
+            ("POWERED_DOWN NOT_RESPONDING long", "", "return_by: [Drain("),
+            ("POWERED_DOWN NOT_RESPONDING DRAIN", "azbatch: sold out", "return_by: [PowerDownForce]"),
             ("DRAIN ALLOCATED vm job", "azbatch: eviction notice", "Draining"),
             ("DRAIN vm", "azbatch: eviction notice", "Drained"),
             ("DRAIN vm unusable", "bad disk", "Drained"),
@@ -320,13 +451,13 @@ mod tests {
             ("REBOOT_ISSUED vm", "reboot issued", "Rebooting { admins_reason: None }"),
             ("REBOOT_ISSUED DRAIN vm", "bad disk : reboot issued", "Down { loss: None }"),
             ("POWER_DOWN DRAIN vm", "POWER_DOWN_ASAP", "PowerDownPending"),
-            ("POWERED_DOWN", "", "fenced: false, return_by: None"),
-            ("POWERED_DOWN DRAIN", "azbatch: sold out", "fenced: false, return_by: Some(Undrain)"),
-            ("POWERING_DOWN old-vm", "", "fenced: true, return_by: Some(Resume)"),
+            ("POWERED_DOWN", "", "fenced: false, stranded: false, return_by: []"),
+            ("POWERED_DOWN DRAIN", "azbatch: sold out", "return_by: [Idle]"),
+            ("POWERING_DOWN old-vm", "", "fenced: true, stranded: false, return_by: [Resume]"),
             ("POWERING_DOWN vm job", "", "Disputed"),
             ("POWERED_DOWN ALLOCATED", "", "Allocated"),
             ("POWERED_DOWN DOWN old-vm", "ResumeTimeout reached", "TimedOut"),
-            ("POWERED_DOWN DOWN", "ResumeTimeout reached", "fenced: false, return_by: Some(Resume)"),
+            ("POWERED_DOWN DOWN NOT_RESPONDING", "ResumeTimeout reached", "return_by: [PowerDownForce]"),
             ("POWERED_DOWN DRAIN", "bad disk", "DrainedByAdmin"),
             ("POWERING_DOWN remembered", "", "AdminsDrainCleared(\"bad disk\")"),
         ];

@@ -8,6 +8,7 @@ use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord};
 use crate::model::reasons::ReleaseReason;
 use crate::model::{Power, Priority, Vm, VmState};
 use crate::plan::draft::Draft;
+use crate::plan::node::state::standing_failure;
 use crate::plan::snapshot::{OurNode, Pool, Snapshot};
 
 pub fn rebuild_bindings(seen: &Snapshot, nodes: &NodeRecords, pools: &mut PoolRecords, draft: &mut Draft) {
@@ -41,9 +42,11 @@ fn nodes_with_an_address_but_no_vm<'a>(
 ) -> HashMap<IpAddr, OurNode<'a>> {
     let serving = pools.values().flat_map(|pool| pool.vms.values()).filter(|vm| vm.stage.serves_a_node());
     let served: HashSet<&str> = serving.filter_map(|vm| vm.name.as_deref()).collect();
-    let is_failing = |name: &str| nodes.get(name).is_some_and(|node| node.failure.is_some());
+    let is_failing = |node: &OurNode| {
+        nodes.get(node.name).is_some_and(|record| standing_failure(node.shown, record).is_some())
+    };
     let mut orphans = Vec::from_iter(seen.nodes.iter().filter(|node| node.shown.power != Power::Off));
-    orphans.retain(|node| !served.contains(node.name) && !is_failing(node.name));
+    orphans.retain(|node| !served.contains(node.name) && !is_failing(node));
     // Of two nodes with one address the last wins, and that should be the one that is up.
     orphans.sort_by_key(|node| node.shown.power == Power::On);
     orphans.into_iter().filter_map(|node| Some((node.shown.address?, *node))).collect()
@@ -53,11 +56,14 @@ fn may_adopt<'a>(seen: &Snapshot<'a>, node: OurNode<'a>, pool: &Pool, listed: &V
     let could_have_registered =
         pool.is_new_to_ledger || (vm.stage.is_spare() && listed.state == VmState::Ready);
     let source = pool.source(listed.priority).map(|source| source.id);
-    let suits = || node.set.is_some_and(|set| seen.sources_of(set).any(|it| Some(it.id) == source));
+    let suits =
+        || node.set.is_some_and(|set| seen.lenders.sources_of(set).iter().any(|it| Some(it.id) == source));
     match node.shown.power {
         // Its slurmd registered just as we gave up on it.
         Power::On if vm.name.is_some() => vm.name.as_deref() == Some(node.name),
-        Power::On => could_have_registered,
+        Power::On => {
+            could_have_registered || node.shown.slurmd_started >= listed.allocated && vm.stage.is_spare()
+        }
         Power::PoweringDown => pool.is_new_to_ledger,
         // A new VM at the address of one that vanished may have read the node's name already.
         Power::PoweringUp => could_have_registered && suits(),

@@ -2,11 +2,11 @@
 
 use crate::config::Config;
 use crate::model::event::EventKind;
-use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord, VmStage};
+use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord};
 use crate::model::reasons::Failure;
-use crate::model::{Power, VmState};
+use crate::model::{PoolKey, Power, Vm, VmState};
 use crate::plan::draft::Draft;
-use crate::plan::observed::Listing;
+use crate::plan::observed::{Listing, Observed};
 use crate::plan::snapshot::Snapshot;
 
 /// Records how to reach each Batch pool of the config, before anything is bought there.
@@ -19,15 +19,42 @@ pub fn enrol_pools(config: &Config, pools: &mut PoolRecords) {
     }
 }
 
+/// An endpoint that is respelt gives its Batch pools new keys. Once a listing shows that a new key and one that
+/// has left the config are the same pool, the old record's VMs move over, or each would fight the other's.
+pub fn merge_respelt_pools(config: &Config, observed: &Observed, pools: &mut PoolRecords) {
+    let listing = |key: &PoolKey| observed.pools.get(key)?.listing.as_ref();
+    let etag = |key: &PoolKey| Some(&listing(key)?.state.as_ref()?.etag);
+    let dropped = pools.iter().filter(|(key, _)| config.sources().all(|source| source.key != **key));
+    let twins = Vec::from_iter(dropped.filter_map(|(old, record)| {
+        let is_known =
+            |id| record.vms.contains_key(id) || listing(old).is_some_and(|it| it.vms.contains_key(id));
+        let shares_a_vm = |new| listing(new).is_some_and(|listing| listing.vms.keys().any(is_known));
+        let mut namesakes =
+            config.sources().filter(|source| source.pool_id.eq_ignore_ascii_case(&record.pool_id));
+        let twin = namesakes
+            .find(|it| shares_a_vm(&it.key) || etag(&it.key).is_some_and(|new| etag(old) == Some(new)))?;
+        Some((old.clone(), &twin.key))
+    }));
+    for (old, new) in twins {
+        let Some((old, new)) = pools.remove(&old).zip(pools.get_mut(new)) else { continue };
+        (new.vm_size, new.operation) = (old.vm_size, new.operation.take().or(old.operation));
+        for (id, vm) in old.vms {
+            if new.vms.get(&id).is_none_or(|known| !known.stage.serves_a_node()) {
+                new.vms.insert(id, vm);
+            }
+        }
+    }
+}
+
 /// Forgets the VMs that are gone, and records those that are new.
 pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords, draft: &mut Draft) {
     for (pool, record) in seen.each_pool(pools) {
         let Some(listing) = pool.listing else { continue };
         record.vms.retain(|id, vm| {
-            let exists = still_exists(id, vm, listing);
+            let exists = still_exists(id, vm, listing) || may_have_an_unlisted_successor(seen, vm, listing);
             if !exists {
-                if vm.stage.serves_a_node() && !has_a_successor(vm, listing) {
-                    fail_node_if_up(seen, vm, Failure::Vanished, nodes);
+                if vm.stage.serves_a_node() {
+                    fail_node_if_up(seen, id, vm, Failure::Vanished, nodes);
                 }
                 draft.record(EventKind::VmGone { vm: pool.vm_ref(id, vm), node: vm.name.clone() });
             }
@@ -49,30 +76,50 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
 }
 
 fn still_exists(id: &str, vm: &mut VmRecord, listing: &Listing) -> bool {
-    match listing.vms.get(id) {
-        Some(listed) => {
-            vm.missing = None;
-            vm.allocated = vm.allocated.or(listed.allocated);
-            // Another allocation time means that Batch has given the id to a new VM.
-            listed.allocated.is_none_or(|allocated| Some(allocated) == vm.allocated)
-        }
-        // A listing can skip a VM as its pages shift, so it takes two.
-        None => *vm.missing.get_or_insert(listing.at) == listing.at,
-    }
+    let Some(listed) = listing.vms.get(id) else {
+        // A listing can skip a VM as its pages shift. Two will do only for one that Batch was removing anyway.
+        let is_missing_again = *vm.missing.get_or_insert(listing.at) != listing.at;
+        return !(listing.gone.contains(id)
+            || listing.state.is_none()
+            || (vm.being_removed && is_missing_again));
+    };
+    (vm.missing, vm.being_removed) = (None, listed.state == VmState::Leaving);
+    vm.allocated = vm.allocated.or(listed.allocated);
+    // Another allocation time means that Batch has given the id to a new VM.
+    listed.allocated.is_none_or(|allocated| Some(allocated) == vm.allocated)
 }
 
-/// A new VM at the same address may have found the node's name first, and is then adopted.
-fn has_a_successor(gone: &VmRecord, listing: &Listing) -> bool {
-    listing.vms.values().any(|listed| {
-        let in_time = gone.stage == VmStage::Bound || listed.allocated.is_some_and(|at| at < gone.since);
-        listed.address == gone.address && listed.state == VmState::Ready && in_time
-    })
+/// The node's slurmd is newer than the VM that we know, and the listing has skipped a VM, which may be its host.
+fn may_have_an_unlisted_successor(seen: &Snapshot, vm: &VmRecord, listing: &Listing) -> bool {
+    let node =
+        vm.name.as_ref().and_then(|name| seen.slurm.nodes.get(name)).filter(|_| vm.stage.serves_a_node());
+    listing.is_short()
+        && node.is_some_and(|node| node.power == Power::On && node.slurmd_started > Some(vm.since))
+}
+
+/// Whether the slurmd of the VM's node runs on another VM. So it is when an older ledger has been restored, and
+/// when a new VM at the same address has found the node's name first.
+pub fn has_a_successor(seen: &Snapshot, id: &str, vm: &VmRecord) -> bool {
+    let node = vm.name.as_ref().and_then(|name| seen.slurm.nodes.get(name));
+    let Some(node) = node.filter(|node| node.power == Power::On && node.address.is_some()) else {
+        return false;
+    };
+    let is_successor = |other: &Vm| {
+        (other.id != id || other.allocated != vm.allocated)
+            && other.address == node.address
+            && !matches!(other.state, VmState::Preempted | VmState::Leaving | VmState::Creating)
+            && (other.address != vm.address || node.slurmd_started >= other.allocated)
+    };
+    seen.pools.iter().filter_map(|pool| pool.listing).any(|listing| listing.vms.values().any(is_successor))
 }
 
 /// Notes that the VM's node must go down. One that is still powering up just gets another VM instead.
-pub fn fail_node_if_up(seen: &Snapshot, vm: &VmRecord, failure: Failure, nodes: &mut NodeRecords) {
-    let is_up = |name: &&String| seen.slurm.nodes.get(*name).is_some_and(|node| node.power == Power::On);
-    if let Some(name) = vm.name.as_ref().filter(is_up) {
-        nodes.entry(name.clone()).or_default().failure = Some(failure);
+pub fn fail_node_if_up(seen: &Snapshot, id: &str, vm: &VmRecord, failure: Failure, nodes: &mut NodeRecords) {
+    let node = vm.name.as_ref().and_then(|name| seen.slurm.nodes.get_key_value(name));
+    if let Some((name, node)) =
+        node.filter(|(_, node)| node.power == Power::On && !has_a_successor(seen, id, vm))
+    {
+        let record = nodes.entry(name.clone()).or_default();
+        (record.failure, record.failed_slurmd) = (Some(failure), node.slurmd_started);
     }
 }

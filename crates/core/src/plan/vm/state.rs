@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::change::VmChange;
-use super::inventory::fail_node_if_up;
+use super::inventory::{fail_node_if_up, has_a_successor};
 use crate::config::Source;
 use crate::model::ledger::{NodeRecords, PoolRecords, VmStage};
 use crate::model::reasons::{Failure, ReleaseReason};
-use crate::model::{Vm, VmState};
+use crate::model::{Time, Vm, VmState};
+use crate::plan::cooldown::VmOutcome;
 use crate::plan::draft::Draft;
-use crate::plan::node::state::{NodeUse, broken_vm};
+use crate::plan::node::state::{NodeUse, agents_complaint, broken_vm, is_out_of_use};
 use crate::plan::snapshot::Snapshot;
 
 /// All that a VM is judged by.
@@ -28,47 +29,66 @@ struct VmFacts<'a> {
     runs_a_job: bool,
     /// Slurm's ResumeTimeout is about to end for its node.
     request_is_overdue: bool,
+    /// What its agent has found wrong with it.
+    complaint: Option<Failure>,
+    /// Its node is up on another VM.
+    has_a_successor: bool,
 }
 
-/// Judges every VM, and gives the outcome of each boot that has ended, in order.
+/// Judges every VM, and gives what has become of those whose boot or service has ended.
 pub fn judge_all<'a>(
     seen: &Snapshot<'a>,
     pools: &mut PoolRecords,
     nodes: &mut NodeRecords,
     draft: &mut Draft,
-) -> Vec<(&'a Source, Result<(), Failure>)> {
+) -> Vec<(&'a Source, VmOutcome)> {
     let serving = pools.values().flat_map(|pool| pool.vms.values()).filter(|vm| vm.stage.serves_a_node());
     let shown = seen.slurm.nodes.values().filter_map(|node| node.address);
     let taken: HashSet<IpAddr> = shown.chain(serving.filter_map(|vm| vm.address)).collect();
 
-    let mut boots = Vec::new();
+    let (mut outcomes, mut sick) = (Vec::new(), Vec::new());
     for (pool, record) in seen.each_pool(pools) {
         for (id, vm) in &mut record.vms {
             let (source, listed) = (pool.source(vm.priority), pool.listing.and_then(|it| it.vms.get(id)));
             // Time counts only up to the listing, because an outage says nothing against a VM.
             let waited = pool.listing.map_or(Duration::ZERO, |listing| listing.at.since(vm.since));
             let request = vm.name.as_ref().and_then(|name| nodes.get(name)).filter(|node| !node.released);
+            let shown = vm.name.as_ref().and_then(|name| seen.slurm.nodes.get(name));
+            let is_overdue =
+                |asked| (seen.deadline.registration..seen.deadline.slurms).contains(&seen.now.since(asked));
             let facts = VmFacts {
                 stage: vm.stage,
                 listed,
                 has_free_address: listed.and_then(|vm| vm.address).is_some_and(|it| !taken.contains(&it)),
                 overdue: source.map(|source| source.boot_timeout).filter(|limit| waited > *limit),
-                node: vm.name.as_ref().map(|name| NodeUse::of(seen.slurm.nodes.get(name))),
+                node: vm.name.as_ref().map(|_| NodeUse::of(shown)),
                 runs_a_job: vm.name.as_ref().is_some_and(|name| seen.runs_a_job(name)),
-                request_is_overdue: request
-                    .is_some_and(|it| seen.now.since(it.asked) > seen.deadline.registration),
+                request_is_overdue: request.is_some_and(|request| is_overdue(request.asked)),
+                complaint: shown.and_then(|shown| agents_complaint(shown, vm.address?)),
+                has_a_successor: vm.stage.serves_a_node()
+                    && shown.is_some_and(|it| it.address != vm.address)
+                    && has_a_successor(seen, id, vm),
             };
             let Some(change) = judge(&facts) else { continue };
             match &change {
                 VmChange::Registered if facts.node == Some(NodeUse::Registered { fits: true }) => {
-                    boots.extend(source.map(|source| (source, Ok(()))));
+                    outcomes.extend(source.map(|source| (source, VmOutcome::Registered)));
                 }
                 VmChange::Failed(failure) => {
-                    boots.extend(source.map(|source| (source, Err(failure.clone()))))
+                    outcomes.extend(source.map(|source| (source, VmOutcome::FailedToBoot(failure.clone()))))
                 }
-                VmChange::Evicted => fail_node_if_up(seen, vm, Failure::Evicted, nodes),
+                VmChange::Evicted => fail_node_if_up(seen, id, vm, Failure::Evicted, nodes),
                 VmChange::Released(ReleaseReason::RemovedByOthers) => {
-                    fail_node_if_up(seen, vm, Failure::RemovedByOthers, nodes);
+                    fail_node_if_up(seen, id, vm, Failure::RemovedByOthers, nodes);
+                }
+                VmChange::Released(ReleaseReason::NodePoweredDown) => {
+                    match request.and_then(|it| it.sickness.clone()) {
+                        Some(failure) => sick.extend(source.map(|source| (source, vm.since, failure))),
+                        None if vm.stage == VmStage::Registered => {
+                            outcomes.extend(source.map(|source| (source, VmOutcome::ServedWell)))
+                        }
+                        None => {}
+                    }
                 }
                 VmChange::Released(ReleaseReason::NodeRequestedAgain) => {
                     nodes.entry(vm.name.clone().unwrap_or_default()).or_default().released = true;
@@ -78,10 +98,24 @@ pub fn judge_all<'a>(
             change.apply(pool, id, vm, seen.now, draft);
         }
     }
-    boots
+    // A source is not to blame for a sick VM if one that it gave later is well.
+    sick.retain(|(source, since, _)| healthy_since(seen, source, pools) <= Some(*since));
+    outcomes.extend(sick.into_iter().map(|(source, _, failure)| (source, VmOutcome::Sick(failure))));
+    outcomes
+}
+
+/// When the newest of the source's VMs whose nodes are in service registered.
+pub fn healthy_since(seen: &Snapshot, source: &Source, pools: &PoolRecords) -> Option<Time> {
+    let vms = pools.get(&source.key)?.vms.values();
+    let registered = vms.filter(|vm| vm.priority == source.priority && vm.stage == VmStage::Registered);
+    let is_in_service = |name: &String| seen.slurm.nodes.get(name).is_some_and(|node| !is_out_of_use(node));
+    registered.filter(|vm| vm.name.as_ref().is_some_and(is_in_service)).map(|vm| vm.since).max()
 }
 
 fn judge(vm: &VmFacts) -> Option<VmChange> {
+    if vm.has_a_successor {
+        return Some(VmChange::Released(ReleaseReason::NodeRequestedAgain));
+    }
     vm.listed.and_then(|listed| judge_by_batch(vm, listed)).or_else(|| judge_by_node(vm))
 }
 
@@ -100,6 +134,7 @@ fn judge_by_batch(vm: &VmFacts, listed: &Vm) -> Option<VmChange> {
         (Registered, _) => return None,
         (Bound, _) if has_registered => VmChange::Registered,
         (_, VmState::StartTaskFailed | VmState::Unusable) => VmChange::Failed(broken_vm(listed)?),
+        (Bound, _) if vm.complaint.is_some() => VmChange::Failed(vm.complaint.clone()?),
         (Bound, _) if vm.request_is_overdue => VmChange::Failed(Failure::ResumeTimeout),
         (Bound, _) => VmChange::Failed(Failure::NotRegistered { seconds: vm.overdue?.as_secs() }),
         (Ready, VmState::Ready) if vm.has_free_address => return None,
@@ -146,6 +181,8 @@ mod tests {
             (Bound, Some(Batch::Ready), Some(Node::Requested), "overdue", "Failed(NotRegistered"),
             (Bound, Some(Batch::Ready), Some(Node::Requested), "late", "Failed(ResumeTimeout"),
             (Bound, Some(Batch::Unusable), up, "overdue", "Registered"),
+            (Bound, Some(Batch::Ready), Some(Node::Requested), "complaint", "Failed(Vanished"),
+            (Registered, Some(Batch::Ready), up, "successor", "Released(NodeRequestedAgain"),
             (Bound, None, Some(Node::TimedOut), "", "Failed(ResumeTimeout"),
             (Registered, Some(Batch::Unusable), up, "", "None"),
             (Registered, Some(Batch::Preempted), up, "job", "Evicted"),
@@ -177,6 +214,8 @@ mod tests {
                 node,
                 runs_a_job: also == "job",
                 request_is_overdue: also == "late",
+                complaint: (also == "complaint").then_some(Failure::Vanished),
+                has_a_successor: also == "successor",
             });
             let change = change.map_or("None".into(), |change| format!("{change:?}"));
             assert!(change.starts_with(expected), "{row:?} gave {change}");

@@ -1,0 +1,28 @@
+//! When the machine's clock is set, every timer moves with it, so that none ends early or late.
+
+use super::observed::Observed;
+use crate::model::Time;
+use crate::model::ledger::Ledger;
+
+/// Moves each time that was read from our own clock. Those that Azure or Slurm gave stay as they are.
+pub fn follow_clock_step(ledger: &mut Ledger, observed: &mut Observed, millis: i64) {
+    let mut times: Vec<&mut Time> = Vec::new();
+    for node in ledger.nodes.values_mut() {
+        times.extend([&mut node.asked].into_iter().chain(&mut node.idle_since));
+    }
+    for source in ledger.sources.values_mut() {
+        times.extend(source.cooldown.iter_mut().flat_map(|it| [&mut it.since, &mut it.until]));
+        times.extend(&mut source.wanting_since);
+    }
+    for pool in ledger.pools.values_mut() {
+        times.extend(
+            pool.operation.iter_mut().map(|operation| &mut operation.at).chain(&mut pool.resizing_since),
+        );
+        times.extend(pool.vms.values_mut().flat_map(|vm| [&mut vm.since].into_iter().chain(&mut vm.missing)));
+    }
+    times.extend(ledger.jobs.values_mut().map(|job| &mut job.at));
+    for pool in observed.pools.values_mut() {
+        times.extend(pool.listing.iter_mut().map(|listing| &mut listing.at).chain(&mut pool.tried));
+    }
+    times.into_iter().for_each(|time| time.0 = time.0.saturating_add(millis));
+}

@@ -1,0 +1,229 @@
+//! Which sources may give a VM to which node.
+
+use std::cell::OnceCell;
+
+use super::observed::SlurmView;
+use crate::config::{Config, NodeSet, Source};
+use crate::model::{Node, Priority};
+use crate::shapes::{Shape, VmSize};
+
+/// Slurm accepts a node that has this share of the memory that it declares.
+const ENOUGH_MEMORY: f64 = 0.9;
+
+/// What Batch says of the pool behind a source, as far as that is known.
+#[derive(Clone, Default)]
+pub struct PoolTraits {
+    pub vm_size: Option<String>,
+    pub network: Option<String>,
+    pub inter_node_communication: bool,
+}
+
+pub struct Lenders<'a> {
+    config: &'a Config,
+    slurm: &'a SlurmView,
+    /// One for each source.
+    pools: Vec<PoolTraits>,
+    /// One for each source. Most rounds need none of these, so each is made when it is first asked for.
+    profiles: Vec<OnceCell<Profile<'a>>>,
+    /// One for each node set.
+    sources: Vec<OnceCell<Vec<&'a Source>>>,
+}
+
+/// What a source's VMs are like.
+struct Profile<'a> {
+    /// In lower case; empty if unknown.
+    size: String,
+    listed: Option<VmSize>,
+    shape: Option<Shape>,
+    /// One of its own nodes, as Slurm declares it.
+    declared: Option<&'a Node>,
+    region: Option<String>,
+    /// The positions of the partitions that its own node set is in.
+    partitions: Vec<usize>,
+}
+
+impl<'a> Lenders<'a> {
+    pub fn new(config: &'a Config, slurm: &'a SlurmView, pools: Vec<PoolTraits>) -> Lenders<'a> {
+        let profiles = pools.iter().map(|_| OnceCell::new()).collect();
+        Lenders { config, slurm, pools, profiles, sources: vec![OnceCell::new(); config.node_sets.len()] }
+    }
+
+    fn profile(&self, source: &Source) -> &Profile<'a> {
+        self.profiles[source.id.0].get_or_init(|| {
+            let set = &self.config[source.owner];
+            let size = self.pools[source.id.0].vm_size.as_ref().or(source.vm_size.as_ref());
+            let size = size.map(|size| size.to_ascii_lowercase()).unwrap_or_default();
+            let partitions =
+                self.config.partitions.iter().enumerate().filter(|(_, it)| it.node_sets.contains(&set.id));
+            let listed = VmSize::built_in(&size);
+            Profile {
+                shape: Shape::new(&size, listed, &set.shape).ok(),
+                listed: listed.cloned(),
+                declared: set.node_names().next().and_then(|name| self.slurm.nodes.get(&name)),
+                region: source.account.known_region(),
+                partitions: partitions.map(|(position, _)| position).collect(),
+                size,
+            }
+        })
+    }
+
+    /// The size that Batch gives, or else the config's, in lower case.
+    pub fn size_of(&self, source: &Source) -> Option<&str> {
+        Some(self.profile(source).size.as_str()).filter(|size| !size.is_empty())
+    }
+
+    /// One of the source's own nodes, as Slurm declares it.
+    pub fn declared(&self, source: &Source) -> Option<&'a Node> {
+        self.profile(source).declared
+    }
+
+    /// The sources that may supply a node of this set, in order: its own, then those that it borrows from.
+    pub fn sources_of(&self, set: &'a NodeSet) -> &[&'a Source] {
+        self.sources[set.id.0].get_or_init(|| {
+            let lenders = match &set.fallback {
+                // A borrowed VM could not reach the job's other VMs over the Batch pool's own fabric.
+                _ if self.pools[set.source.id.0].inter_node_communication || set.inter_node == Some(true) => {
+                    Vec::new()
+                }
+                Some(listed) => listed.iter().map(|&id| &self.config[id]).collect(),
+                None => {
+                    let mut alike =
+                        Vec::from_iter(self.config.node_sets.iter().filter(|it| self.stands_in(it, set)));
+                    alike.sort_by_key(|it| (it.weight, self.declared(&it.source).map(|node| node.cpus)));
+                    alike
+                }
+            };
+            [set].into_iter().chain(lenders).map(|set| &set.source).collect()
+        })
+    }
+
+    /// Whether a node set without a `fallback` key borrows from `lender`. Nobody has chosen that, so the VM must
+    /// be no less reliable than the node's own, and not much dearer.
+    fn stands_in(&self, lender: &NodeSet, set: &NodeSet) -> bool {
+        let (theirs, ours) = (self.profile(&lender.source), self.profile(&set.source));
+        let Some((vm, node)) = theirs.declared.zip(ours.declared) else { return false };
+        let same_kind = match (&theirs.shape, &ours.shape) {
+            (Some(vm), Some(node)) => vm.shortfall(node).is_none(),
+            _ => node.gpus == 0 || theirs.size == ours.size,
+        };
+        lender.id != set.id
+            && self.takes_every_job_of(lender, set)
+            && (lender.source.priority == Priority::Dedicated || set.source.priority == Priority::Spot)
+            && !differ(&theirs.region, &ours.region)
+            && is_at_least(vm, node)
+            && vm.cpus <= node.cpus.saturating_mul(2)
+            && vm.gpus == node.gpus
+            && same_kind
+            && is_arm(&theirs.size) == is_arm(&ours.size)
+            && set.features.iter().all(|feature| lender.features.contains(feature))
+    }
+
+    /// Whether `other` is in every partition that `set` is in.
+    pub fn takes_every_job_of(&self, other: &NodeSet, set: &NodeSet) -> bool {
+        let (theirs, ours) = (&self.profile(&other.source).partitions, &self.profile(&set.source).partitions);
+        !ours.is_empty() && ours.iter().all(|partition| theirs.contains(partition))
+    }
+
+    /// False if the source's VMs are known to have less than the node declares.
+    pub fn is_large_enough(&self, source: &Source, node: &Node) -> bool {
+        let vm = self.profile(source);
+        // A node that gen-conf declared for this very size is believed, since its table may correct our list.
+        let is_made_for_it = |node: &Node| {
+            !node.dynamic_cloud && node.features.split(',').any(|it| it.eq_ignore_ascii_case(&vm.size))
+        };
+        if is_made_for_it(node)
+            || vm.declared.is_some_and(|own| is_made_for_it(own) && is_at_least(own, node))
+        {
+            return true;
+        }
+        match &vm.listed {
+            Some(size) => {
+                size.vcpus >= node.cpus
+                    && size.gpus >= node.gpus
+                    && size.memory_mib as f64 >= node.memory_mib as f64 * ENOUGH_MEMORY
+            }
+            None => vm.declared.is_none_or(|own| is_at_least(own, node)),
+        }
+    }
+
+    /// Whether the two sources' VMs are known to be in different regions or networks.
+    pub fn are_apart(&self, one: &Source, other: &Source) -> bool {
+        differ(&self.profile(one).region, &self.profile(other).region)
+            || differ(&self.pools[one.id.0].network, &self.pools[other.id.0].network)
+    }
+}
+
+pub fn is_at_least(vm: &Node, node: &Node) -> bool {
+    vm.cpus >= node.cpus && vm.memory_mib >= node.memory_mib && vm.gpus >= node.gpus
+}
+
+fn differ(one: &Option<String>, other: &Option<String>) -> bool {
+    one.as_ref().zip(other.as_ref()).is_some_and(|(one, other)| !one.eq_ignore_ascii_case(other))
+}
+
+/// Azure marks an Arm size with a `p` after its number of vCPUs, as in `Standard_D8ps_v5`.
+fn is_arm(size: &str) -> bool {
+    let letters = size.split('_').nth(1).and_then(|name| name.rsplit(|it: char| it.is_ascii_digit()).next());
+    letters.is_some_and(|letters| letters.contains('p'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether `a` borrows from `b` by default, if these lines are added to their tables.
+    fn borrows(a: &str, b: &str) -> bool {
+        let size = |lines: &str| if lines.contains("vm_size") { "" } else { "vm_size = 'Standard_F8s_v2'" };
+        let (in_p, account) = (
+            if b.contains("# elsewhere") { "" } else { "'b'" },
+            if b.contains("# west") { "west" } else { "east" },
+        );
+        let text = format!(
+            "cluster = 'demo'\nslurm.controllers = ['head']\npartitions.p.pools = ['a', {in_p}]\npartitions.q.pools = ['b']\n\
+             batch.east.endpoint = 'https://one.eastus.batch.azure.com'\nbatch.west.endpoint = 'https://two.westus.batch.azure.com'\n\
+             [pools.a]\nmax_nodes = 1\nbatch = 'east'\n{}\n{a}\n[pools.b]\nmax_nodes = 1\nbatch = '{account}'\n{}\n{b}",
+            size(a),
+            size(b)
+        );
+        let config = Config::parse(&text, "/azbatch.toml".as_ref()).unwrap();
+        let declare = |set: &NodeSet| {
+            let size = set.source.vm_size.as_deref().unwrap();
+            let shape = Shape::new(size, VmSize::built_in(size), &set.shape).unwrap();
+            let node = Node {
+                cpus: shape.cpus,
+                memory_mib: shape.memory_mib,
+                gpus: shape.gpu_count(),
+                ..Node::default()
+            };
+            (format!("{}-0", set.name), node)
+        };
+        let slurm =
+            SlurmView { nodes: config.node_sets.iter().map(declare).collect(), ..SlurmView::default() };
+        Lenders::new(&config, &slurm, vec![PoolTraits::default(); 2]).sources_of(&config.node_sets[0]).len()
+            == 2
+    }
+
+    #[test]
+    fn without_a_fallback_key_a_node_borrows_only_a_vm_like_its_own() {
+        let table = [
+            ("", "", true),
+            ("priority = 'spot'", "", true),
+            ("", "vm_size = 'Standard_F16s_v2'", true),
+            ("features = ['x']", "features = ['x', 'y']", true),
+            ("fallback = []", "", false),
+            ("inter_node = true", "", false),
+            ("features = ['x']", "", false),
+            ("", "priority = 'spot'", false),
+            ("", "vm_size = 'Standard_F4s_v2'", false),
+            ("", "vm_size = 'Standard_F32s_v2'", false),
+            ("", "vm_size = 'Standard_NC8as_T4_v3'", false),
+            ("", "vm_size = 'Standard_D8ps_v5'", false),
+            ("vm_size = 'Standard_NC6s_v3'", "vm_size = 'Standard_NC16as_T4_v3'", false),
+            ("", "# west", false),
+            ("", "# elsewhere", false),
+        ];
+        for (a, b, expected) in table {
+            assert_eq!(borrows(a, b), expected, "{a:?} from {b:?}");
+        }
+    }
+}
