@@ -5,8 +5,8 @@ use azbatch_azure::hardware::hardware_of;
 use azbatch_core::config::{Writer, suggest};
 use azbatch_core::genconf::{Hardware, MOST_COUPLED_VMS};
 use azbatch_core::model::BadInput;
+use azbatch_core::plan::ownership::{self, Identity};
 use azbatch_core::shapes::is_gpu_series;
-use azbatch_node::agent::attach;
 
 pub(crate) struct Choices {
     pub cluster: String,
@@ -56,13 +56,13 @@ pub(crate) fn chosen(choices: &Choices, mut pools: Vec<PoolDetails>) -> Result<V
     Ok(pools)
 }
 
-pub(crate) fn config(choices: &Choices, pools: &[PoolDetails], our_mark: &str) -> String {
+pub(crate) fn config(choices: &Choices, pools: &[PoolDetails], us: &Identity) -> String {
     let mut out = head(choices);
     let mut prefixes = Vec::new();
     // GPU pools get a partition of their own, so that no plain job boots one.
     let (mut plain, mut with_gpus) = (Vec::new(), Vec::new());
     for pool in pools {
-        if let Some(reason) = unusable(pool, our_mark) {
+        if let Some(reason) = unusable(pool, us) {
             out.blank_line();
             out.comment(&format!("The pool {} is left out: {reason}.", pool.id));
             continue;
@@ -92,15 +92,13 @@ pub(crate) fn config(choices: &Choices, pools: &[PoolDetails], our_mark: &str) -
     out.text().to_owned()
 }
 
-fn unusable(pool: &PoolDetails, our_mark: &str) -> Option<String> {
-    let owner = attach::owner(&pool.state);
+fn unusable(pool: &PoolDetails, us: &Identity) -> Option<String> {
+    let owner = ownership::owner(&pool.state);
     let agent = pool.json["virtualMachineConfiguration"]["nodeAgentSKUId"].as_str().unwrap_or_default();
     match owner {
         _ if pool.state.deleting => Some("it is being deleted".to_owned()),
         _ if agent.to_ascii_lowercase().contains("windows") => Some("it runs Windows".to_owned()),
-        Some(other) if !other.eq_ignore_ascii_case(our_mark) => {
-            Some(format!("it belongs to the cluster {other}"))
-        }
+        Some(other) if !us.owns_by_name_too(other) => Some(format!("it belongs to the cluster {other}")),
         _ => None,
     }
 }

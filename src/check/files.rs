@@ -45,6 +45,8 @@ pub(super) fn check(config: &Config, findings: &mut Findings) {
     let mut test = findings.test("files", &state_dir);
     if !config.state_dir.is_dir() {
         test.problem("state_dir does not exist", format!("install -d -o {name} {state_dir}"));
+    } else if let Some(obstacle) = azbatch_sys::fs::write_obstacle(&config.state_dir) {
+        test.problem(format!("nothing can be saved there: {obstacle}"), "make room, or mount it writable");
     } else if slurm
         .usable(&config.state_dir, READ | WRITE | ENTER, &mut test)
         .is_some_and(|it| it.mode() & 0o002 != 0)

@@ -9,7 +9,7 @@ use azbatch_azure::{Batch, PoolDetails, SupportedImage};
 use azbatch_core::config::{self, AgentConfig, Config, Delivery, Mistake, NodeSet};
 use azbatch_core::genconf::Hardware;
 use azbatch_core::model::{Account, Auth, Counts};
-use azbatch_core::plan::ownership;
+use azbatch_core::plan::ownership::{self, Identity};
 use azbatch_core::shapes::{Shape, VmSize};
 use azbatch_node::agent::attach::{self, Attachment, Consent};
 
@@ -125,15 +125,15 @@ fn check_size(set: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mut
 
 /// Whether the reconciler would drive the pool.
 fn check_ownership(config: &Config, set: &NodeSet, details: &PoolDetails, findings: &mut Findings) -> bool {
-    let (state, mark) = (&details.state, config.owner_mark());
+    let (state, us) = (&details.state, Identity::of_command(config, &azbatch_sys::place::look(config)));
     let attach = |flag| format!("slurm-azbatch pool attach {} {flag}", set.name);
     let mut test = findings.test("ownership", &set.name);
     match ownership::owner(state) {
-        Some(other) if !other.eq_ignore_ascii_case(&mark) => test.problem(
+        Some(other) if !us.owns(other) => test.problem(
             format!("it belongs to the cluster {}", other.escape_debug()),
             format!("once that cluster has stopped using it: {}", attach("--take-over")),
         ),
-        Some(_) => test.otherwise(format!("it is marked for {mark}")),
+        Some(mark) => test.otherwise(format!("it is marked for {}", mark.escape_debug())),
         None if state.current == Counts::default() && state.target == Counts::default() => {
             test.otherwise("it is empty, and will be marked at first use");
         }
@@ -147,7 +147,7 @@ fn check_ownership(config: &Config, set: &NodeSet, details: &PoolDetails, findin
         test.problem("Batch's autoscale is on, so the pool is left alone", attach("--disable-autoscale"));
     }
     test.otherwise("off");
-    ownership::refusal(state, false, &mark).is_none()
+    ownership::refusal(state, false, ownership::owner(state), &us).is_none()
 }
 
 fn check_subnet(set: &NodeSet, details: &PoolDetails, mut test: Test) {

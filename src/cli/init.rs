@@ -9,6 +9,7 @@ use crate::init::{self, Choices};
 use azbatch_azure::Batch;
 use azbatch_core::config::Config;
 use azbatch_core::model::BadInput;
+use azbatch_core::plan::ownership::Identity;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -72,7 +73,8 @@ pub(super) fn run(arguments: Arguments) -> Result<Outcome> {
     let account = head.accounts.values().next().context("the new config has no account")?;
     let batch = Batch::new(account)?;
     let pools = batch.pools().with_context(|| format!("cannot list the pools of {}", account.endpoint))?;
-    let text = init::config(&choices, &init::chosen(&choices, pools)?, &head.owner_mark());
+    let us = Identity::of_command(&head, &azbatch_sys::place::look(&head));
+    let text = init::config(&choices, &init::chosen(&choices, pools)?, &us);
     parse(&text)?;
     match arguments.output {
         Some(file) => azbatch_sys::fs::write_atomic(&file, text, 0o644)?,

@@ -7,6 +7,7 @@ use azbatch_sys::config_file::ConfigFile;
 use serde_json::json;
 
 use super::{Outcome, print, print_json};
+use azbatch_controller::detach::ensure_reconciler;
 use azbatch_controller::reconcile;
 use azbatch_controller::reconcile::narrate::{Step, steps, waits};
 use azbatch_core::config::Config;
@@ -25,6 +26,9 @@ pub(crate) struct Arguments {
     /// Run until no VM, request or cool-down is left, as the hooks ask for
     #[arg(long, hide = true)]
     detached: bool,
+    /// Start such a reconciler unless one runs, as Slurm's trigger asks for; it adds a word of its own
+    #[arg(long, hide = true, num_args = 0.., conflicts_with_all = ["follow", "dry_run", "detached"])]
+    wake: Option<Vec<String>>,
 }
 
 pub(crate) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcome> {
@@ -35,6 +39,8 @@ pub(crate) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcom
     azbatch_sys::log::keep(Some(&config.state_dir));
     if arguments.follow {
         reconcile::follow(file, config)?;
+    } else if arguments.wake.is_some() {
+        ensure_reconciler(&config).inspect_err(|error| log::error!("{error:#}"))?;
     } else if arguments.detached {
         // Nobody reads our standard error.
         reconcile::run_detached(file, config).inspect_err(|error| log::error!("{error:#}"))?;

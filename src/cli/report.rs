@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
@@ -93,9 +93,10 @@ pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
     let config = &azbatch_sys::config_file::load(config)?;
     match verb {
         Verb::Status { watch: true, json } => watch(config, json),
-        Verb::Status { json: true, .. } => print_json(&status(config, &mut Meter::new())?),
-        Verb::Status { .. } => {
-            status(config, &mut Meter::new()).and_then(|it| print_with(|out| it.write_table(out)))
+        Verb::Status { json, .. } => {
+            ensure_ledger_is_current(config)?;
+            let status = status(config, &mut Meter::new())?;
+            if json { print_json(&status) } else { print_with(|out| status.write_table(out)) }
         }
         Verb::Why { subject, all, json } => why(config, &subject, all, json),
         Verb::Jobs { all, json } => list_jobs(config, all, json),
@@ -112,6 +113,16 @@ fn read_ledger(config: &Config) -> Result<Ledger> {
     LedgerFile::new(&config.state_dir).read()
 }
 
+/// The ledger shows the past once it cannot be written, while the reconciler goes on releasing VMs.
+fn ensure_ledger_is_current(config: &Config) -> Result<()> {
+    let Some(obstacle) = azbatch_sys::fs::write_obstacle(&config.state_dir) else { return Ok(()) };
+    bail!(
+        "nothing can be saved in state_dir {}: {obstacle}. Until that is put right, idle VMs still go, none is \
+         bought, and the counts are not known; `sinfo` shows the nodes",
+        config.state_dir.display()
+    )
+}
+
 fn status(config: &Config, meter: &mut Meter) -> Result<Status> {
     let nodes = azbatch_slurm::Client::new(config).nodes().map_err(|error| format!("{error:#}"));
     let (ledger, book, now) =
@@ -126,7 +137,10 @@ fn watch(config: &Config, json: bool) -> Result<()> {
     let separator = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
     loop {
         let status = status(config, &mut meter)?;
-        if json {
+        if let Err(error) = ensure_ledger_is_current(config) {
+            print(if json { "" } else { separator })?;
+            log::error!("{error:#}");
+        } else if json {
             print(&(serde_json::to_string(&status)? + "\n"))?;
         } else {
             print_with(|out| {

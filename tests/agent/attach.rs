@@ -90,12 +90,12 @@ impl Site {
 #[test]
 fn a_pool_is_marked_and_gets_the_agent_once() {
     let site = Site::new(|pool| pool.with_metadata("team", "physics"));
-    assert!(site.attach("", &["--dry-run"]).contains("a: would be attached: marked for demo@head"));
+    assert!(site.attach("", &["--dry-run"]).contains("a: would be attached: marked for demo@10.0.0.4"));
     assert_eq!(site.writes(), 0);
 
     let report = site.attach("", &[]);
     assert!(report.contains("VMs need /usr/libexec/slurm-azbatch/node-agent in their image"), "{report}");
-    assert_eq!(site.metadata(MARK).unwrap(), "demo@head");
+    assert_eq!(site.metadata(MARK).unwrap(), "demo@10.0.0.4");
     assert_eq!(site.metadata("team").unwrap(), "physics");
     let task = site.start_task();
     assert!(task.is_elevated() && task.wait_for_success);
@@ -137,7 +137,7 @@ fn another_clusters_pool_needs_take_over() {
     let site = Site::new(|pool| pool.with_metadata(MARK, "other@head"));
     site.assert_refuses("", &["--adopt-vms"], 1, "marked for other@head");
     site.attach("", &["--take-over"]);
-    assert_eq!(site.metadata(MARK).unwrap(), "demo@head");
+    assert_eq!(site.metadata(MARK).unwrap(), "demo@10.0.0.4");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn an_unmarked_pool_with_vms_needs_adopt_vms() {
     site.server.world().resize(site.pools[0], Resize::to(1, 1), None).unwrap();
     site.assert_refuses("", &["--take-over"], 1, "it has 2 VM(s)");
     site.attach("", &["--adopt-vms"]);
-    assert_eq!(site.metadata(MARK).unwrap(), "demo@head");
+    assert_eq!(site.metadata(MARK).unwrap(), "demo@10.0.0.4");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod capacity;
 mod evictions;
 mod job_kinds;
 mod leaks;
+mod ownership;
 mod reserves;
 
 use std::ops::Deref;

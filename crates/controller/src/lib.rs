@@ -1,6 +1,7 @@
 //! What runs beside slurmctld: the hooks that Slurm calls, and the reconciler.
 
 mod cluster_name;
-mod detach;
+mod comeback;
+pub mod detach;
 pub mod hooks;
 pub mod reconcile;

@@ -7,6 +7,7 @@ pub mod fs;
 pub mod log;
 #[allow(unsafe_code)]
 mod os;
+pub mod place;
 pub mod process;
 pub mod user;
 

@@ -226,7 +226,7 @@ impl Cloud for BatchPort<'_> {
     }
 }
 
-fn pool_state(pool: &batch_sim::Pool) -> PoolState {
+pub fn pool_state(pool: &batch_sim::Pool) -> PoolState {
     let counts = |of: batch_sim::PerPriority<u32>| Counts { dedicated: of.dedicated, spot: of.spot };
     let error = |error: &batch_sim::ResizeError| ResizeError {
         code: error.code.into(),

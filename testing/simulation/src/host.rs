@@ -11,11 +11,12 @@ use azbatch_controller::reconcile::ports::{Azure, Host, LockStatus, Store};
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Clock, Slurm, Time};
+use azbatch_core::model::{Account, Clock, Place, Slurm, Time};
+use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::fleet::Fleet;
 use azbatch_state::prices::{PriceBook, Product};
 
-use crate::batch_port::CallInFlight;
+use crate::batch_port::{CallInFlight, pool_state};
 use crate::outside::{LIST_PRICE, Outside};
 use crate::slurm_port::SlurmPort;
 
@@ -84,6 +85,11 @@ impl Host for SimulatedHost {
         (std::mem::replace(&mut self.config_saves_seen, saves) != saves).then(|| outside.read_config())
     }
 
+    fn place(&mut self, _: &Config) -> Place {
+        let address = self.outside.borrow().controller.moved_to.unwrap_or([10, 0, 0, 4].into());
+        Place { host_name: "head".to_owned(), addresses: vec![address], ..Place::default() }
+    }
+
     fn slurm(&self, _: &Config) -> impl Slurm {
         SlurmPort(&self.outside)
     }
@@ -127,6 +133,16 @@ impl Azure for SimulatedHost {
         let was_asked = self.prices_asked_for.contains(product);
         self.prices_asked_for.push(product.clone());
         was_asked.then_some(Ok(LIST_PRICE))
+    }
+
+    fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>> {
+        let outside = self.outside.borrow();
+        let pools = outside.azure.pools(outside.accounts[&account.endpoint]).map(|(_, pool)| AccountPool {
+            id: pool.spec.id.clone(),
+            state: pool_state(pool),
+            subnet_id: None,
+        });
+        Some(Ok(pools.collect()))
     }
 }
 
@@ -194,6 +210,10 @@ impl Store for SimulatedHost {
 
     fn lock_status(&self) -> LockStatus {
         LockStatus::Held
+    }
+
+    fn confirm_lock(&self) -> bool {
+        true
     }
 
     fn heartbeat(&mut self, _: Time) {}

@@ -91,6 +91,8 @@ pub struct Controller {
     /// Slurm's version when its nodes were last read.
     pub slurm_seen: u64,
     pub has_reached_slurm: bool,
+    /// The machine has this address in place of its first one.
+    pub moved_to: Option<std::net::IpAddr>,
 }
 
 pub struct Outside {

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Clock, Slurm, Time, announcement};
+use azbatch_core::model::{Account, Clock, CloudError, Place, Slurm, Time, announcement};
+use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::fleet::Fleet;
 use azbatch_state::history::{Cursor, History};
 use azbatch_state::ledger::{LedgerFile, ReconcilerLock};
@@ -22,6 +23,10 @@ use super::batch_call::{BatchCall, BatchReply};
 use super::ports::{Azure, Host, LockStatus, Store};
 use super::threads::Threads;
 
+/// A look-up of the controllers' names can be slow, so it is not made in every round.
+const PLACE_KEEPS: Duration = Duration::from_secs(30);
+const LOCK_IS_LOST: &str = "the reconciler's lock has been lost";
+
 pub struct Machine {
     pub config_file: ConfigFile,
     pub lock: Option<ReconcilerLock>,
@@ -32,6 +37,8 @@ pub struct Machine {
     history: Arc<Mutex<History>>,
     history_read: Cell<Cursor>,
     threads: Threads,
+    /// With the time until which it holds, on the monotonic clock.
+    place: Option<(Duration, Place)>,
 }
 
 impl Machine {
@@ -47,6 +54,7 @@ impl Machine {
             history: Arc::new(Mutex::new(History::new(&config.state_dir))),
             history_read: Cell::default(),
             threads: Threads::new(),
+            place: None,
         })
     }
 }
@@ -67,7 +75,13 @@ impl Clock for Machine {
 
 impl Host for Machine {
     fn saved_config(&mut self) -> Option<Result<Config>> {
-        self.config_file.load_if_saved()
+        self.config_file.load_if_saved().inspect(|_| self.place = None)
+    }
+
+    fn place(&mut self, config: &Config) -> Place {
+        let now = self.elapsed();
+        self.place.take_if(|(until, _)| *until <= now);
+        self.place.get_or_insert_with(|| (now + PLACE_KEEPS, azbatch_sys::place::look(config))).1.clone()
     }
 
     fn slurm(&self, config: &Config) -> impl Slurm {
@@ -95,6 +109,9 @@ impl Host for Machine {
 
 impl Azure for Machine {
     fn start(&mut self, call: BatchCall) {
+        if call.write.is_some() && !self.confirm_lock() {
+            return self.threads.fail(&call, CloudError::Conflict(LOCK_IS_LOST.into()));
+        }
         let history = self.history.clone();
         self.threads
             .start(call, move |kind| drop(locked(&history).append(&[Event { at: SystemClock.now(), kind }])));
@@ -107,10 +124,17 @@ impl Azure for Machine {
     fn list_price(&mut self, source: &Source, product: &Product, currency: &str) -> Option<Result<f64>> {
         self.threads.list_price(&source.account, product, currency)
     }
+
+    fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>> {
+        self.threads.list_pools(account)
+    }
 }
 
 impl Store for Machine {
     fn update_ledger<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> Result<(T, Result<()>)> {
+        if self.lock.as_ref().is_some_and(|lock| !lock.confirm()) {
+            bail!(LOCK_IS_LOST);
+        }
         match &mut self.dry_ledger {
             Some(ledger) => Ok((change(ledger), Ok(()))),
             None => self.ledger.update(change),
@@ -150,6 +174,10 @@ impl Store for Machine {
             Some(lock) if lock.is_intact() => LockStatus::Held,
             _ => LockStatus::Lost,
         }
+    }
+
+    fn confirm_lock(&self) -> bool {
+        self.lock.as_ref().is_some_and(ReconcilerLock::confirm)
     }
 
     fn heartbeat(&mut self, now: Time) {

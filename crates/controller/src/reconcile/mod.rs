@@ -13,6 +13,7 @@ mod schedule;
 mod slurm_calls;
 mod spending;
 mod start;
+mod sweep;
 mod threads;
 
 pub use reconciler::{Ending, Next, Reconciler, Until};

@@ -83,7 +83,9 @@ fn reason(because: Because) -> &'static str {
 
 fn pool_step(step: &PoolAction) -> Step {
     let (action, why) = match &step.write {
-        PoolWrite::Claim { .. } => ("mark as this cluster's".into(), "this is its first use".into()),
+        PoolWrite::Claim { .. } => {
+            ("mark as this cluster's".into(), "its mark is missing or out of date".into())
+        }
         PoolWrite::Resize { targets, adds, .. } => (
             format!("resize to {} dedicated and {} spot", targets.dedicated, targets.spot),
             if *adds == 0 {
@@ -106,6 +108,7 @@ fn pool_step(step: &PoolAction) -> Step {
 pub fn waits(plan: &Plan) -> Vec<String> {
     let words = |what: &UnderWay| match what {
         UnderWay::SlurmIsSilent => "Slurm is not answering".into(),
+        UnderWay::Sweep => "the pools of an account have not been listed yet".into(),
         UnderWay::HookCall => "a hook has been called since Slurm was read".into(),
         UnderWay::Purchase(source) => format!("nodes wait for VMs of pool {source}"),
         UnderWay::Obstacle(failure) => failure.to_string(),

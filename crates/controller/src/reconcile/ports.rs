@@ -7,7 +7,8 @@ use anyhow::Result;
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Clock, Slurm, Time};
+use azbatch_core::model::{Account, Clock, Place, Slurm, Time};
+use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::fleet::Fleet;
 use azbatch_state::prices::{PriceBook, Product};
 
@@ -17,6 +18,7 @@ use super::batch_call::{BatchCall, BatchReply};
 pub trait Host: Clock + Azure + Store {
     /// Reads the config again if it has been saved since. Each save is tried once.
     fn saved_config(&mut self) -> Option<Result<Config>>;
+    fn place(&mut self, config: &Config) -> Place;
     fn slurm(&self, config: &Config) -> impl Slurm;
     /// Tells the VM at each address its name. This never waits, and may lose some.
     fn announce(&mut self, names: Vec<(String, IpAddr)>, port: u16);
@@ -30,6 +32,8 @@ pub trait Azure {
     fn replies(&mut self, patience: Duration) -> Vec<BatchReply>;
     /// Starts to look up the price unless that is under way, and gives the answer once there is one.
     fn list_price(&mut self, source: &Source, product: &Product, currency: &str) -> Option<Result<f64>>;
+    /// The same for the list of an account's pools.
+    fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>>;
 }
 
 /// What is kept in `state_dir`.
@@ -49,6 +53,8 @@ pub trait Store {
     fn write_prices(&mut self, book: &PriceBook) -> Result<()>;
 
     fn lock_status(&self) -> LockStatus;
+    /// Asks the file system itself whether the lock is still ours, which costs more than `lock_status`.
+    fn confirm_lock(&self) -> bool;
     /// Tells those who watch the reconciler that a round has been completed.
     fn heartbeat(&mut self, now: Time);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use azbatch_core::config::Config;
 use azbatch_core::model::event::{Event, EventKind};
-use azbatch_core::plan::{self, Plan};
+use azbatch_core::plan::{self, Plan, UnderWay};
 use azbatch_state::runs::Runs;
 
 use super::narrate::Log;
@@ -13,6 +13,7 @@ use super::ports::{Host, LockStatus};
 use super::schedule::Schedule;
 use super::slurm_calls::{SlurmReader, apply};
 use super::spending::SpendingTracker;
+use super::sweep::Sweep;
 
 /// How often the ledger is checked for a hook's call. Polling also sees hooks on other hosts.
 const POLL: Duration = Duration::from_millis(20);
@@ -59,6 +60,7 @@ pub struct Reconciler<H> {
     schedule: Schedule,
     slurm_reader: SlurmReader,
     spending: SpendingTracker,
+    sweep: Sweep,
     runs: Runs,
     log: Log,
 }
@@ -77,6 +79,7 @@ impl<H: Host> Reconciler<H> {
             next_round: Default::default(),
             schedule: Schedule::default(),
             slurm_reader: SlurmReader::default(),
+            sweep: Sweep::default(),
             runs: Runs::default(),
             log: Log::default(),
         };
@@ -119,6 +122,13 @@ impl<H: Host> Reconciler<H> {
 
     /// Plans one round on fresh listings of every Batch pool, and carries nothing out.
     pub fn preview(&mut self) -> Result<Plan> {
+        self.look_around();
+        while self.sweep.is_unfinished(&self.config) {
+            self.take_replies(POLL);
+            self.look_around();
+        }
+        self.plan_and_save()?;
+        self.troubles.clear();
         self.start_calls();
         self.spending.update(&self.config, &mut self.host);
         while self.schedule.awaits_replies() || self.spending.awaits_prices(&self.config) {
@@ -147,7 +157,9 @@ impl<H: Host> Reconciler<H> {
 
     fn round(&mut self) {
         self.reload_config();
+        self.look_around();
         self.gather_listings();
+        self.look_around();
         let began = self.host.elapsed();
         self.troubles = Vec::from_iter(self.read_slurm().err().map(|error| format!("{error:#}")));
         self.take_replies(Duration::ZERO);
@@ -186,6 +198,12 @@ impl<H: Host> Reconciler<H> {
             }
             Some(Err(error)) => log::error!("{error:#}; going on with the config as it was"),
         }
+    }
+
+    /// Learns where we run, and which Batch pools carry our mark.
+    fn look_around(&mut self) {
+        self.schedule.observed.place = self.host.place(&self.config);
+        self.sweep.advance(&self.config, &self.schedule.observed.place, &mut self.host);
     }
 
     /// Lists the Batch pools that are due, so that Slurm is read after them.
@@ -231,8 +249,14 @@ impl<H: Host> Reconciler<H> {
             if config_is_new {
                 plan::cut_cooldowns_short(&mut ledger.sources, now);
             }
+            self.sweep.enrol(&mut ledger.pools);
             plan::plan(&self.config, ledger, &self.schedule.observed, now)
         })?;
+        self.sweep.follow(&self.host.ledger().pools);
+        if self.sweep.is_unfinished(&self.config) {
+            plan.under_way.push(UnderWay::Sweep);
+            plan.idle = false;
+        }
         self.schedule.follow(self.host.ledger(), &plan);
         let pools = self.host.ledger().pools.values();
         self.troubles.extend(pools.filter_map(|pool| Some(pool.error.as_ref()?.to_string())));
@@ -248,6 +272,10 @@ impl<H: Host> Reconciler<H> {
         let now = self.host.elapsed();
         self.log.plan(&plan, now);
         self.record(plan.events);
+        // Any step so far may have hung on a file server for longer than the lock's lease.
+        if !self.host.confirm_lock() {
+            return;
+        }
         self.schedule.queue(plan.pools, now);
         self.schedule.due_writes(now).into_iter().for_each(|call| self.host.start(call));
         for error in apply(&self.host.slurm(&self.config), &plan.slurm) {

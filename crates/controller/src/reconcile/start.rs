@@ -1,5 +1,7 @@
 //! The ways in which a reconciler is run.
 
+use std::sync::Once;
+
 use anyhow::{Result, bail, ensure};
 use azbatch_core::config::Config;
 use azbatch_core::plan::Plan;
@@ -10,6 +12,7 @@ use azbatch_sys::user;
 use super::machine::Machine;
 use super::ports::Store;
 use super::reconciler::{Ending, Reconciler, Until};
+use crate::comeback;
 use crate::detach::ensure_reconciler;
 
 /// Runs a reconciler, and then lets go of the lock.
@@ -23,6 +26,9 @@ fn run(
     let mut reconciler = Reconciler::new(config, machine)?;
     let ending = reconciler.run(until);
     reconciler.host.lock = None;
+    if ending == Ending::LockLost {
+        log::warn!("the lock in state_dir is no longer ours; standing by until it can be taken again");
+    }
     Ok((reconciler, ending))
 }
 
@@ -55,7 +61,9 @@ fn refuse_a_stranger(config: &Config) -> Result<()> {
 
 /// Runs while any VM, request, cool-down or drain of ours exists, unless another reconciler does.
 pub fn run_detached(mut file: ConfigFile, mut config: Config) -> Result<()> {
+    let comeback = Once::new();
     while let Some(lock) = ReconcilerLock::try_acquire(&config.state_dir)? {
+        comeback.call_once(|| comeback::arrange(&config));
         let (reconciler, ending) = run(file, config, lock, Until::Idle)?;
         // A hook that wrote just now saw the lock held, and counts on us.
         if ending == Ending::Replaced || (ending == Ending::Done && !reconciler.host.ledger_has_changed()) {

@@ -1,15 +1,17 @@
 //! Runs each call to Azure on a thread of its own, so that a hung account delays no other.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use azbatch_azure::{Batch, list_price};
+use azbatch_azure::{Batch, PoolDetails, list_price};
 use azbatch_core::model::event::EventKind;
 use azbatch_core::model::{Account, Clock, CloudError};
+use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::prices::Product;
 use azbatch_sys::clock::SystemClock;
 
@@ -20,12 +22,20 @@ pub struct Threads {
     sender: Sender<(Account, BatchReply)>,
     receiver: Receiver<(Account, BatchReply)>,
     price_look_ups: HashMap<Product, JoinHandle<Result<f64>>>,
+    /// By endpoint.
+    pool_lists: HashMap<String, JoinHandle<Result<Vec<AccountPool>>>>,
 }
 
 impl Threads {
     pub fn new() -> Threads {
         let (sender, receiver) = mpsc::channel();
-        Threads { clients: Vec::new(), sender, receiver, price_look_ups: HashMap::new() }
+        Threads {
+            clients: Vec::new(),
+            sender,
+            receiver,
+            price_look_ups: HashMap::new(),
+            pool_lists: HashMap::new(),
+        }
     }
 
     /// `save` stores what the call finds out before it writes.
@@ -42,8 +52,13 @@ impl Threads {
                 .map_err(|error| CloudError::Unavailable(format!("cannot start a thread: {error}")))
         });
         if let Err(error) = started {
-            let _ = self.sender.send((call.account.clone(), call.fail(error, SystemClock.now())));
+            self.fail(&call, error);
         }
+    }
+
+    /// Answers a call without making it.
+    pub fn fail(&self, call: &BatchCall, error: CloudError) {
+        let _ = self.sender.send((call.account.clone(), call.fail(error, SystemClock.now())));
     }
 
     fn client(&mut self, account: &Account) -> Result<Arc<Batch>, CloudError> {
@@ -75,20 +90,33 @@ impl Threads {
         product: &Product,
         currency: &str,
     ) -> Option<Result<f64>> {
-        let thread = match self.price_look_ups.remove(product) {
-            Some(thread) if thread.is_finished() => {
-                return Some(thread.join().unwrap_or_else(|_| Err(anyhow!("it crashed"))));
-            }
-            Some(thread) => Ok(thread),
-            None => {
-                let (account, wanted, currency) = (account.clone(), product.clone(), currency.to_owned());
-                Builder::new()
-                    .spawn(move || list_price::look_up(&account, &wanted.size, wanted.priority, &currency))
-            }
-        };
-        thread
-            .map(|thread| self.price_look_ups.insert(product.clone(), thread))
-            .err()
-            .map(|error| Err(error.into()))
+        let (account, wanted, currency) = (account.clone(), product.clone(), currency.to_owned());
+        poll(&mut self.price_look_ups, product.clone(), move || {
+            list_price::look_up(&account, &wanted.size, wanted.priority, &currency)
+        })
     }
+
+    pub fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>> {
+        let client = self.client(account);
+        poll(&mut self.pool_lists, account.endpoint.clone(), move || {
+            let brief = |PoolDetails { id, state, subnet_id, .. }| AccountPool { id, state, subnet_id };
+            Ok(client?.pools()?.into_iter().map(brief).collect())
+        })
+    }
+}
+
+/// Starts `work` unless it is under way for this key, and gives its answer once there is one.
+fn poll<K: Eq + Hash, T: Send + 'static>(
+    threads: &mut HashMap<K, JoinHandle<Result<T>>>,
+    key: K,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Option<Result<T>> {
+    let thread = match threads.remove(&key) {
+        Some(thread) if thread.is_finished() => {
+            return Some(thread.join().unwrap_or_else(|_| Err(anyhow!("it crashed"))));
+        }
+        Some(thread) => Ok(thread),
+        None => Builder::new().spawn(work),
+    };
+    thread.map(|thread| threads.insert(key, thread)).err().map(|error| Err(error.into()))
 }

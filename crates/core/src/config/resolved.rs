@@ -52,6 +52,11 @@ pub struct SlurmSettings {
 }
 
 impl SlurmSettings {
+    /// Each controller's name, and the address or name at which it is reached.
+    pub fn hosts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.controllers.iter().map(|it| it.trim_end_matches(')').split_once('(').unwrap_or((it, it)))
+    }
+
     /// SlurmUser, as whom the hooks run.
     pub fn user(&self) -> &str {
         self.settings.get("SlurmUser").unwrap_or("slurm")
@@ -116,12 +121,6 @@ impl Config {
     /// The source to which a Batch pool's VMs of this priority belong.
     pub fn source_at(&self, pool: &PoolKey, priority: Priority) -> Option<&Source> {
         self.sources().find(|source| source.priority == priority && source.key == *pool)
-    }
-
-    /// The value of the metadata item that marks a Batch pool as this cluster's.
-    pub fn owner_mark(&self) -> String {
-        let primary = self.slurm.controllers.first().map_or("", String::as_str);
-        format!("{}@{}", self.cluster, primary.split('(').next().unwrap_or(primary))
     }
 }
 

@@ -47,7 +47,7 @@ fn defaults_are_filled_in_and_tables_keep_their_order() {
     );
     assert_eq!(a.source.account.endpoint, "https://myaccount.eastus.batch.azure.com");
     assert_eq!(config.state_dir, Path::new("/var/lib/slurm-azbatch"));
-    assert_eq!((config.owner_mark().as_str(), config.currency.as_str()), ("demo@head", "USD"));
+    assert_eq!((config.slurm.hosts().next(), config.currency.as_str()), (Some(("head", "10.0.0.4")), "USD"));
 }
 
 #[test]

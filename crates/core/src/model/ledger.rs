@@ -117,6 +117,8 @@ pub enum Cause {
 pub struct PoolRecord {
     pub pool_id: String,
     pub account: Account,
+    /// Its mark when it was last seen to be ours.
+    pub mark: Option<String>,
     /// Known once the pool has been listed.
     pub vm_size: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -3,6 +3,7 @@
 pub mod announcement;
 pub mod event;
 pub mod ledger;
+mod place;
 pub mod reasons;
 
 mod account;
@@ -18,6 +19,7 @@ pub use bad_input::BadInput;
 pub use cloud::{
     Cloud, CloudError, Counts, OWNER_KEY, PoolKey, PoolState, Priority, ResizeError, Vm, VmState,
 };
+pub use place::Place;
 pub use slurm::{
     Activity, Job, JobId, JobState, JobUpdate, NO_ADDRESS, NextState, Node, NodeUpdate, Power, REASON_PREFIX,
     Reboot, Slurm,

@@ -101,7 +101,10 @@ impl Display for Refusal {
         match self {
             Refusal::Missing => write!(out, "does not exist (PoolNotFound); check pool_id and the endpoint"),
             Refusal::BeingDeleted => write!(out, "is being deleted"),
-            Refusal::OtherCluster(mark) => write!(out, "belongs to the cluster {mark}; {FIX}"),
+            Refusal::OtherCluster(mark) => write!(
+                out,
+                "belongs to the cluster {mark}; once that has stopped using it, run `slurm-azbatch pool attach --take-over`"
+            ),
             Refusal::Autoscale => write!(out, "is under Batch autoscale; {FIX}"),
             Refusal::UnmarkedVms => write!(out, "has VMs that are not ours; {FIX}"),
             Refusal::IgnoresStartTask => write!(out, "has a start task with waitForSuccess off; {FIX}"),

@@ -66,6 +66,8 @@ pub enum UnderWay {
     PoolChange(String),
     /// The Batch pool with this id has not been listed yet.
     FirstListing(String),
+    /// An account has yet to be searched for pools with our mark.
+    Sweep,
 }
 
 /// Something for an administrator to put right.
@@ -114,7 +116,7 @@ pub struct PoolAction {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolWrite {
-    /// Marks the pool as this cluster's, before its first use.
+    /// Marks the pool as this cluster's: before its first use, and when the mark is dropped or out of date.
     Claim { metadata: Vec<(String, String)> },
     /// Holds only while the pool's counts are still `current`. With no `adds`, it sets the targets to what exists.
     Resize { current: Counts, targets: Counts, timeout: Duration, adds: u32 },

@@ -55,6 +55,13 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     let seen = &Snapshot::new(config, ledger, observed, slurm, now);
     let Ledger { calls, nodes, sources, pools, jobs } = ledger;
     consume_calls(seen, calls, &mut draft);
+    if !seen.may_act() {
+        outcome::learn(seen, pools, sources, &mut draft);
+        pace::stand_by(seen, &mut draft);
+        let mut plan = draft.finish(Vec::new());
+        plan.idle = plan.is_at_rest();
+        return plan;
+    }
 
     vm::inventory::update(seen, pools, nodes, &mut draft);
     vm::adopt::rebuild_bindings(seen, nodes, pools, &mut draft);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{CloudError, Counts, Job, Node, PoolKey, PoolState, Priority, Spending, Time, Vm};
+use crate::model::{CloudError, Counts, Job, Node, Place, PoolKey, PoolState, Priority, Spending, Time, Vm};
 
 #[derive(Debug, Default)]
 pub struct Observed {
@@ -10,6 +10,8 @@ pub struct Observed {
     pub slurm: Option<SlurmView>,
     pub pools: BTreeMap<PoolKey, PoolObservation>,
     pub spending: Spending,
+    /// Where the reconciler runs.
+    pub place: Place,
     /// Why the ledger could not be written last time.
     pub store_error: Option<String>,
     /// The last round that read Slurm left work to do, which the ledger may not show.

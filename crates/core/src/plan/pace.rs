@@ -25,7 +25,8 @@ pub fn set(seen: &Snapshot, demands: &[Demand], pools: &mut PoolRecords, draft: 
         // A pool that has left the config is forgotten only on a fresh listing that shows it empty.
         let needs_last_look =
             pool.sources.is_empty() && record.vms.is_empty() && pool.fresh_listing.is_none();
-        let changing = resizing || off_target || has_work || has_unsure_vms || needs_last_look;
+        let changing =
+            pool.needs_new_mark || resizing || off_target || has_work || has_unsure_vms || needs_last_look;
 
         let pace = if pool.refusal.is_none() && (changing || pool.listing.is_none()) {
             let id = pool.id.clone();
@@ -41,6 +42,16 @@ pub fn set(seen: &Snapshot, demands: &[Demand], pools: &mut PoolRecords, draft: 
             Pace::Occupied
         };
         draft.watch(&pool.key, pace);
+    }
+}
+
+/// While nothing may be done, the pools are watched only for a mark that changes that.
+pub fn stand_by(seen: &Snapshot, draft: &mut Draft) {
+    for pool in &seen.pools {
+        if pool.listing.is_none() {
+            draft.under_way(UnderWay::FirstListing(pool.id.clone()));
+        }
+        draft.watch(&pool.key, Pace::Occupied);
     }
 }
 

@@ -16,7 +16,7 @@ use crate::config::Source;
 use crate::model::event::EventKind;
 use crate::model::ledger::{Cause, Operation, PoolRecord, PoolRecords, SourceRecords, VmRecord, VmStage};
 use crate::model::reasons::{Failure, ReleaseReason};
-use crate::model::{Counts, OWNER_KEY, PoolState, Priority, Time, Vm, VmState};
+use crate::model::{Counts, PoolState, Priority, Time, Vm, VmState};
 
 /// Batch's limit for one request.
 const REMOVALS_A_REQUEST: usize = 100;
@@ -72,9 +72,8 @@ pub fn choose_operations(
         let remove_first = !removable.is_empty() && (record.grew_last || adds != demand.missing);
         let grows = adds != Counts::default() && !remove_first;
         if grows && ownership::owner(state).is_none() {
-            let mark = (OWNER_KEY.to_owned(), seen.config.owner_mark());
             record.operation = Some(Operation { adds, ..listed.operation() });
-            listed.send(PoolWrite::Claim { metadata: [&state.metadata[..], &[mark]].concat() }, draft);
+            listed.send(PoolWrite::Claim { metadata: seen.identity.metadata_for(state) }, draft);
         } else if grows {
             listed.resize(adds, leaving_vms_hold_quota, record, draft);
         } else if state.target != listing.existing() {
@@ -82,6 +81,8 @@ pub fn choose_operations(
             listed.resize(Counts::default(), false, record, draft);
         } else if !removable.is_empty() {
             listed.remove(removable, record, draft);
+        } else if pool.needs_new_mark {
+            listed.send(PoolWrite::Claim { metadata: seen.identity.metadata_for(state) }, draft);
         }
     }
 }

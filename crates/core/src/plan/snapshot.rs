@@ -1,18 +1,18 @@
 //! What every step of one round may read: the config and the observations, joined and indexed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::action::Warning;
 use super::deadline::RequestDeadline;
 use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
-use super::ownership;
+use super::ownership::{self, Identity};
 use crate::config::{Config, NodeSet, Source};
 use crate::model::event::VmRef;
 use crate::model::ledger::{Ledger, PoolRecord, PoolRecords, VmRecord};
 use crate::model::reasons::{Failure, Refusal};
-use crate::model::{Job, JobState, Node, PoolKey, PoolState, Priority, Time};
+use crate::model::{Job, JobState, Node, PoolKey, PoolState, Power, Priority, Time};
 
 /// How much older than the read of Slurm a listing may be and still be acted on.
 const FRESH: Duration = Duration::from_secs(3);
@@ -22,6 +22,7 @@ pub struct Snapshot<'a> {
     pub observed: &'a Observed,
     pub slurm: &'a SlurmView,
     pub now: Time,
+    pub identity: Identity,
     /// The nodes that we power.
     pub nodes: Vec<OurNode<'a>>,
     /// One for each of the ledger's Batch pools, in the same order.
@@ -56,6 +57,10 @@ pub struct Pool<'a> {
     pub refusal: Option<Failure>,
     /// The pool as last listed, unless it is refused.
     pub state: Option<&'a PoolState>,
+    /// Its mark, unless it is refused. That may be one which another tool has dropped.
+    pub mark: Option<String>,
+    /// It is ours, but its mark has been dropped or is out of date.
+    pub needs_new_mark: bool,
     /// This round is the first in which the ledger learns of its VMs.
     pub is_new_to_ledger: bool,
     vm_size: Option<String>,
@@ -72,12 +77,16 @@ impl<'a> Snapshot<'a> {
         now: Time,
     ) -> Self {
         let mut pool_positions = vec![0; config.sources().count()];
-        let mut pools = Vec::new();
+        let (mut pools, identity) = (Vec::new(), Identity::of_machine(config, &observed.place));
         for (key, record) in &ledger.pools {
-            let pool = Pool::new(config, key, record, observed.pools.get(key), slurm.at);
+            let pool = Pool::new(config, &identity, key, record, observed.pools.get(key), slurm);
             pool.sources.iter().for_each(|source| pool_positions[source.id.0] = pools.len());
             pools.push(pool);
         }
+        // Without a ledger, only its address shows that a node outside the config is on one of our VMs.
+        let new_listings = pools.iter().filter(|pool| pool.is_new_to_ledger).filter_map(|pool| pool.listing);
+        let new_addresses: HashSet<_> =
+            new_listings.flat_map(|listing| listing.vms.values()).filter_map(|vm| vm.address).collect();
         let (nodes, warnings) = Default::default();
         let (deadline, jobs_by_node) = (RequestDeadline::of(config), jobs_by_node(&slurm.jobs));
         let mut seen = Snapshot {
@@ -85,6 +94,7 @@ impl<'a> Snapshot<'a> {
             observed,
             slurm,
             now,
+            identity,
             nodes,
             pools,
             deadline,
@@ -99,11 +109,21 @@ impl<'a> Snapshot<'a> {
                 seen.warnings.extend(warning);
                 Some(set)
             });
-            if set.is_some() || ledger.nodes.contains_key(name) {
+            let is_on_our_vm =
+                shown.power != Power::Off && shown.address.is_some_and(|it| new_addresses.contains(&it));
+            if set.is_some() || ledger.nodes.contains_key(name) || is_on_our_vm {
                 seen.nodes.push(OurNode { name, shown, set });
             }
         }
         seen
+    }
+
+    /// A machine that is no controller may be a copy of one, and the Slurm that answers it the original's. It acts
+    /// only once a pool is marked for it, or all are seen to be free.
+    pub fn may_act(&self) -> bool {
+        self.identity.speaks_for_controllers()
+            || self.pools.iter().any(|pool| pool.mark.is_some())
+            || self.pools.iter().all(|pool| pool.state.is_some())
     }
 
     pub fn pool_of(&self, source: &Source) -> &Pool<'a> {
@@ -160,24 +180,31 @@ fn jobs_by_node(jobs: &[Job]) -> HashMap<&str, Vec<&Job>> {
 impl<'a> Pool<'a> {
     fn new(
         config: &'a Config,
+        us: &Identity,
         key: &PoolKey,
         record: &PoolRecord,
         observation: Option<&'a PoolObservation>,
-        slurm_read: Time,
+        slurm: &SlurmView,
     ) -> Self {
         let listing = observation.and_then(|observation| observation.listing.as_ref());
+        let shown_mark = listing.and_then(|listing| ownership::owner(listing.state.as_ref()?));
+        let dropped_mark = || ownership::dropped_mark(config, us, (key, record), listing?, slurm);
+        let mark = shown_mark.map(str::to_owned).or_else(dropped_mark);
         let refusal = listing.and_then(|listing| match &listing.state {
-            Some(state) => ownership::refusal(state, !listing.vms.is_empty(), &config.owner_mark()),
+            Some(state) => ownership::refusal(state, !listing.vms.is_empty(), mark.as_deref(), us),
             None => Some(Refusal::Missing),
         });
         let state = listing.and_then(|listing| listing.state.as_ref()).filter(|_| refusal.is_none());
+        let mark = mark.filter(|_| refusal.is_none());
         Pool {
+            needs_new_mark: mark.is_some() && !shown_mark.is_some_and(|mark| us.is_up_to_date(mark)),
+            mark,
             key: key.clone(),
             id: record.pool_id.clone(),
             sources: config.sources().filter(|source| source.key == *key).collect(),
             observation,
             listing,
-            fresh_listing: listing.filter(|listing| listing.at + FRESH >= slurm_read),
+            fresh_listing: listing.filter(|listing| listing.at + FRESH >= slurm.at),
             refusal: refusal.map(|refusal| Failure::Refused { pool_id: record.pool_id.clone(), refusal }),
             state,
             is_new_to_ledger: state.is_some() && record.vm_size.is_none(),

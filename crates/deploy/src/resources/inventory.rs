@@ -8,6 +8,7 @@ use super::resource::{Id, Kind, Part, Resource, Scope, group_path};
 use azbatch_azure::Arm;
 use azbatch_core::config::deploy::Role;
 use azbatch_core::model::OWNER_KEY;
+use azbatch_core::plan::ownership::Identity;
 
 /// The kinds that are listed by resource group. Subnets come with their network, and pools with their account.
 pub(super) const EVERYTHING: [Kind; 10] = [
@@ -158,10 +159,12 @@ impl Inventory {
 /// A pool is not ours if another cluster took it over, or one of our name in another group made it.
 fn is_our_pool(blueprint: &Blueprint, pool: &Value) -> bool {
     let item = |name: &str| {
-        pool["properties"]["metadata"].as_array()?.iter().find(|item| item["name"] == name)?["value"].as_str()
+        let is_it = |item: &&Value| item["name"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(name));
+        pool["properties"]["metadata"].as_array()?.iter().find(is_it)?["value"].as_str()
     };
     item(MADE_FOR) == Some(&blueprint.config.cluster)
-        && item(OWNER_KEY).is_none_or(|owner| owner == blueprint.config.owner_mark())
+        && item(OWNER_KEY)
+            .is_none_or(|owner| Identity::of_deployment(blueprint.config).owns_by_name_too(owner))
         && has_node_identity(blueprint, pool) != Some(false)
 }
 

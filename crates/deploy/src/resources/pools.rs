@@ -9,6 +9,7 @@ use azbatch_core::config::deploy::Image;
 use azbatch_core::config::{Config, NodeSet, Source};
 use azbatch_core::genconf::{self, Hardware};
 use azbatch_core::model::{BadInput, Cloud, CloudError, OWNER_KEY, PoolState};
+use azbatch_core::plan::ownership::{self, Identity};
 use azbatch_core::shapes::VmSize;
 use azbatch_node::agent::attach;
 
@@ -93,8 +94,8 @@ impl<'a> Deletion<'a> {
     pub fn plan(config: &Config, source: &'a Source, force: bool) -> Result<Option<Deletion<'a>>> {
         let (batch, pool_id) = (Batch::new(&source.account)?, source.pool_id.as_str());
         let Some(state) = read(&batch, source)?.filter(|state| !state.deleting) else { return Ok(None) };
-        match attach::owner(&state) {
-            Some(owner) if *owner == config.owner_mark() => {}
+        match ownership::owner(&state) {
+            Some(owner) if identity(config).owns_by_name_too(owner) => {}
             Some(owner) => {
                 bail!("pool {pool_id} belongs to {}; delete it from there", owner.escape_debug())
             }
@@ -119,9 +120,16 @@ impl<'a> Deletion<'a> {
     }
 }
 
+fn identity(config: &Config) -> Identity {
+    match config.deploy {
+        Some(_) => Identity::of_deployment(config),
+        None => Identity::of_command(config, &azbatch_sys::place::look(config)),
+    }
+}
+
 /// The metadata of a pool that we make: who drives it, and that `cluster destroy` may delete it.
 pub(super) fn marks(config: &Config) -> Value {
-    json!([{ "name": OWNER_KEY, "value": config.owner_mark() }, { "name": MADE_FOR, "value": config.cluster }])
+    json!([{ "name": OWNER_KEY, "value": identity(config).mark() }, { "name": MADE_FOR, "value": config.cluster }])
 }
 
 pub(super) fn image_reference(image: &Image) -> Value {

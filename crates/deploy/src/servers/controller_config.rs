@@ -167,7 +167,7 @@ mod tests {
         let (ours, theirs) = (example_config(secret), derive(secret).unwrap());
         let keys = |config: &Config| config.sources().map(|source| source.key.clone()).collect::<Vec<_>>();
         assert_eq!(keys(&theirs), keys(&ours));
-        assert_eq!(theirs.owner_mark(), ours.owner_mark());
+        assert_eq!((&theirs.cluster, &theirs.slurm.controllers), (&ours.cluster, &ours.slurm.controllers));
         let account = &theirs.accounts["main"];
         assert_eq!((account.auth, &account.client_secret_file), (Auth::ManagedIdentity, &None));
         assert_ne!(account.client_id.as_deref(), Some("me"));

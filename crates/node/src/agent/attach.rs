@@ -10,12 +10,13 @@ use super::start_task::{self, Site};
 use azbatch_azure::{Batch, PoolDetails};
 use azbatch_core::config::{Config, Delivery, Mistake, Source};
 use azbatch_core::digest::sha256_hex;
-use azbatch_core::model::{OWNER_KEY, PoolState};
+use azbatch_core::model::PoolState;
+use azbatch_core::plan::ownership::{Identity, owner};
 
 /// Flags of `pool attach`, each of which overrules one reason for refusing a pool.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Consent {
-    /// Attach a pool that is marked for another cluster; its VMs will be removed
+    /// Attach a pool that is marked for another cluster; VMs that this Slurm does not use will be removed
     #[arg(long)]
     take_over: bool,
     /// Attach an unmarked pool that has VMs; those that Slurm does not need will be removed
@@ -48,8 +49,8 @@ impl Attachment {
     ) -> Result<Attachment> {
         let batch = Batch::new(&source.account)?;
         let pool = batch.pool_details(&source.pool_id)?;
-        let mark = config.owner_mark();
-        let objections = objections(&pool.state, &mark, consent);
+        let us = Identity::of_command(config, &azbatch_sys::place::look(config));
+        let objections = objections(&pool.state, &us, consent);
         if !objections.is_empty() {
             bail!("{}", objections.join("; and "));
         }
@@ -58,11 +59,10 @@ impl Attachment {
         if pool.state.autoscale {
             changes.push("autoscale off".into());
         }
-        if owner(&pool.state) != Some(&mark) {
-            let others = pool.state.metadata.iter().filter(|(name, _)| name != OWNER_KEY).cloned();
-            let items = others.chain([(OWNER_KEY.into(), mark.clone())]);
+        if !owner(&pool.state).is_some_and(|mark| us.is_up_to_date(mark)) {
+            let items = us.metadata_for(&pool.state).into_iter();
             patch["metadata"] = items.map(|(name, value)| json!({ "name": name, "value": value })).collect();
-            changes.push(format!("marked for {mark}"));
+            changes.push(format!("marked for {}", us.mark()));
         }
         let existing = &pool.json["startTask"];
         if let Some(site) = site {
@@ -98,21 +98,16 @@ impl Attachment {
     }
 }
 
-/// The mark of the cluster that drives the pool, if one does.
-pub fn owner(pool: &PoolState) -> Option<&String> {
-    pool.metadata.iter().find(|(name, _)| name == OWNER_KEY).map(|(_, owner)| owner)
-}
-
 /// The VMs that a pool has or is getting.
 pub fn vm_count(PoolState { current, target, .. }: &PoolState) -> u32 {
     current.dedicated.max(target.dedicated).saturating_add(current.spot.max(target.spot))
 }
 
-fn objections(pool: &PoolState, mark: &str, consent: Consent) -> Vec<String> {
+fn objections(pool: &PoolState, us: &Identity, consent: Consent) -> Vec<String> {
     let mut objections = Vec::new();
     match owner(pool) {
-        Some(other) if other != mark && !consent.take_over => objections.push(format!(
-            "it is marked for {other} (once that cluster has stopped using it, add --take-over: its VMs will be removed)"
+        Some(other) if !us.owns(other) && !consent.take_over => objections.push(format!(
+            "it is marked for {other} (once that cluster has stopped using it, add --take-over, which keeps only the VMs that this Slurm uses)"
         )),
         None if vm_count(pool) > 0 && !consent.adopt_vms => objections.push(format!(
             "it has {} VM(s) that this cluster did not ask for (add --adopt-vms if they may be removed)",

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::format::{self, Unreadable};
 use super::locking::{LOCK_MODE, Locked, READABLE_MODE};
 use azbatch_core::model::ledger::{HookCall, Ledger};
-use azbatch_sys::fs::{Stamp, StateDir, decode_text};
+use azbatch_sys::fs::{Stamp, StateDir, decode_text, is_read_only};
 
 const FILE: &str = "ledger.toml";
 const SET_ASIDE: &str = "ledger.toml.damaged";
@@ -81,7 +81,12 @@ impl LedgerFile {
     /// The inner result is the write's. After a failed one the changed ledger stays in force, and
     /// every later update tries again.
     pub fn update<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> Result<(T, Result<()>)> {
-        let (dir, _lock) = self.lock()?;
+        let (dir, _lock) = match self.lock() {
+            Ok((dir, lock)) => (dir, Some(lock)),
+            // No hook can write either, and the failure to save will tell of it.
+            Err(error) if is_read_only(&error) => (StateDir::open(&self.state_dir)?, None),
+            Err(error) => return Err(error),
+        };
         if self.stamp.is_none() || self.changed() {
             self.catch_up(&dir)?;
             self.stamp = self.current_stamp();
@@ -135,7 +140,10 @@ impl LedgerFile {
     }
 
     fn set_aside(&self, dir: &StateDir, damage: &Unreadable) -> Result<()> {
-        dir.rename(FILE, SET_ASIDE)?;
+        match dir.rename(FILE, SET_ASIDE) {
+            Err(error) if is_read_only(&error) => return Ok(()),
+            renamed => renamed?,
+        }
         log::warn!(
             "{}: {damage}; it is kept as {SET_ASIDE}, and rebuilt from Slurm and Batch",
             self.cannot_use()

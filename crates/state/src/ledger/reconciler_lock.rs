@@ -5,13 +5,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::locking::{LOCK_MODE, Locked, READABLE_MODE};
 use azbatch_core::model::Time;
-use azbatch_sys::fs::StateDir;
+use azbatch_sys::fs::{StateDir, is_read_only};
 
 /// Holds `follow <version>` while a `--follow` reconciler has it.
 const LOCK: &str = "reconciler.lock";
@@ -22,47 +22,63 @@ pub(super) const HEARTBEAT: &str = "heartbeat";
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const TAKE_OVER_POLL: Duration = Duration::from_millis(100);
+/// A lease lasts for many times this long.
+const CONFIRMED_FOR: Duration = Duration::from_secs(1);
+/// Each confirmation adds a byte to the lock's file, which is cut back once it has this size.
+const LONGEST_LOCK_FILE: u64 = 2048;
+const EIO: i32 = 5;
 
 pub struct ReconcilerLock {
     dir: StateDir,
     file: Locked,
     last_beat: Cell<Option<Time>>,
+    /// It was taken while `state_dir` was read-only.
+    read_only: bool,
+    /// When it was last known to be ours. Absent once it is lost.
+    confirmed: Cell<Option<Instant>>,
+    /// The file took a write when it was locked, so a later refusal is news.
+    took_a_write: bool,
 }
 
 impl ReconcilerLock {
     /// `None` if another reconciler is running.
     pub fn try_acquire(state_dir: &Path) -> Result<Option<ReconcilerLock>> {
         let dir = StateDir::create(state_dir)?;
-        let file = Locked(dir.append(LOCK, LOCK_MODE)?);
+        let (file, read_only) = match dir.append(LOCK, LOCK_MODE) {
+            Err(error) if is_read_only(&error) => (lock_without_writing(state_dir), true),
+            file => (lock(file?), false),
+        };
         let cannot_lock = || format!("cannot lock {}", state_dir.join(LOCK).display());
-        while !succeeded(file.0.try_lock()).with_context(cannot_lock)? {
-            // A probe's lock is shared and brief. Only a reconciler's keeps out a shared one.
-            if is_locked_exclusively(&file.0).with_context(cannot_lock)? {
-                return Ok(None);
-            }
-            std::thread::sleep(Duration::from_millis(1));
+        let Some(file) = file.with_context(cannot_lock)? else { return Ok(None) };
+        if !read_only {
+            file.0.set_len(0).with_context(cannot_lock)?;
+            remove_abandoned_drafts(&dir);
         }
-        file.0.set_len(0).with_context(cannot_lock)?;
-        remove_abandoned_drafts(&dir);
-        Ok(Some(ReconcilerLock { dir, file, last_beat: Cell::new(None) }))
+        let (took_a_write, confirmed) = (write_through(&file.0).is_ok(), Cell::new(Some(Instant::now())));
+        Ok(Some(ReconcilerLock { dir, file, last_beat: Cell::new(None), read_only, confirmed, took_a_write }))
     }
 
     /// Waits for the lock, for `--follow`; `None` once `stop` says so. A detached or older holder is
     /// asked to yield. Behind an equal, as on a backup controller, it stands by.
     pub fn take_over(state_dir: &Path, stop: impl Fn() -> bool) -> Result<Option<ReconcilerLock>> {
         let dir = StateDir::create(state_dir)?;
-        let request = Locked(dir.append(YIELD, LOCK_MODE)?);
+        let request = match dir.append(YIELD, LOCK_MODE) {
+            Err(error) if is_read_only(&error) => None,
+            file => Some(Locked(file?)),
+        };
         while !stop() {
             if let Some(lock) = Self::try_acquire(state_dir)? {
                 // On a full disk we merely look like a detached one.
-                let _ = writeln!(&lock.file.0, "follow {VERSION}");
+                let _ = lock.file.0.set_len(0).and_then(|()| writeln!(&lock.file.0, "follow {VERSION}"));
                 return Ok(Some(lock));
             }
             let holder = dir.read(LOCK)?.unwrap_or_default();
-            if must_yield_to_us(&String::from_utf8_lossy(&holder)) {
-                succeeded(request.0.try_lock())?;
-            } else {
-                request.0.unlock()?;
+            match &request {
+                Some(request) if must_yield_to_us(&String::from_utf8_lossy(&holder)) => {
+                    succeeded(request.0.try_lock())?;
+                }
+                Some(request) => request.0.unlock()?,
+                None => {}
             }
             std::thread::sleep(TAKE_OVER_POLL);
         }
@@ -84,9 +100,27 @@ impl ReconcilerLock {
         File::open(self.dir.path().join(YIELD)).and_then(|file| is_locked_exclusively(&file)).unwrap_or(false)
     }
 
-    /// False once the lock's file has been deleted, after which a second reconciler could start.
+    /// False once the lock's file has been deleted or `confirm` has failed, after which a second reconciler could start.
     pub fn is_intact(&self) -> bool {
-        self.file.0.metadata().is_ok_and(|file| file.nlink() > 0)
+        self.confirmed.get().is_some() && self.file.0.metadata().is_ok_and(|file| file.nlink() > 0)
+    }
+
+    /// Whether the lock is still ours, to be asked before acting. It goes to the disk at most once a second.
+    pub fn confirm(&self) -> bool {
+        if self.confirmed.get().is_some_and(|at| at.elapsed() >= CONFIRMED_FOR) {
+            let lost = if self.read_only {
+                // Others can now take the lock in the usual way, so we must too.
+                self.dir.append(LOCK, LOCK_MODE).is_ok()
+            } else {
+                // Once an NFS lease has ended, only a write that must reach the server shows it.
+                let has_ended = |error: io::Error| {
+                    error.raw_os_error() == Some(EIO) || error.kind() == io::ErrorKind::StaleNetworkFileHandle
+                };
+                write_through(&self.file.0).is_err_and(has_ended) && self.took_a_write
+            };
+            self.confirmed.set((!lost).then(Instant::now));
+        }
+        self.is_intact()
     }
 
     /// Says that a round has been completed. It writes only every few seconds.
@@ -98,6 +132,39 @@ impl ReconcilerLock {
             }
         }
     }
+}
+
+/// `None` if another reconciler has it.
+fn lock(file: File) -> io::Result<Option<Locked>> {
+    while !succeeded(file.try_lock())? {
+        // A probe's lock is shared and brief. Only a reconciler's keeps out a shared one.
+        if is_locked_exclusively(&file)? {
+            return Ok(None);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(Some(Locked(file)))
+}
+
+/// The file may not exist, and NFS locks only one that is open for writing. A lock on the folder then keeps out
+/// at least this machine's other reconcilers.
+fn lock_without_writing(state_dir: &Path) -> io::Result<Option<Locked>> {
+    if ReconcilerLock::is_held(state_dir) {
+        return Ok(None);
+    }
+    File::open(state_dir.join(LOCK)).and_then(lock).or_else(|_| {
+        let folder = File::open(state_dir)?;
+        Ok(succeeded(folder.try_lock())?.then_some(Locked(folder)))
+    })
+}
+
+/// Adds an empty line, and waits until that is stored.
+fn write_through(mut file: &File) -> io::Result<()> {
+    if file.metadata()?.len() >= LONGEST_LOCK_FILE {
+        file.set_len(LONGEST_LOCK_FILE / 2)?;
+    }
+    file.write_all(b"\n")?;
+    file.sync_all()
 }
 
 /// An error for a user who may not open the lock.
@@ -162,6 +229,17 @@ mod tests {
         );
         drop(lock);
         assert!(!Liveness::read(dir.path(), Time(7000)).running);
+    }
+
+    #[test]
+    fn confirming_the_lock_keeps_its_file_short_and_says_who_holds_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let lock = ReconcilerLock::take_over(dir.path(), || false).unwrap().unwrap();
+        (&lock.file.0).write_all(&[b'\n'; LONGEST_LOCK_FILE as usize]).unwrap();
+        lock.confirmed.set(Some(Instant::now() - CONFIRMED_FOR));
+        assert!(lock.confirm());
+        let text = fs::read_to_string(dir.path().join(LOCK)).unwrap();
+        assert!((text.len() as u64) < LONGEST_LOCK_FILE && !must_yield_to_us(&text));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod stamp;
 mod state_dir;
 mod text;
+mod writable;
 
 use std::fs::File;
 use std::io::Read;
@@ -15,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use stamp::Stamp;
 pub use state_dir::StateDir;
 pub use text::decode_text;
+pub use writable::{is_read_only, write_obstacle};
 
 const SECRET_LIMIT: u64 = 64 << 10;
 

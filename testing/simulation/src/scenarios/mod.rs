@@ -8,6 +8,7 @@ mod capacity;
 mod eviction;
 mod identity;
 mod leaks;
+mod ownership;
 mod speed;
 mod stuck;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use batch_sim::{AccountKey, PoolKey, Server, Vm, VmKey};
 
 use super::{Cluster, STATE_DIR};
-use crate::azure::{Azure, Hardware};
+use crate::azure::{Azure, Hardware, METADATA};
 use crate::host::{Host, lock};
 use crate::wait::{wait_for, wait_until};
 use crate::{daemons, slurm_conf};
@@ -14,6 +14,12 @@ impl Cluster {
     /// The simulator, with its faults and its log of requests.
     pub fn sim(&self) -> &Server {
         &self.azure().server
+    }
+
+    /// Lets another host reach the simulator as the head does.
+    pub fn serve_azure_on(&self, host: &Host) {
+        host.run(&["ip", "route", "add", &METADATA.to_string(), "dev", "eth0"]);
+        self.azure().serve_accounts_on(host);
     }
 
     /// The account of a `[batch.*]` table.

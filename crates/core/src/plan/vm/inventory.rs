@@ -36,6 +36,7 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
         // The VMs of a refused pool are not ours to track, still less to remove.
         let Some(state) = pool.state else { continue };
         record.inter_node_communication = state.inter_node_communication;
+        record.mark.clone_from(&pool.mark);
         record.vm_size = Some(state.vm_size.clone());
         for listed in listing.vms.values() {
             if !record.vms.contains_key(&listed.id) {
