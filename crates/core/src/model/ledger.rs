@@ -117,7 +117,7 @@ pub enum Cause {
 pub struct PoolRecord {
     pub pool_id: String,
     pub account: Account,
-    /// Its mark when it was last seen to be ours.
+    /// The last mark that it was seen to have.
     pub mark: Option<String>,
     /// Known once the pool has been listed.
     pub vm_size: Option<String>,

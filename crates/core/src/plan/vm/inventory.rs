@@ -7,6 +7,7 @@ use crate::model::reasons::Failure;
 use crate::model::{Power, VmState};
 use crate::plan::draft::Draft;
 use crate::plan::observed::Listing;
+use crate::plan::ownership;
 use crate::plan::snapshot::Snapshot;
 
 /// Records how to reach each Batch pool of the config, before anything is bought there.
@@ -33,10 +34,12 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
             }
             exists
         });
+        if let Some(mark) = listing.state.as_ref().and_then(ownership::owner) {
+            record.mark = Some(mark.to_owned());
+        }
         // The VMs of a refused pool are not ours to track, still less to remove.
         let Some(state) = pool.state else { continue };
         record.inter_node_communication = state.inter_node_communication;
-        record.mark.clone_from(&pool.mark);
         record.vm_size = Some(state.vm_size.clone());
         for listed in listing.vms.values() {
             if !record.vms.contains_key(&listed.id) {
