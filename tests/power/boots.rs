@@ -3,7 +3,7 @@
 use batch_sim::BootFault;
 use testbed::{Slurm, wait_until};
 
-use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools};
+use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools, two_pools_under};
 
 on_both_releases!(
     a_vm_with_too_little_memory_is_released_and_the_right_value_named,
@@ -32,7 +32,7 @@ fn a_vm_with_too_few_gpus_is_released_and_the_right_value_named(slurm: Slurm) {
 }
 
 fn a_node_that_times_out_in_slurm_comes_back_unaided(slurm: Slurm) {
-    let site = Site(cluster(slurm, &two_pools("", "")).slurm_conf("ResumeTimeout=10").hollow_vms().start());
+    let site = Site(cluster(slurm, &two_pools_under("resume_timeout = '10s'")).hollow_vms().start());
     site.update("a-0", &["State=POWER_UP"]);
     site.vm_of("a-0");
 
@@ -42,7 +42,7 @@ fn a_node_that_times_out_in_slurm_comes_back_unaided(slurm: Slurm) {
 
 #[test]
 fn a_vm_that_fails_its_start_task_is_replaced_and_its_output_kept() {
-    let site = Site::start(Slurm::Installed, &two_pools("", ""));
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
     let a = site.pool("a");
     site.sim().world().fail_boots(a, BootFault::StartTaskFails, 1);
 
@@ -54,7 +54,7 @@ fn a_vm_that_fails_its_start_task_is_replaced_and_its_output_kept() {
 
 #[test]
 fn after_three_failed_boots_the_pool_stops_buying() {
-    let site = Site(cluster(Slurm::Trixie, &two_pools("", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("", "")).hollow_vms().start());
     let a = site.pool("a");
     site.sim().world().fail_boots(a, BootFault::Unusable, usize::MAX);
 
@@ -67,7 +67,7 @@ fn after_three_failed_boots_the_pool_stops_buying() {
 
 #[test]
 fn a_vm_whose_slurmd_never_registers_is_replaced_behind_the_same_name() {
-    let site = Site(cluster(Slurm::Installed, &two_pools("boot_timeout = '5s'", "")).hollow_vms().start());
+    let site = Site(cluster(Slurm::main(), &two_pools("boot_timeout = '5s'", "")).hollow_vms().start());
     let job = site.sbatch(&[], ENDLESS);
     let first = site.vm_of("a-0");
 

@@ -26,6 +26,11 @@ fn two_pools(a: &str, b: &str) -> String {
     )
 }
 
+/// The two pools, with these keys in `[slurm]`.
+fn two_pools_under(slurm: &str) -> String {
+    format!("[slurm]\n{slurm}\n{}", two_pools("", ""))
+}
+
 fn cluster(slurm: Slurm, config: &str) -> Builder {
     Cluster::builder(slurm, binaries!()).config(config)
 }
@@ -133,8 +138,8 @@ macro_rules! on_both_releases {
             }
 
             #[test]
-            fn on_trixies_slurm() {
-                super::$scenario(testbed::Slurm::Trixie);
+            fn on_the_main_slurm() {
+                super::$scenario(testbed::Slurm::main());
             }
         }
     )+};
