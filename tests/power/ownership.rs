@@ -5,7 +5,7 @@ use std::process::Command;
 use batch_sim::{NameValue, PoolSpec, Priority};
 use testbed::{Host, STATE_DIR, Slurm, wait_until};
 
-use crate::{ENDLESS, Site, cluster, two_pools};
+use crate::{ENDLESS, Site, cluster, on_both_releases, two_pools};
 
 const KEY: &str = "slurm-azbatch-cluster";
 const OURS: &str = "demo@10.0.0.4";
@@ -232,9 +232,10 @@ fn a_read_only_state_dir_keeps_no_vm_billing_and_status_says_so() {
     assert!(product(site.head(), &["status"]).0);
 }
 
-#[test]
-fn vms_still_go_after_a_reconciler_has_died_with_slurmctld() {
-    let site = Site::start(Slurm::Trixie, &two_pools("", ""));
+on_both_releases!(vms_still_go_after_a_reconciler_has_died_with_slurmctld);
+
+fn vms_still_go_after_a_reconciler_has_died_with_slurmctld(slurm: Slurm) {
+    let site = Site::start(slurm, &two_pools("", ""));
     let (job, vm) = site.occupy("a-0", &[]);
     let a = site.pool("a");
     wait_until("the triggers are set", || site.run(&["strigger", "--get"]).matches("--wake").count() == 2);
