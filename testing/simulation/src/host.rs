@@ -140,7 +140,7 @@ impl Azure for SimulatedHost {
 
     fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>> {
         let outside = self.outside.borrow();
-        let pools = outside.azure.pools(outside.accounts[&account.endpoint]).map(|(_, pool)| AccountPool {
+        let pools = outside.azure.pools(outside.accounts[&account.name]).map(|(_, pool)| AccountPool {
             id: pool.spec.id.clone(),
             state: pool_state(pool),
             subnet_id: None,

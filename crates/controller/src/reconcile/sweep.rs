@@ -34,8 +34,14 @@ impl Sweep {
             self.due
                 .insert(account.endpoint.clone(), now + if pools.is_ok() { EVERY } else { AFTER_AN_ERROR });
             let pools = pools.inspect_err(|error| log::debug!("cannot list {}: {error:#}", account.endpoint));
-            let is_configured =
-                |id: &str| config.sources().any(|source| source.key == PoolKey::new(account, id));
+            // Two tables may reach one account by different endpoints.
+            let is_configured = |id: &str| {
+                let namesakes = config.sources().filter(|source| source.pool_id.eq_ignore_ascii_case(id));
+                namesakes.map(|source| &source.account).any(|other| {
+                    other.endpoint.eq_ignore_ascii_case(&account.endpoint)
+                        || other.account_name.eq_ignore_ascii_case(&account.account_name)
+                })
+            };
             let us = Identity::of_machine(config, place);
             for pool in ownership::strays(&us, &pools.unwrap_or_default(), is_configured) {
                 let (pool_id, account) = (pool.id.clone(), account.clone());
