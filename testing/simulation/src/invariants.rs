@@ -25,7 +25,7 @@ use crate::units::time_of;
 use azbatch_core::genconf::needed_resume_timeout;
 use azbatch_core::model::event::EventKind;
 use azbatch_core::model::reasons::Failure;
-use azbatch_core::model::{Activity, JobState, Node, NodeUpdate, Power, REASON_PREFIX, Time};
+use azbatch_core::model::{Activity, JobState, Node, NodeUpdate, Power, REASON_PREFIX};
 
 /// An invariant that was broken, or a wait that did not end.
 pub type Verdict = Result<(), String>;

@@ -141,6 +141,8 @@ pub enum Cause {
 pub struct PoolRecord {
     pub pool_id: String,
     pub account: Account,
+    /// The last mark that it was seen to have.
+    pub mark: Option<String>,
     /// Known once the pool has been listed.
     pub vm_size: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -7,6 +7,7 @@ use crate::model::reasons::Failure;
 use crate::model::{PoolKey, Power, Vm, VmState};
 use crate::plan::draft::Draft;
 use crate::plan::observed::{Listing, Observed};
+use crate::plan::ownership;
 use crate::plan::snapshot::Snapshot;
 
 /// Records how to reach each Batch pool of the config, before anything is bought there.
@@ -37,7 +38,8 @@ pub fn merge_respelt_pools(config: &Config, observed: &Observed, pools: &mut Poo
     }));
     for (old, new) in twins {
         let Some((old, new)) = pools.remove(&old).zip(pools.get_mut(new)) else { continue };
-        (new.vm_size, new.operation) = (old.vm_size, new.operation.take().or(old.operation));
+        (new.vm_size, new.mark) = (old.vm_size, old.mark);
+        new.operation = new.operation.take().or(old.operation);
         for (id, vm) in old.vms {
             if new.vms.get(&id).is_none_or(|known| !known.stage.serves_a_node()) {
                 new.vms.insert(id, vm);
@@ -60,6 +62,9 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
             }
             exists
         });
+        if let Some(mark) = listing.state.as_ref().and_then(ownership::owner) {
+            record.mark = Some(mark.to_owned());
+        }
         // The VMs of a refused pool are not ours to track, still less to remove.
         let Some(state) = pool.state else { continue };
         record.inter_node_communication = state.inter_node_communication;
