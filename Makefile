@@ -27,7 +27,7 @@ HELPERS = resume suspend resume-fail gen-conf node-agent
 STATIC = RUSTFLAGS="$(RUSTFLAGS) -C target-feature=+crt-static"
 AS_ROOT = --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: build install deb rpm test-packages test lint conformance bench simulate demo test-tools
+.PHONY: build install deb rpm test-packages test test-newest soak lint conformance bench simulate demo test-tools
 
 build: $(NOTICES)
 	$(STATIC) $(CARGO) build --locked --release --target $(TARGET) --package slurm-azbatch --bins
@@ -63,6 +63,21 @@ test-packages: test-tools
 
 test: test-tools
 	$(CARGO) test --locked --no-fail-fast $(AS_ROOT) -- --test-threads $(TEST_THREADS)
+
+# The suites in which Slurm's release matters. Their runs on this machine's Slurm are left to `make test`.
+NEWEST_SUITES = story power hooks hooks_under_slurm config agent reports
+
+test-newest: test-tools
+	scripts/build-slurm-tree sid
+	MAIN_SLURM=sid $(CARGO) test --locked --no-fail-fast $(AS_ROOT) $(NEWEST_SUITES:%=--test %) -- \
+		--test-threads $(TEST_THREADS) --skip installed $(ONLY)
+
+MINUTES ?= 20
+
+soak:
+	scripts/install-packages
+	scripts/build-slurm-tree trixie
+	MINUTES=$(MINUTES) SEED=$(SEED) $(CARGO) test --locked $(AS_ROOT) --test soak -- --nocapture
 
 test-tools:
 	scripts/install-packages

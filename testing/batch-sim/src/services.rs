@@ -1,5 +1,6 @@
 //! The settings and state of everything around Batch: credentials, tokens and secrets.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -31,9 +32,13 @@ pub struct Services {
     pub secrets: BTreeMap<String, String>,
     /// The most items in one page of any list.
     pub page_size: usize,
+    /// A page starts after a count of items, not at a given one. So when an item leaves an earlier
+    /// page, the rest move up, and the one that crosses the boundary is on neither page.
+    pub pages_by_offset: bool,
     /// What `Retry-After` says, where it is sent.
     pub retry_after: Duration,
     pub resources: Resources,
+    pub(crate) skipped: Cell<usize>,
     tokens: HashMap<String, Grant>,
     tokens_issued: usize,
 }
@@ -68,6 +73,8 @@ impl Default for Services {
             },
             secrets: BTreeMap::new(),
             page_size: 1000,
+            pages_by_offset: false,
+            skipped: Cell::new(0),
             retry_after: Duration::from_secs(1),
             resources: Resources::default(),
             tokens: HashMap::new(),
@@ -84,6 +91,11 @@ impl Services {
         let grant = Grant { resource: resource.to_owned(), expires: Instant::now() + self.token_lifetime };
         self.tokens.insert(token.clone(), grant);
         token
+    }
+
+    /// How many items listings have missed through [`pages_by_offset`](Self::pages_by_offset).
+    pub fn entries_skipped(&self) -> usize {
+        self.skipped.get()
     }
 
     pub fn tokens_issued(&self) -> usize {

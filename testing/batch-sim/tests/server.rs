@@ -139,3 +139,24 @@ fn a_secret_needs_a_token_for_the_vault() {
     assert!(read("https://vault.azure.net").contains(r#""value":"hush""#));
     assert!(read("https://management.azure.com").starts_with("HTTP/1.1 401"));
 }
+
+#[test]
+fn pages_by_offset_skip_a_vm_that_stays_when_an_earlier_one_leaves() {
+    for (by_offset, shown) in [(false, [true; 4]), (true, [true, true, false, true])] {
+        let (mut world, account, pool) = world(Switches::default());
+        let vms = [(); 4].map(|()| world.add_late_vm(pool, Priority::Dedicated).unwrap());
+        let ids = vms.map(|vm| world.vm(vm).id.clone());
+        world.vanish_between_pages(vms[0]);
+        let server = Server::start(world);
+        server.services().pages_by_offset = by_offset;
+        let url = server.endpoint(account).unwrap();
+        let token = bearer(&server, "https://batch.core.windows.net/");
+
+        let first = send(&url, "GET /pools/a/nodes?api-version=2025-06-01&maxresults=2", &token, "");
+        let body: serde_json::Value = serde_json::from_str(first.split_once("\r\n\r\n").unwrap().1).unwrap();
+        let next = body["odata.nextLink"].as_str().unwrap();
+        let second = send(&url, &format!("GET {}", &next[next.find("/pools").unwrap()..]), &token, "");
+        assert_eq!(ids.map(|id| first.contains(&id) || second.contains(&id)), shown, "{second}");
+        assert_eq!(server.services().entries_skipped(), usize::from(by_offset));
+    }
+}

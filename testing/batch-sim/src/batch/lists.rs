@@ -30,11 +30,19 @@ impl<'a> Selection<'a> {
 }
 
 impl Call<'_> {
-    /// The position at which the requested page starts.
+    /// The position of the item that was to come next, and how many earlier pages held.
+    fn bookmark(&self) -> Result<(usize, usize), ApiError> {
+        let Some(token) = self.request.parameter("$skiptoken") else { return Ok((0, 0)) };
+        let read = || {
+            let (next, offset) = token.strip_prefix(TOKEN_START)?.strip_suffix(TOKEN_END)?.split_once('-')?;
+            Some((next.parse().ok()?, offset.parse().ok()?))
+        };
+        read().ok_or_else(|| invalid_parameter("$skiptoken", token))
+    }
+
+    /// The lowest position that has a bearing on the requested page.
     pub(super) fn page_start(&self) -> Result<usize, ApiError> {
-        let Some(token) = self.request.parameter("$skiptoken") else { return Ok(0) };
-        let position = token.strip_prefix(TOKEN_START).and_then(|rest| rest.strip_suffix(TOKEN_END));
-        position.and_then(|text| text.parse().ok()).ok_or_else(|| invalid_parameter("$skiptoken", token))
+        Ok(if self.services.pages_by_offset { 0 } else { self.bookmark()?.0 })
     }
 
     /// One page of `items`, which come with rising positions that survive changes to the list.
@@ -57,11 +65,21 @@ impl Call<'_> {
         let mut wanted = items.filter(|(position, item)| {
             *position >= start && (filter.is_empty() || filter.accepts_item(&render(item, Selection::ALL)))
         });
-        let on_page = wanted.by_ref().take(most.min(self.services.page_size));
+        let (due, offset) = self.bookmark()?;
+        if self.services.pages_by_offset {
+            let missed = wanted.by_ref().take(offset).filter(|(position, _)| *position >= due).count();
+            self.services.skipped.update(|count| count + missed);
+        }
+        let size = most.min(self.services.page_size);
+        let on_page = wanted.by_ref().take(size);
         let mut body = json!({});
         body["value"] = on_page.map(|(_, item)| render(&item, Selection::of(self.request))).collect();
         if let Some((next, _)) = wanted.next() {
-            let token = format!("{}{next}{TOKEN_END}", TOKEN_START.replace('^', "%5E"));
+            let token = format!(
+                "{}{next}-{}{TOKEN_END}",
+                TOKEN_START.replace('^', "%5E"),
+                offset.saturating_add(size)
+            );
             body["odata.nextLink"] = odata::next_link(self.request, "$skiptoken", &token).into();
         }
         Ok(document(200, self.request, kind, body))

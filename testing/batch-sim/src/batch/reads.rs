@@ -46,7 +46,10 @@ impl Call<'_> {
         Ok(document(200, self.request, "nodes/@Element", body))
     }
 
-    pub(super) fn list_nodes(&self) -> Reply {
+    pub(super) fn list_nodes(&mut self) -> Reply {
+        if self.request.parameter("$skiptoken").is_some() {
+            self.world.turn_page(self.pool()?);
+        }
         let vms = self.world.vms_from(self.pool()?, VmKey(self.page_start()?)).map(|vm| (vm.key.0, vm));
         self.page("nodes", NODE_FILTERS, vms, |vm, selection| self.render_node(vm, selection))
     }

@@ -128,6 +128,20 @@ impl World {
         }
     }
 
+    /// The VM vanishes when its pool is next being listed, between one page and the next.
+    pub fn vanish_between_pages(&mut self, vm: VmKey) {
+        self.vanishing.push(vm);
+    }
+
+    pub fn clear_vanishing(&mut self) {
+        self.vanishing.clear();
+    }
+
+    pub(crate) fn turn_page(&mut self, pool: PoolKey) {
+        let due: Vec<_> = self.vanishing.extract_if(.., |vm| self.vms[vm.0].pool == pool).collect();
+        due.into_iter().for_each(|vm| self.vanish(vm));
+    }
+
     /// Batch gives the VM up. If it had booted it keeps running, and so do its jobs.
     pub fn make_unusable(&mut self, vm: VmKey) {
         if self.is_present(vm) {

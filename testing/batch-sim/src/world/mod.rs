@@ -65,6 +65,8 @@ pub struct World {
     timers_set: u64,
     writes: u64,
     api_faults: Vec<ApiFault>,
+    /// VMs that wait for a listing to vanish in.
+    vanishing: Vec<VmKey>,
     machines: Option<MachineLink>,
 }
 
@@ -87,6 +89,7 @@ impl World {
             timers_set: 0,
             writes: 0,
             api_faults: Vec::new(),
+            vanishing: Vec::new(),
             machines: None,
         }
     }
