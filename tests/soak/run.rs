@@ -163,7 +163,7 @@ impl<'a> Run<'a> {
         }
         let problem = format!("gave up at {} waiting until {what}", clock(now()));
         let state = self.describe(
-            "sinfo -N -O NodeList:8,StateComplete:50,NodeAddr:14,Reason:150; squeue -r; slurm-azbatch status",
+            "sinfo -hN -O 'NodeList:8,StateComplete:50,NodeAddr:14,Reason:'; squeue -r; slurm-azbatch status",
         );
         println!("{problem}\nVMs, target and steadiness of {POOLS:?}: {:?}\n{state}", self.pools());
         self.note(&format!("{problem}\n{state}"));

@@ -44,7 +44,8 @@ pub struct Job {
 
 impl Job {
     pub fn is_over(&self) -> bool {
-        ["COMPLETED", "CANCELLED", "FAILED", "NODE_FAIL", "TIMEOUT", "BOOT_FAIL"].contains(&&*self.state)
+        ["COMPLETED", "CANCELLED", "FAILED", "NODE_FAIL", "TIMEOUT", "BOOT_FAIL", "UNLISTED"]
+            .contains(&&*self.state)
     }
 }
 
@@ -102,16 +103,23 @@ impl Watch {
             Node { name: name.into(), state: state.to_uppercase(), reason: reason.into(), vm }
         };
         self.nodes = nodes.lines().map(node).collect();
-        jobs.lines().for_each(|line| self.note_job(cluster, line));
+        let listed: BTreeSet<_> = jobs.lines().map(|line| self.note_job(cluster, line)).collect();
+        // A task of an array that is cancelled while it pends leaves no record.
+        for (_, job) in
+            self.jobs.iter_mut().filter(|(name, job)| !job.is_over() && !listed.contains(&&***name))
+        {
+            job.state = "UNLISTED".into();
+        }
         self.last_look = began;
     }
 
-    fn note_job(&mut self, cluster: &Cluster, line: &str) {
+    /// Gives the job's name.
+    fn note_job<'a>(&mut self, cluster: &Cluster, line: &'a str) -> &'a str {
         let [id, state, requeues, hostlist, priority, reason] = fields(line);
         let (name, part) = id.split_once('+').unwrap_or((id, "0"));
         let job = self.jobs.entry(name.to_owned()).or_default();
-        if job.is_over() {
-            return;
+        if job.is_over() && job.state != "UNLISTED" {
+            return name;
         }
         if part == "0" {
             (job.state, job.reason, job.held) =
@@ -139,6 +147,7 @@ impl Watch {
                 self.nodes.iter().filter(|node| names.contains(&node.name)).filter_map(|node| node.vm),
             );
         }
+        name
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = (&String, &Job)> {
