@@ -135,7 +135,7 @@ fn a_ledger_of_a_later_release_is_left_untouched() {
     cluster.head().write(&format!("{STATE_DIR}/ledger.toml"), "format = 99\n");
     expect(as_slurm_does(&cluster, "resume", &["a-0"]), 1, &["format 99", "upgrade"]);
     wait_until("no reconciler runs", || cluster.reconciler_pids().is_empty());
-    assert_eq!(ledger(&cluster).unwrap(), "format = 2\n");
+    assert_eq!(ledger(&cluster).unwrap(), "format = 99\n");
 }
 
 #[test]
