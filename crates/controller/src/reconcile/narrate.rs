@@ -53,7 +53,6 @@ fn slurm_step(action: &SlurmAction) -> Step {
                 }
                 JobUpdate::Hold => ("hold".to_owned(), "it can never fit the quota"),
             };
-            let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
             (format!("job {}", ids.join(",")), action, why)
         }
     };
@@ -66,7 +65,9 @@ fn reason(because: Because) -> &'static str {
         Because::VmIsReady => "its VM is ready",
         Because::VmIsReleased => "its VM is released",
         Because::VmIsBroken => "its VM is broken, but may be running a job",
-        Because::VmIsTooSmall => "its VM is too small",
+        Because::JobHasGone => "its job has gone before it got a VM",
+        Because::IdleUnderAdminsDrain => "it has been drained and idle for suspend_time",
+        Because::ComplaintWasRead => "its agent's complaint has been read",
         Because::NoVmWorks => "it has no VM that works",
         Because::Down => "it is down",
         Because::LostBySlurm => "Slurm has lost it",
@@ -84,7 +85,9 @@ fn reason(because: Because) -> &'static str {
 
 fn pool_step(step: &PoolAction) -> Step {
     let (action, why) = match &step.write {
-        PoolWrite::Claim { .. } => ("mark as this cluster's".into(), "this is its first use".into()),
+        PoolWrite::Claim { .. } => {
+            ("mark as this cluster's".into(), "its mark is missing or out of date".into())
+        }
         PoolWrite::Resize { targets, adds, .. } => (
             format!("resize to {} dedicated and {} spot", targets.dedicated, targets.spot),
             if *adds == 0 {
@@ -107,6 +110,7 @@ fn pool_step(step: &PoolAction) -> Step {
 pub fn waits(plan: &Plan) -> Vec<String> {
     let words = |what: &UnderWay| match what {
         UnderWay::SlurmIsSilent => "Slurm is not answering".into(),
+        UnderWay::Sweep => "the pools of an account have not been listed yet".into(),
         UnderWay::HookCall => "a hook has been called since Slurm was read".into(),
         UnderWay::Purchase(source) => format!("nodes wait for VMs of pool {source}"),
         UnderWay::Obstacle(failure) => failure.to_string(),

@@ -52,6 +52,11 @@ pub struct SlurmSettings {
 }
 
 impl SlurmSettings {
+    /// Each controller's name, and the address or name at which it is reached.
+    pub fn hosts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.controllers.iter().map(|it| it.trim_end_matches(')').split_once('(').unwrap_or((it, it)))
+    }
+
     /// SlurmUser, as whom the hooks run.
     pub fn user(&self) -> &str {
         self.settings.get("SlurmUser").unwrap_or("slurm")
@@ -59,16 +64,18 @@ impl SlurmSettings {
 }
 
 /// Slurm's power-saving times, where the cluster or a partition sets them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct PowerTimes {
     pub suspend_time: Option<Limit>,
     pub resume_timeout: Option<Duration>,
     pub suspend_timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Partition {
     pub name: String,
+    /// The config has no table for it.
+    pub implied: bool,
     pub node_sets: Vec<NodeSetId>,
     /// Nodes made with `scontrol create` join it, and take their VMs from its node sets' sources.
     pub dynamic: bool,
@@ -88,6 +95,10 @@ pub struct Partition {
 impl Config {
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    pub fn with_partitions(&self, partitions: Vec<Partition>) -> Config {
+        Config { partitions, ..self.clone() }
     }
 
     /// The error, with file and line, for a mistake that was found after reading.
@@ -116,12 +127,6 @@ impl Config {
     /// The source to which a Batch pool's VMs of this priority belong.
     pub fn source_at(&self, pool: &PoolKey, priority: Priority) -> Option<&Source> {
         self.sources().find(|source| source.priority == priority && source.key == *pool)
-    }
-
-    /// The value of the metadata item that marks a Batch pool as this cluster's.
-    pub fn owner_mark(&self) -> String {
-        let primary = self.slurm.controllers.first().map_or("", String::as_str);
-        format!("{}@{}", self.cluster, primary.split('(').next().unwrap_or(primary))
     }
 }
 

@@ -38,7 +38,7 @@ fn defaults_are_filled_in_and_tables_keep_their_order() {
         ("z", "z", Priority::Dedicated)
     );
     assert_eq!(
-        (a.fallback.as_slice(), a.source.boot_timeout),
+        (a.fallback.as_deref().unwrap(), a.source.boot_timeout),
         (&[NodeSetId(0)][..], Duration::from_secs(600))
     );
     assert_eq!(
@@ -47,7 +47,7 @@ fn defaults_are_filled_in_and_tables_keep_their_order() {
     );
     assert_eq!(a.source.account.endpoint, "https://myaccount.eastus.batch.azure.com");
     assert_eq!(config.state_dir, Path::new("/var/lib/slurm-azbatch"));
-    assert_eq!((config.owner_mark().as_str(), config.currency.as_str()), ("demo@head", "USD"));
+    assert_eq!((config.slurm.hosts().next(), config.currency.as_str()), (Some(("head", "10.0.0.4")), "USD"));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! A node set as Slurm sees it: names, a shape and features.
 
+use super::joining;
 use super::line::Pairs;
-use crate::config::{self, Config, Mistake, NodeSet};
+use crate::config::{self, Config, Mistake, NodeSet, Partition};
 use crate::shapes::{self, Shape, ShapeError, VmSize};
 
 /// The most VMs that Batch gives a pool with inter-node communication.
@@ -51,12 +52,17 @@ pub struct ShapedSet<'a> {
     pub declared: bool,
 }
 
-/// Gives each node set its shape, or `None` if it has no nodes.
+/// Gives each node set its shape, or `None` if it has no nodes. Refuses a config whose VMs could not serve.
 pub fn shaped_sets<'a>(
     config: &'a Config,
     hardware: &'a [Hardware],
     warnings: &mut Vec<Mistake>,
 ) -> Result<Vec<Option<ShapedSet<'a>>>, Mistake> {
+    for (key, value) in &config.slurm.settings.0 {
+        if let Some(message) = joining::bars_vms(key, value) {
+            return Err(Mistake::at(&["slurm", "settings", key], message));
+        }
+    }
     let mut sets = Vec::new();
     for (node_set, hardware) in config.node_sets.iter().zip(hardware) {
         if node_set.max_nodes == 0 {
@@ -66,7 +72,10 @@ pub fn shaped_sets<'a>(
         let partitions: Vec<_> =
             config.partitions.iter().filter(|it| it.node_sets.contains(&node_set.id)).collect();
         if partitions.is_empty()
-            && !config.node_sets.iter().any(|other| other.fallback.contains(&node_set.id))
+            && !config
+                .node_sets
+                .iter()
+                .any(|other| other.fallback.iter().any(|listed| listed.contains(&node_set.id)))
         {
             let message = "no job can reach this pool; list it in the `pools` of a [partitions.*] table";
             warnings.push(Mistake::at(&["pools", &node_set.name], message));
@@ -86,6 +95,17 @@ pub fn shaped_sets<'a>(
     }
     config::check_fallbacks(&config.node_sets, |id| sets[id.0].as_ref().map(|set| set.shape.clone()))?;
     Ok(sets)
+}
+
+/// The config's partitions. Those that it only implies depend on which sizes turn out to have GPUs.
+pub fn partitions_of(config: &Config, sets: &[Option<ShapedSet>]) -> Vec<Partition> {
+    if !config.partitions.iter().any(|partition| partition.implied) {
+        return config.partitions.clone();
+    }
+    config::implied_partitions(&config.node_sets, |set| match sets.get(set.id.0) {
+        Some(Some(shaped)) => shaped.shape.gpus.is_some(),
+        _ => set.names_gpus(),
+    })
 }
 
 fn shape(node_set: &NodeSet, hardware: &Hardware, warnings: &mut Vec<Mistake>) -> Result<Shape, Mistake> {
@@ -164,7 +184,7 @@ fn check_coupled(config: &Config, node_set: &NodeSet, warnings: &mut Vec<Mistake
         );
         return Err(node_set.mistake("pool_id", message));
     }
-    if !node_set.fallback.is_empty() {
+    if node_set.fallback.iter().any(|listed| !listed.is_empty()) {
         let message =
             format!("a pool with inter-node communication never borrows VMs; remove it, {otherwise}");
         warnings.push(node_set.mistake("fallback", message));

@@ -1,31 +1,38 @@
 //! What every step of one round may read: the config and the observations, joined and indexed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::action::Warning;
 use super::deadline::RequestDeadline;
+use super::lenders::{Lenders, PoolTraits};
 use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
-use super::ownership;
+use super::ownership::{self, Identity};
 use crate::config::{Config, NodeSet, Source};
 use crate::model::event::VmRef;
 use crate::model::ledger::{Ledger, PoolRecord, PoolRecords, VmRecord};
 use crate::model::reasons::{Failure, Refusal};
-use crate::model::{Job, JobState, Node, PoolKey, PoolState, Priority, Time};
+use crate::model::{Job, JobState, Node, PoolKey, PoolState, Power, Priority, Time};
 
 /// How much older than the read of Slurm a listing may be and still be acted on.
 const FRESH: Duration = Duration::from_secs(3);
+
+/// The same while the next call is under way. A slow Azure can tell us nothing newer, and a job that needs VMs of
+/// two Batch pools would never see both fresh at once.
+const FRESH_WHILE_BUSY: Duration = Duration::from_secs(90);
 
 pub struct Snapshot<'a> {
     pub config: &'a Config,
     pub observed: &'a Observed,
     pub slurm: &'a SlurmView,
     pub now: Time,
+    pub identity: Identity,
     /// The nodes that we power.
     pub nodes: Vec<OurNode<'a>>,
     /// One for each of the ledger's Batch pools, in the same order.
     pub pools: Vec<Pool<'a>>,
+    pub lenders: Lenders<'a>,
     pub deadline: RequestDeadline,
     pub warnings: Vec<Warning>,
     /// For each source, the position of its Batch pool in `pools`.
@@ -52,14 +59,17 @@ pub struct Pool<'a> {
     pub listing: Option<&'a Listing>,
     /// That listing, if it is recent enough to act on.
     pub fresh_listing: Option<&'a Listing>,
-    /// Why the pool, as last listed, must be left untouched.
+    /// Why nothing may be bought in the pool, as last listed.
     pub refusal: Option<Failure>,
-    /// The pool as last listed, unless it is refused.
+    /// The pool as last listed, if we may release its VMs.
     pub state: Option<&'a PoolState>,
+    /// Its mark, unless it is refused. That may be one which another tool has dropped.
+    pub mark: Option<String>,
+    /// It is ours, but its mark has been dropped or is out of date.
+    pub needs_new_mark: bool,
     /// This round is the first in which the ledger learns of its VMs.
     pub is_new_to_ledger: bool,
-    vm_size: Option<String>,
-    inter_node_communication: bool,
+    traits: PoolTraits,
 }
 
 impl<'a> Snapshot<'a> {
@@ -72,12 +82,18 @@ impl<'a> Snapshot<'a> {
         now: Time,
     ) -> Self {
         let mut pool_positions = vec![0; config.sources().count()];
-        let mut pools = Vec::new();
+        let (mut pools, identity) = (Vec::new(), Identity::of_machine(config, &observed.place));
         for (key, record) in &ledger.pools {
-            let pool = Pool::new(config, key, record, observed.pools.get(key), slurm.at);
+            let pool = Pool::new(config, &identity, key, record, observed.pools.get(key), slurm);
             pool.sources.iter().for_each(|source| pool_positions[source.id.0] = pools.len());
             pools.push(pool);
         }
+        let lenders =
+            Lenders::new(config, slurm, pool_positions.iter().map(|&at| pools[at].traits.clone()).collect());
+        // Without a ledger, only its address shows that a node outside the config is on one of our VMs.
+        let new_listings = pools.iter().filter(|pool| pool.is_new_to_ledger).filter_map(|pool| pool.listing);
+        let new_addresses: HashSet<_> =
+            new_listings.flat_map(|listing| listing.vms.values()).filter_map(|vm| vm.address).collect();
         let (nodes, warnings) = Default::default();
         let (deadline, jobs_by_node) = (RequestDeadline::of(config), jobs_by_node(&slurm.jobs));
         let mut seen = Snapshot {
@@ -85,8 +101,10 @@ impl<'a> Snapshot<'a> {
             observed,
             slurm,
             now,
+            identity,
             nodes,
             pools,
+            lenders,
             deadline,
             warnings,
             pool_positions,
@@ -94,16 +112,27 @@ impl<'a> Snapshot<'a> {
         };
         for (name, shown) in &slurm.nodes {
             let set = config.node_set_of(name).or_else(|| {
-                let (set, warning) =
-                    dynamic::node_set_of(config, name, shown, |source| seen.size_of(source))?;
+                let (set, warning) = dynamic::node_set_of(config, name, shown, |source| {
+                    seen.lenders.size_of(source).map(str::to_owned)
+                })?;
                 seen.warnings.extend(warning);
                 Some(set)
             });
-            if set.is_some() || ledger.nodes.contains_key(name) {
+            let is_on_our_vm =
+                shown.power != Power::Off && shown.address.is_some_and(|it| new_addresses.contains(&it));
+            if set.is_some() || ledger.nodes.contains_key(name) || is_on_our_vm {
                 seen.nodes.push(OurNode { name, shown, set });
             }
         }
         seen
+    }
+
+    /// A machine that is no controller may be a copy of one, and the Slurm that answers it the original's. It acts
+    /// only once a pool is marked for it, or all are seen to be free.
+    pub fn may_act(&self) -> bool {
+        self.identity.speaks_for_controllers()
+            || self.pools.iter().any(|pool| pool.mark.is_some())
+            || self.pools.iter().all(|pool| pool.state.is_some())
     }
 
     pub fn pool_of(&self, source: &Source) -> &Pool<'a> {
@@ -116,24 +145,6 @@ impl<'a> Snapshot<'a> {
         records: &'r mut PoolRecords,
     ) -> impl Iterator<Item = (&Pool<'a>, &'r mut PoolRecord)> {
         self.pools.iter().zip(records.values_mut())
-    }
-
-    /// The sources that may supply a node of this set, in order: its own, then those of its fallbacks.
-    pub fn sources_of(&self, set: &'a NodeSet) -> impl Iterator<Item = &'a Source> + use<'a> {
-        // A borrowed VM could not reach the job's other VMs over the Batch pool's own fabric.
-        let (config, may_borrow) = (self.config, !self.pool_of(&set.source).inter_node_communication);
-        let lenders =
-            set.fallback.iter().filter(move |_| may_borrow).map(move |&lender| &config[lender].source);
-        std::iter::once(&set.source).chain(lenders)
-    }
-
-    /// In lower case.
-    pub fn size_of(&self, source: &Source) -> Option<String> {
-        source
-            .vm_size
-            .as_ref()
-            .or(self.pool_of(source).vm_size.as_ref())
-            .map(|size| size.to_ascii_lowercase())
     }
 
     /// The jobs that run on the node or wait for it, oldest first.
@@ -160,30 +171,44 @@ fn jobs_by_node(jobs: &[Job]) -> HashMap<&str, Vec<&Job>> {
 impl<'a> Pool<'a> {
     fn new(
         config: &'a Config,
+        us: &Identity,
         key: &PoolKey,
         record: &PoolRecord,
         observation: Option<&'a PoolObservation>,
-        slurm_read: Time,
+        slurm: &SlurmView,
     ) -> Self {
         let listing = observation.and_then(|observation| observation.listing.as_ref());
+        let shown_mark = listing.and_then(|listing| ownership::owner(listing.state.as_ref()?));
+        let dropped_mark = || ownership::dropped_mark(config, us, (key, record), listing?, slurm);
+        let mark = shown_mark.map(str::to_owned).or_else(dropped_mark);
         let refusal = listing.and_then(|listing| match &listing.state {
-            Some(state) => ownership::refusal(state, !listing.vms.is_empty(), &config.owner_mark()),
+            Some(state) => ownership::refusal(state, !listing.vms.is_empty(), mark.as_deref(), us),
             None => Some(Refusal::Missing),
         });
-        let state = listing.and_then(|listing| listing.state.as_ref()).filter(|_| refusal.is_none());
+        // A start task that someone has changed is no reason to let our VMs bill on.
+        let is_ours = matches!(refusal, None | Some(Refusal::IgnoresStartTask));
+        let state = listing.and_then(|listing| listing.state.as_ref()).filter(|_| is_ours);
+        let is_waiting = observation.is_some_and(|it| it.busy && it.read_error.is_none());
+        let fresh_for = if is_waiting { FRESH_WHILE_BUSY } else { FRESH };
+        let mark = mark.filter(|_| is_ours);
         Pool {
+            needs_new_mark: mark.is_some() && !shown_mark.is_some_and(|mark| us.is_up_to_date(mark)),
+            mark,
             key: key.clone(),
             id: record.pool_id.clone(),
             sources: config.sources().filter(|source| source.key == *key).collect(),
             observation,
             listing,
-            fresh_listing: listing.filter(|listing| listing.at + FRESH >= slurm_read),
+            fresh_listing: listing.filter(|listing| listing.at + fresh_for >= slurm.at),
             refusal: refusal.map(|refusal| Failure::Refused { pool_id: record.pool_id.clone(), refusal }),
             state,
             is_new_to_ledger: state.is_some() && record.vm_size.is_none(),
-            vm_size: state.map(|state| &state.vm_size).or(record.vm_size.as_ref()).cloned(),
-            inter_node_communication: state
-                .map_or(record.inter_node_communication, |state| state.inter_node_communication),
+            traits: PoolTraits {
+                vm_size: state.map(|state| &state.vm_size).or(record.vm_size.as_ref()).cloned(),
+                network: state.and_then(|state| state.network.clone()),
+                inter_node_communication: state
+                    .map_or(record.inter_node_communication, |state| state.inter_node_communication),
+            },
         }
     }
 
