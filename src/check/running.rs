@@ -8,6 +8,7 @@ use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, Generated, Hardware, ShapedSet};
 use azbatch_core::hostlist;
 use azbatch_core::model::{Clock, Node, Slurm};
+use azbatch_report::out_of_service;
 use azbatch_slurm::{Client, installation};
 use azbatch_state::ledger::{Liveness, ReconcilerLock};
 use azbatch_sys::clock::SystemClock;
@@ -52,6 +53,19 @@ pub(super) fn check_slurm(
         check_nodes(config, set, &nodes, &mut test);
     }
     test.otherwise("its settings and nodes match the config");
+    check_service(config, &nodes, findings);
+}
+
+fn check_service(config: &Config, nodes: &BTreeMap<String, Node>, findings: &mut Findings) {
+    let mut test = findings.test("nodes", &config.cluster);
+    for group in out_of_service::group(nodes.iter().filter(|(name, _)| config.node_set_of(name).is_some())) {
+        if group.stranded {
+            test.problem(group.to_string(), "run `slurm-azbatch reconcile`, which puts them back in service");
+        } else {
+            test.warning(group.to_string(), "`slurm-azbatch why NODE` tells when a node comes back");
+        }
+    }
+    test.otherwise("all are in service");
 }
 
 fn check_settings(

@@ -162,11 +162,11 @@ fn why(config: &Config, subject: &str, all: bool, json: bool) -> Result<()> {
     } else {
         Subject::Node(name.to_owned())
     };
-    let slurm = slurm.nodes().and_then(|nodes| Ok((nodes, slurm.jobs()?)));
-    let slurm = slurm.inspect_err(|error| log::warn!("{error:#}")).ok();
+    let warn = |error: &anyhow::Error| log::warn!("{error:#}");
+    let (nodes, jobs) = (slurm.nodes().inspect_err(warn).ok(), slurm.jobs().inspect_err(warn).ok());
     let (ledger, now) = (&read_ledger(config)?, SystemClock.now());
     let liveness = Liveness::read(&config.state_dir, now);
-    let story = Present { config, ledger, slurm, liveness, now }.story(subject, all)?;
+    let story = Present { config, ledger, nodes, jobs, liveness, now }.story(subject, all)?;
     if json { print_json(&story) } else { print_with(|out| story.write_text(out, &TimeZone::system())) }
 }
 

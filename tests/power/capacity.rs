@@ -16,7 +16,7 @@ fn srun_survives_a_stock_out_on_a_vm_of_another_account(slurm: Slurm) {
     let site = Site::start(slurm, &format!("[batch.east]\n[batch.west]\n{pools}"));
     site.sell_out("a", Some(0));
 
-    let name = site.head().run_as("alice", &["timeout", "170", "srun", "printenv", "SLURMD_NODENAME"]);
+    let name = site.srun(&["printenv", "SLURMD_NODENAME"]);
     assert_eq!(name, "a-0");
     assert_eq!(site.vm_of("a-0").pool, site.pool("b"));
     site.wait_for_reason("b-2", "has lent");
@@ -113,4 +113,14 @@ fn dedicated_and_spot_nodes_share_a_batch_pool() {
     site.update("firm-1", &["State=POWER_DOWN"]);
     site.wait_for_pool_size("both", 2);
     assert!(site.vms("both").iter().all(|vm| vm.key != leaving.key), "another node's VM was removed");
+}
+
+#[test]
+fn by_default_srun_borrows_from_a_like_pool_of_its_partition() {
+    let config = "[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 2\nweight = 1\n\
+                  [pools.b]\nvm_size = 'Standard_D8s_v5'\nmax_nodes = 2\nweight = 2\n";
+    let site = Site::start(Slurm::main(), config);
+    site.sell_out("a", Some(0));
+    assert_eq!(site.srun(&["printenv", "SLURMD_NODENAME"]), "a-0");
+    assert_eq!(site.vm_of("a-0").pool, site.pool("b"));
 }

@@ -1,13 +1,18 @@
 //! Capacity, evictions, boots and leaks, with the real programs under real Slurm.
 
 mod administration;
+mod back_in_service;
 mod boots;
 mod capacity;
+mod doubt;
 mod evictions;
 mod job_kinds;
 mod leaks;
 mod ownership;
 mod reserves;
+mod slow_azure;
+mod slurms_health;
+mod stories;
 
 use std::ops::Deref;
 
@@ -24,6 +29,11 @@ fn two_pools(a: &str, b: &str) -> String {
          [pools.b]\nvm_size = 'Standard_F32s_v2'\nmax_nodes = 3\nweight = 2\n{b}\n\
          [partitions.p]\npools = ['a', 'b']\n"
     )
+}
+
+/// Pool `a` alone, so that a job has nowhere else to go.
+fn one_pool(more: &str) -> String {
+    format!("[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 4\n{more}\n[partitions.p]\npools = ['a']\n")
 }
 
 /// The two pools, with these keys in `[slurm]`.
@@ -103,6 +113,12 @@ impl Site {
         let job = self.job(job);
         assert!(job.is("RUNNING") && job.get("Restarts") == "0", "{job:?}");
         assert_eq!(self.vms(pool_id).iter().map(|vm| vm.key).collect::<Vec<_>>(), [vm.key]);
+    }
+
+    /// What `srun` prints for a user.
+    #[track_caller]
+    fn srun(&self, words: &[&str]) -> String {
+        self.head().run_as("alice", &[&["timeout", "170", "srun"], words].concat())
     }
 
     fn kill_reconcilers(&self) {

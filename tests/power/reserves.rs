@@ -20,7 +20,7 @@ fn a_job_takes_a_warm_vm_and_the_reserve_is_refilled(slurm: Slurm) {
     });
     let warm = site.vms("a")[0].key;
 
-    assert_eq!(site.head().run_as("alice", &["timeout", "170", "srun", "echo", "ran"]), "ran");
+    assert_eq!(site.srun(&["echo", "ran"]), "ran");
     assert_eq!(site.vm_of("a-0").key, warm);
     site.wait_for_pool_size("a", 2);
     site.update("a-0", &["State=POWER_DOWN"]);

@@ -7,6 +7,7 @@ mod display;
 pub mod jobs;
 pub mod metrics;
 pub mod narrate;
+pub mod out_of_service;
 #[cfg(test)]
 mod script;
 pub mod status;

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::display::{Stamp, money};
 use super::narrate::printable;
+use super::out_of_service::{self, OutOfService};
 use super::table::{self, Column};
 use azbatch_core::config::{Budget, Config};
 use azbatch_core::model::ledger::{Ledger, PoolRecord, SourceRecord, VmRecord, VmStage};
@@ -21,7 +22,7 @@ use azbatch_state::prices::{PriceBook, Product};
 pub struct Facts<'a> {
     pub config: &'a Config,
     pub ledger: &'a Ledger,
-    /// Slurm's nodes, or why it did not answer.
+    /// Slurm's nodes, or why they cannot be read.
     pub nodes: Result<BTreeMap<String, Node>, String>,
     pub book: &'a PriceBook,
     pub this_month: BTreeMap<String, Spent>,
@@ -34,7 +35,7 @@ pub struct Status {
     pub cluster: String,
     pub at: Stamp,
     pub reconciler: Reconciler,
-    /// Why Slurm did not answer. The counts are then as the reconciler last saw them.
+    /// Why Slurm's nodes cannot be read. The counts are then as the reconciler last saw them.
     pub slurm_error: Option<String>,
     pub currency: String,
     #[serde(flatten)]
@@ -73,6 +74,7 @@ pub struct PoolStatus {
     pub vms: VmCounts,
     /// How long the oldest VM that nothing needs has been at its present stage.
     pub stray_seconds: u64,
+    pub out_of_service: Vec<OutOfService>,
     pub cooldown: Option<Cooldown>,
     /// Why the budget lets it buy nothing.
     pub capped: Option<String>,
@@ -120,6 +122,9 @@ impl Facts<'_> {
             let mut status = self.pool(&Product::of(&pool.source, ledger), record, pool.warm, pool.budget);
             status.vm_size = pool.source.vm_size.clone().or(status.vm_size);
             let wanted = wanted.get(&index).copied().unwrap_or(0);
+            let is_its =
+                |(name, _): &(&String, _)| config.node_set_of(name).is_some_and(|it| it.id == pool.id);
+            status.out_of_service = out_of_service::group(self.nodes.iter().flatten().filter(is_its));
             pools.push(PoolStatus { configured: true, max_nodes: pool.max_nodes, wanted, ..status });
         }
         for (key, record) in &ledger.pools {
@@ -213,6 +218,7 @@ impl Facts<'_> {
                 .map(|vm| self.now.since(vm.since).as_secs())
                 .max()
                 .unwrap_or(0),
+            out_of_service: Vec::new(),
             cooldown: cooldown.map(|cooldown| Cooldown {
                 until: Stamp(cooldown.until),
                 reason: cooldown.reason.to_string(),
@@ -267,7 +273,7 @@ impl Status {
         writeln!(out, "Reconciler: {}", self.reconciler.in_words(self.at.0))?;
         match &self.slurm_error {
             Some(error) => {
-                writeln!(out, "Slurm does not answer, so the counts may be old: {}", printable(error))
+                writeln!(out, "Slurm's nodes cannot be read, so the counts may be old: {}", printable(error))
             }
             None => Ok(()),
         }
@@ -286,6 +292,7 @@ impl Status {
             notes.push(format!("{}: {error}", if pool.error.is_some() { "error" } else { "last error" }));
         }
         notes.extend(pool.capped.iter().map(|reason| format!("buys nothing: {reason}")));
+        notes.extend(pool.out_of_service.iter().map(ToString::to_string));
         if pool.bill.budget_per_hour.or(pool.bill.budget_per_month).is_some() {
             notes.push(pool.bill.in_words(&self.currency));
         }

@@ -15,6 +15,8 @@ use azbatch_core::model::{Activity, NO_ADDRESS, NextState, Node, Power, Reboot, 
 use azbatch_core::tres::Tres;
 use azbatch_sys::process;
 
+const DENIED: &str = "Access/permission denied";
+
 pub(super) fn list(client: &Client) -> Result<BTreeMap<String, Node>> {
     let Listing { mut nodes, repeated, .. } = read(client, None)?;
     // scontrol prints a node's Comment and Extra as they are, so one that holds line breaks can look
@@ -32,7 +34,16 @@ fn read(client: &Client, only: Option<&str>) -> Result<Listing> {
     let mut scontrol = client.command("scontrol")?;
     scontrol.args(["--all", "show", "nodes"]).args(only);
     let mut listing = Listing::default();
-    process::stream(&mut scontrol, None, TIME_LIMIT, |line| listing.add_line(line))?.success()?;
+    let mut is_hidden = false;
+    let output = process::stream(&mut scontrol, None, TIME_LIMIT, |line| {
+        is_hidden |= line.starts_with("slurm_load_node error") && line.contains(DENIED);
+        listing.add_line(line)
+    })?;
+    ensure!(
+        !(is_hidden || output.stderr.contains(DENIED)),
+        "PrivateData hides the nodes from this user; run this as root or SlurmUser"
+    );
+    output.success()?;
     listing.finish()
 }
 

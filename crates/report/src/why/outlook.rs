@@ -10,16 +10,17 @@ use serde::Serialize;
 use super::present::Present;
 use crate::display::Stamp;
 use crate::jobs::{note_explains_wait, note_on};
+use crate::out_of_service::{self, OutOfService};
 use azbatch_core::config::values::Limit;
 use azbatch_core::config::{NodeSet, NodeSetId, Source};
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::event::{Event, EventKind};
 use azbatch_core::model::ledger::{Cause, PoolRecord};
 use azbatch_core::model::reasons::{Cap, Wait};
-use azbatch_core::model::{Activity, Job, JobState, Node, Power, REASON_PREFIX, Time};
+use azbatch_core::model::{Activity, Job, JobState, Node, Power, Time};
 use azbatch_core::plan;
 
-const UNKNOWN: &str = "is in an unknown state, since Slurm does not answer";
+const UNKNOWN: &str = "is in an unknown state, since Slurm does not show it";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(super) struct Step {
@@ -42,7 +43,7 @@ type Outlook = (String, Vec<Step>);
 impl Present<'_> {
     pub(super) fn outlook_of_job(&self, job: Option<&Job>) -> Outlook {
         let Some(job) = job else {
-            return (if self.slurm.is_some() { "has ended" } else { UNKNOWN }.into(), Vec::new());
+            return (if self.jobs.is_some() { "has ended" } else { UNKNOWN }.into(), Vec::new());
         };
         match job.state {
             JobState::Pending => self.pending(job),
@@ -80,25 +81,21 @@ impl Present<'_> {
 
     /// A pool that can still buy some VMs may yet have too few nodes in service for a large job.
     fn drained_nodes(&self, pool: NodeSetId) -> Vec<Step> {
-        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for (name, node) in self.slurm.iter().flat_map(|(nodes, _)| nodes) {
-            if node.drained && self.config.node_set_of(name).is_some_and(|set| set.id == pool) {
-                let reason = node.reason.as_deref().unwrap_or_default();
-                by_reason.entry(reason.trim_start_matches(REASON_PREFIX).trim()).or_default().push(name);
-            }
-        }
-        let step = |(reason, names): (&str, Vec<_>)| {
-            soon(format!("no job goes to {} until this has cleared: {reason}", compress_sorted(&names)))
+        let is_its = |(name, _): &(&String, _)| self.config.node_set_of(name).is_some_and(|it| it.id == pool);
+        let step = |OutOfService { nodes, reason, .. }| {
+            soon(format!("no job goes to {nodes} until this has cleared: {reason}"))
         };
-        by_reason.into_iter().map(step).collect()
+        out_of_service::group(self.nodes.iter().flatten().filter(is_its)).into_iter().map(step).collect()
     }
 
     fn configuring(&self, job: &Job) -> Outlook {
         let mut waits = BTreeMap::<_, Vec<_>>::new();
         let mut next = Vec::<Step>::new();
-        for name in
-            job.nodes.iter().filter(|name| self.node(name).is_some_and(|node| node.power != Power::On))
-        {
+        let is_awaited = |name: &&String| match self.node(name) {
+            Some(node) => node.power != Power::On,
+            None => self.ledger.nodes.get(*name).is_some_and(|record| record.waiting.is_some()),
+        };
+        for name in job.nodes.iter().filter(is_awaited) {
             let (wait, steps) = self.powering_up(name);
             waits.entry(wait).or_default().push(name);
             for step in steps {
@@ -117,7 +114,7 @@ impl Present<'_> {
 
     pub(super) fn outlook_of_node(&self, name: &str, events: &[Event]) -> Outlook {
         let Some(node) = self.node(name) else {
-            return (if self.slurm.is_some() { "is unknown to Slurm" } else { UNKNOWN }.into(), Vec::new());
+            return (if self.nodes.is_some() { "is unknown to Slurm" } else { UNKNOWN }.into(), Vec::new());
         };
         let pool = self.config.node_set_of(name);
         let has_its_vm = |pool: &&PoolRecord| pool.vms.values().any(|vm| vm.name.as_deref() == Some(name));

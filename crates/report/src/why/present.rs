@@ -11,19 +11,20 @@ use azbatch_state::ledger::Liveness;
 pub struct Present<'a> {
     pub config: &'a Config,
     pub ledger: &'a Ledger,
-    /// `None` if Slurm does not answer.
-    pub slurm: Option<(BTreeMap<String, Node>, Vec<Job>)>,
+    /// Each is `None` if Slurm does not answer, or hides it from this user.
+    pub nodes: Option<BTreeMap<String, Node>>,
+    pub jobs: Option<Vec<Job>>,
     pub liveness: Liveness,
     pub now: Time,
 }
 
 impl Present<'_> {
     pub(super) fn jobs(&self) -> &[Job] {
-        self.slurm.as_ref().map_or(&[], |(_, jobs)| jobs)
+        self.jobs.as_deref().unwrap_or_default()
     }
 
     pub(super) fn node(&self, name: &str) -> Option<&Node> {
-        self.slurm.as_ref()?.0.get(name)
+        self.nodes.as_ref()?.get(name)
     }
 
     pub(super) fn is_ours(&self, name: &str) -> bool {

@@ -79,7 +79,7 @@ impl Present<'_> {
         let (state, next) = match &subject {
             Subject::JobId(id) if job.is_none() && events.is_empty() => {
                 let slurm =
-                    if self.slurm.is_some() { "Slurm does not know it" } else { "Slurm does not answer" };
+                    if self.jobs.is_some() { "Slurm does not know it" } else { "Slurm does not answer" };
                 return Err(BadInput(format!("the history has no job {id}, and {slurm}")).into());
             }
             Subject::JobId(_) => self.outlook_of_job(job),

@@ -68,7 +68,8 @@ fn tell_from(
     let present = Present {
         config: &config,
         ledger: &ledger(&config),
-        slurm: Some((nodes, jobs)),
+        nodes: Some(nodes),
+        jobs: Some(jobs),
         liveness: Liveness { running: true, last_round: None },
         now: minute(31),
     };

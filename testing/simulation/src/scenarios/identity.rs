@@ -29,16 +29,6 @@ fn a_jobs_names_get_the_addresses_of_their_vms_together_and_before_they_register
 }
 
 #[test]
-fn listings_that_keep_skipping_a_busy_vm_cost_no_job() {
-    let mut run = Scenario::new(two_pools(""));
-    let job = run.start(srun(1));
-    run.happen(ListingsSkipAVm(seconds(50)));
-    run.pass(minutes(1));
-    assert_eq!((run.job(job).state, run.bought("a")), (JobState::Running, 1));
-    run.finish();
-}
-
-#[test]
 fn a_vm_that_takes_the_address_of_a_vanished_one_keeps_the_name_that_it_may_have_read() {
     let mut setup = two_pools("");
     setup.switches.reuse_at_once = true;
@@ -52,7 +42,8 @@ fn a_vm_that_takes_the_address_of_a_vanished_one_keeps_the_name_that_it_may_have
     run.happen(LateVm(a()));
     run.pass(minutes(4));
     assert_eq!((run.node("a-0").address, run.bought("a")), (address, 2));
-    assert!(!run.outside().trace.text().contains("127.255.255.254"), "its address was taken away");
+    let placeholders = run.outside().trace.text().matches("SetAddresses([127.255.255.254])").count();
+    assert_eq!(placeholders, 1, "its address was taken away");
     run.runs_within(minutes(30), job);
     run.finish();
 }

@@ -5,10 +5,13 @@
 mod billing;
 mod boot;
 mod capacity;
+mod doubt;
 mod eviction;
+mod faults;
 mod identity;
 mod leaks;
 mod ownership;
+mod slow_azure;
 mod speed;
 mod stuck;
 

@@ -66,8 +66,12 @@ fn an_account_that_hangs_delays_no_other_and_its_nodes_get_a_reason() {
     let other = run.submit(only_on("b", srun(1)));
     run.runs_within(seconds(95), other);
     run.pass(minutes(5));
-    assert!(run.job(stuck).admin_comment.contains("Batch did not answer"));
-    assert_eq!(run.held_back("a", "Batch did not answer"), 8);
+    assert_eq!(
+        (run.job(stuck).state, run.held_back("a", "Batch did not answer")),
+        (JobState::Configuring, 7)
+    );
+    run.happen(Calm);
+    run.runs_within(minutes(5), stuck);
     run.finish();
 }
 
