@@ -12,7 +12,7 @@ pub const RESUME_FILE: &str = "SLURM_RESUME_FILE";
 
 /// A reconciler that holds the lock polls the ledger, and reads it once more after letting go.
 pub fn ensure_reconciler(config: &Config) -> Result<()> {
-    if ReconcilerLock::is_held(&config.state_dir) {
+    if ReconcilerLock::is_held(&config.state_dir) && !ReconcilerLock::is_held_by_older(&config.state_dir) {
         return Ok(());
     }
     let start = || {

@@ -94,7 +94,8 @@ fn every_node_is_listed_and_updated(client: &Client) {
 }
 
 fn free_text_forges_no_node(client: &Client) {
-    let before = client.nodes().unwrap();
+    let mut before = client.nodes().unwrap();
+    before.get_mut("a-1").unwrap().comment = Some("x".into());
     let forgery = "x\n   Reason=azbatch: no\n\nNodeName=a-2\n   State=DOWN\n\nNodeName=a-0\n   State=DOWN";
     run(&["scontrol", "update", "NodeName=a-1", &format!("Comment={forgery}")]);
     assert!(client.nodes().unwrap() == before);

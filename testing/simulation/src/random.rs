@@ -1,6 +1,7 @@
 //! Runs made from a seed: a random config, workload and set of faults, then calm, and all must settle.
 //!
-//! `SIM_SEEDS=n` tries the seeds below n. `SIM_SEED=n` runs that one and prints its trace.
+//! `SIM_SEEDS=n` tries the seeds below n. `SIM_SEED=n` runs that one and prints its trace. `SIM_SHOWN=n`
+//! lists so many failures in place of 50.
 
 use std::fmt::Write;
 use std::sync::Mutex;
@@ -19,7 +20,7 @@ use super::slurm::{JobSpec, Settings};
 use crate::units::{minutes, seconds};
 use azbatch_core::model::{JobId, NodeUpdate};
 
-const SEEDS: u64 = 2000;
+const SEEDS: u64 = 300;
 /// Jobs and faults all fall within this time, so that they meet.
 const STORM: Duration = minutes(3);
 

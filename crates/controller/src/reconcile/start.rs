@@ -62,7 +62,7 @@ fn refuse_a_stranger(config: &Config) -> Result<()> {
 /// Runs while any VM, request, cool-down or drain of ours exists, unless another reconciler does.
 pub fn run_detached(mut file: ConfigFile, mut config: Config) -> Result<()> {
     let comeback = Once::new();
-    while let Some(lock) = ReconcilerLock::try_acquire(&config.state_dir)? {
+    while let Some(lock) = ReconcilerLock::replace_older(&config.state_dir)? {
         comeback.call_once(|| comeback::arrange(&config));
         let (reconciler, ending) = run(file, config, lock, Until::Idle)?;
         // A hook that wrote just now saw the lock held, and counts on us.
@@ -76,7 +76,7 @@ pub fn run_detached(mut file: ConfigFile, mut config: Config) -> Result<()> {
 
 /// Runs until Batch agrees with Slurm, and leaves a detached reconciler to look after what remains.
 pub fn settle(file: ConfigFile, config: Config) -> Result<()> {
-    let Some(lock) = ReconcilerLock::try_acquire(&config.state_dir)? else {
+    let Some(lock) = ReconcilerLock::replace_older(&config.state_dir)? else {
         log::info!("a reconciler is running already; `slurm-azbatch status` shows what it is doing");
         return Ok(());
     };

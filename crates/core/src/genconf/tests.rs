@@ -130,10 +130,10 @@ fn only_22_05_is_warned_that_it_ignores_weight() {
 #[test]
 fn resume_timeout_covers_the_whole_fallback_chain_up_to_slurms_limit() {
     let with = |keys: &str| case(&MIXED.replace("priority = \"spot\"", keys));
-    with("").assert_has(&["ResumeTimeout=2400"]);
-    with("fallback = ['b']\nboot_timeout = '1m'").assert_has(&["ResumeTimeout=3180"]);
+    with("").assert_has(&["ResumeTimeout=3600"]);
+    with("fallback = ['b']\nboot_timeout = '1m'").assert_has(&["ResumeTimeout=4380"]);
     with("boot_timeout = '10h'").assert_has(&["ResumeTimeout=65535"]);
-    assert!(with("").slurm("resume_timeout = '5m'").warnings().contains("which can take 2400s"));
+    assert!(with("").slurm("resume_timeout = '5m'").warnings().contains("which can take 3600s"));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::locking::{LOCK_MODE, Locked, READABLE_MODE};
 use azbatch_core::model::Time;
 use azbatch_sys::fs::{StateDir, is_read_only};
 
-/// Holds `follow <version>` while a `--follow` reconciler has it.
+/// Holds `follow <version>` or `other <version>`, for the reconciler that has it. In 0.1.0 the others left it empty.
 const LOCK: &str = "reconciler.lock";
 /// Whoever wants the holder to leave keeps this file locked, so a request dies with its maker.
 const YIELD: &str = "reconciler.yield";
@@ -51,7 +51,7 @@ impl ReconcilerLock {
         let cannot_lock = || format!("cannot lock {}", state_dir.join(LOCK).display());
         let Some(file) = file.with_context(cannot_lock)? else { return Ok(None) };
         if !read_only {
-            file.0.set_len(0).with_context(cannot_lock)?;
+            sign(&file.0, "other").with_context(cannot_lock)?;
             remove_abandoned_drafts(&dir);
         }
         let (took_a_write, confirmed) = (write_through(&file.0).is_ok(), Cell::new(Some(Instant::now())));
@@ -68,8 +68,7 @@ impl ReconcilerLock {
         };
         while !stop() {
             if let Some(lock) = Self::try_acquire(state_dir)? {
-                // On a full disk we merely look like a detached one.
-                let _ = lock.file.0.set_len(0).and_then(|()| writeln!(&lock.file.0, "follow {VERSION}"));
+                let _ = sign(&lock.file.0, "follow");
                 return Ok(Some(lock));
             }
             let holder = dir.read(LOCK)?.unwrap_or_default();
@@ -85,6 +84,23 @@ impl ReconcilerLock {
         Ok(None)
     }
 
+    /// Like `try_acquire`, but first has a reconciler of an older release leave, which could not read our ledger.
+    pub fn replace_older(state_dir: &Path) -> Result<Option<ReconcilerLock>> {
+        if Self::is_held_by_older(state_dir) {
+            let request = Locked(StateDir::create(state_dir)?.append(YIELD, LOCK_MODE)?);
+            // If someone else is asking already, they will take its place.
+            while Self::is_held_by_older(state_dir) && succeeded(request.0.try_lock())? {
+                std::thread::sleep(TAKE_OVER_POLL);
+            }
+        }
+        Self::try_acquire(state_dir)
+    }
+
+    pub fn is_held_by_older(state_dir: &Path) -> bool {
+        Self::is_held(state_dir)
+            && fs::read_to_string(state_dir.join(LOCK)).is_ok_and(|holder| holder.is_empty() || is_older(&holder))
+    }
+
     /// Whether a reconciler is known to be running. Asking never turns a starting one away.
     pub fn is_held(state_dir: &Path) -> bool {
         probe(state_dir).unwrap_or(false)
@@ -95,7 +111,7 @@ impl ReconcilerLock {
         Ok(probe(state_dir)? && fs::read_to_string(state_dir.join(LOCK))?.starts_with("follow "))
     }
 
-    /// A `--follow` reconciler is waiting for this one to exit.
+    /// A `--follow` reconciler, or a newer one, is waiting for this one to exit.
     pub fn asked_to_yield(&self) -> bool {
         File::open(self.dir.path().join(YIELD)).and_then(|file| is_locked_exclusively(&file)).unwrap_or(false)
     }
@@ -132,6 +148,12 @@ impl ReconcilerLock {
             }
         }
     }
+}
+
+/// Says who has the lock. On a full disk the file at least gets a length, which takes no space.
+fn sign(mut file: &File, kind: &str) -> io::Result<()> {
+    file.set_len(0)?;
+    file.write_all(format!("{kind} {VERSION}\n").as_bytes()).or_else(|_| file.set_len(1))
 }
 
 /// `None` if another reconciler has it.
@@ -192,10 +214,14 @@ fn succeeded(attempt: Result<(), TryLockError>) -> io::Result<bool> {
 }
 
 fn must_yield_to_us(holder: &str) -> bool {
+    !holder.starts_with("follow ") || is_older(holder)
+}
+
+fn is_older(holder: &str) -> bool {
     let numbers = |version: &str| -> Vec<u64> {
         version.trim().split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
     };
-    holder.strip_prefix("follow ").is_none_or(|version| numbers(version) < numbers(VERSION))
+    holder.split_once(' ').is_some_and(|(_, version)| numbers(version) < numbers(VERSION))
 }
 
 /// A program that is killed while it replaces a file leaves its draft behind.
@@ -268,6 +294,24 @@ mod tests {
             drop(detached);
             assert!(!follower.join().unwrap().unwrap().asked_to_yield());
         });
+    }
+
+    #[test]
+    fn a_detached_reconciler_replaces_only_an_older_one() {
+        let dir = tempfile::tempdir().unwrap();
+        for signature in ["", "follow 0.1.0\n", "other 0.1.9\n\n"] {
+            let holder = ReconcilerLock::try_acquire(dir.path()).unwrap().unwrap();
+            assert!(ReconcilerLock::replace_older(dir.path()).unwrap().is_none());
+            fs::write(dir.path().join(LOCK), signature).unwrap();
+            std::thread::scope(|scope| {
+                let newer = scope.spawn(|| ReconcilerLock::replace_older(dir.path()).unwrap());
+                while !holder.asked_to_yield() && !newer.is_finished() {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                drop(holder);
+                assert!(!newer.join().unwrap().unwrap().asked_to_yield());
+            });
+        }
     }
 
     #[test]
