@@ -56,10 +56,12 @@ pub fn respelt_config(cluster: &Cluster, rng: &mut Rng) -> String {
 }
 
 /// Twenty nodes. Pool `a` can borrow from `b`; `b` and `c` have nowhere to turn.
+/// The backfill interval is scaled down too, as each pass starts only one heterogeneous job.
 fn config(head: &str, mut spell: impl FnMut(&str) -> String) -> String {
     let mut text = format!(
         "{head}\n[slurm]\nsuspend_time = '20s'\n\
-         settings = {{ Prolog = '{FOLDER}/fail-once', Epilog = '{FOLDER}/fail-once' }}\n\
+         settings = {{ Prolog = '{FOLDER}/fail-once', Epilog = '{FOLDER}/fail-once', \
+         SchedulerParameters = 'bf_interval=5' }}\n\
          [partitions.p]\npools = ['a', 'b', 'c']\n"
     );
     for (pool, size, keys) in [
