@@ -125,13 +125,10 @@ fn a_vm_that_lacks_a_gpu_says_so_since_its_slurmd_cannot() {
     let rig = Rig::new(Slurm::main());
     stdout_of(&mut rig.start_task(&[]));
     rig.bind("g-0", "10.1.0.7");
-    wait_until("the node is drained", || {
+    let complaint = "azbatch: 10.1.0.7 gres/gpu count reported lower than configured (1 < 2)";
+    wait_until("the node has the comment", || {
         rig.announce("g-0");
-        rig.cluster.node("g-0").is("DRAIN")
+        rig.cluster.run(&["scontrol", "show", "node", "g-0"]).contains(complaint)
     });
-    let node = rig.cluster.node("g-0");
-    assert!(
-        node.get("Reason").starts_with("gres/gpu count reported lower than configured (1 < 2)"),
-        "{node:?}"
-    );
+    assert!(!rig.cluster.node("g-0").is("DRAIN"), "a drain would cost the waiting job its place");
 }

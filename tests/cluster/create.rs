@@ -25,7 +25,7 @@ fn create_makes_servers_and_empty_pools_that_can_fetch_the_munge_key() {
     let (pool, client_id) = (site.pool("small").unwrap(), site.sim.services().client_id.clone());
     let world = site.sim.world();
     let (pool, url) = (world.pool(pool), world.account(site.account).url.clone().unwrap());
-    assert_eq!((pool.vm_count(), pool.metadata("slurm-azbatch-cluster")), (0, Some("lab@lab-ctl0")));
+    assert_eq!((pool.vm_count(), pool.metadata("slurm-azbatch-cluster")), (0, Some("lab@10.0.2.4,10.0.2.5")));
     let task = pool.spec.start_task.as_ref().unwrap();
     for part in [&format!("{url}/secrets/munge-key"), &client_id, "10.0.1.4:", "lab-ctl1(10.0.2.5)", "it's"] {
         assert!(task.is_elevated() && task.command_line.contains(part), "{part}: {}", task.command_line);

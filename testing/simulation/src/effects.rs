@@ -32,6 +32,10 @@ impl Outside {
                 | Happening::Ambush(_)
                 | Happening::Calm
         ));
+        // Each Batch pool that refuses us is found out by itself.
+        if matches!(happening, Happening::CredentialsRefused(_)) {
+            self.witness.faults += self.sets.len() as u32 - 1;
+        }
         match happening {
             Happening::Submit(spec) => drop(self.slurm.submit(spec)),
             Happening::SubmitArray(spec, tasks) => self.slurm.submit_array(&spec, tasks),

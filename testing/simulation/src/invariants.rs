@@ -10,7 +10,7 @@
 //! 8. A job is requeued, or told of a loss, only for something that really happened to it.
 //! 9. No VM is bought that nothing wants, and none is given up that something waits for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::witness::{Listing, has_admins_drain};
 
@@ -94,6 +94,7 @@ impl Outside {
         self.witness.history_has_gaps = true;
         // Nothing else knows which VMs have had a name. Their agents do, and refuse another.
         self.witness.named.clear();
+        self.witness.ledger_lost = self.now;
         self.witness.impaired = self.now;
     }
 
@@ -173,8 +174,8 @@ impl Outside {
             job.shown.state == JobState::Configuring
                 && job.shown.started.is_some_and(|at| at + seconds(60) < self.now)
         };
-        let waiting =
-            self.slurm.jobs.iter().filter(is_waiting).flat_map(|job| self.slurm.nodes_of(job)).count();
+        let nodes = self.slurm.jobs.iter().filter(is_waiting).flat_map(|job| self.slurm.nodes_of(job));
+        let waiting = BTreeSet::from_iter(nodes.map(|node| &node.name)).len();
         let stranded = self.sets.len() == 1
             && waiting > self.azure.pool(pool).vm_count()
             && self.config.budget == Default::default();
@@ -286,7 +287,11 @@ impl Outside {
             let unwanted = !keeps_warm
                 && self.now.since(self.witness.last_wanted.max(self.witness.impaired))
                     > self.setup.slowest_reply + seconds(15);
-            let is_wanted = ModelNode::awaits_a_vm;
+            // Only the ledger tells a node whose job was cancelled from one that was powered up by hand.
+            let is_wanted = |node: &ModelNode| {
+                node.awaits_a_vm()
+                    || (node.shown.power == Power::PoweringUp && node.since <= self.witness.ledger_lost)
+            };
             self.violated(
                 (unwanted && !self.slurm.nodes.iter().any(is_wanted))
                     .then(|| "9: VMs are bought that nothing wants".to_owned()),

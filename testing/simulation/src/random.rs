@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use batch_sim::{ApiFault, BootFault, Failure, Operation, Switches, Timing};
+use batch_sim::{ApiFault, BootFault, Failure, Operation, Switches, TargetAfterRemoval, Timing};
 use fastrand::Rng;
 
 use super::happening::{ADMINS_REASON, Happening, PoolEdit, VmFault};
@@ -88,7 +88,7 @@ fn random_pools(rng: &mut Rng) -> String {
 fn random_setup(seed: u64, rng: &mut Rng) -> Setup {
     // A stage that takes no time is one that the reconciler never sees.
     let mut stage = |most| if chance(rng, 3) { Duration::ZERO } else { up_to(rng, seconds(most)) };
-    let timing = Timing {
+    let mut timing = Timing {
         allocation: stage(20) + seconds(1),
         creating: stage(5),
         starting: stage(5),
@@ -107,13 +107,20 @@ fn random_setup(seed: u64, rng: &mut Rng) -> Setup {
         keeps_reasons: rng.bool(),
         exempts_drained: chance(rng, 4),
     };
+    let switches = Switches::random(rng);
+    let latency = Duration::from_millis(pick(rng, &[50, 600, 1500]));
+    let slowest_reply = Duration::from_millis(pick(rng, &[0, 0, 0, 0, 0, 0, 3000, 20_000]));
+    // If Batch replaced a removed VM before it had even answered, no client could lower the target in time.
+    if switches.target_after_removal == TargetAfterRemoval::Unchanged {
+        timing.retry += slowest_reply * 3;
+    }
     Setup {
         seed,
-        switches: Switches::random(rng),
+        switches,
         timing,
         slurm,
-        latency: Duration::from_millis(pick(rng, &[50, 600, 1500])),
-        slowest_reply: Duration::from_millis(pick(rng, &[0, 0, 0, 0, 0, 0, 3000, 20_000])),
+        latency,
+        slowest_reply,
         nap: seconds(pick(rng, &[10, 20])),
         detached: chance(rng, 3),
         ..Setup::new(&random_pools(rng))

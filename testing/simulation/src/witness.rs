@@ -31,6 +31,8 @@ pub struct Witness {
     pub read_is_whole: bool,
     /// The history may lack events, so the reconciler cannot know all that was spent.
     pub history_has_gaps: bool,
+    /// When the ledger was last lost, or replaced by an older one.
+    pub ledger_lost: Time,
     pub last_whole_round: Time,
     /// When the reconciler last lacked Slurm, its ledger or its life for more than a moment.
     pub impaired: Time,

@@ -98,7 +98,8 @@ impl ReconcilerLock {
 
     pub fn is_held_by_older(state_dir: &Path) -> bool {
         Self::is_held(state_dir)
-            && fs::read_to_string(state_dir.join(LOCK)).is_ok_and(|holder| holder.is_empty() || is_older(&holder))
+            && fs::read_to_string(state_dir.join(LOCK))
+                .is_ok_and(|holder| holder.is_empty() || is_older(&holder))
     }
 
     /// Whether a reconciler is known to be running. Asking never turns a starting one away.

@@ -146,6 +146,8 @@ pub fn classify(node: &NodeFacts) -> NodeState {
 
 fn classify_powering_up(node: &NodeFacts) -> NodeState {
     let fault = reason_text::fault(node.shown).filter(|_| admins_reason(node.shown).is_none());
+    // A drain takes the job off, and the record then keeps it only to tell it why.
+    let is_unused = !node.shown.has_job() && (node.record.jobs.is_empty() || node.shown.drained);
     match node.vm {
         Some(_) if is_too_small(node.shown) && !we_had_the_last_word(node.shown) => too_small(node.shown),
         _ if node.shown.activity == Activity::Down => NodeState::Down { loss: None },
@@ -155,9 +157,7 @@ fn classify_powering_up(node: &NodeFacts) -> NodeState {
         Some(address) => NodeState::Registering(address),
         None if !node.is_in_config => NodeState::Dropped,
         None if node.vm_is_unknown => NodeState::AwaitingListing,
-        None if node.record.was_for_a_job && node.record.jobs.is_empty() && !node.shown.has_job() => {
-            NodeState::Abandoned(node.grace(SCHEDULERS_TURN))
-        }
+        None if node.record.was_for_a_job && is_unused => NodeState::Abandoned(node.grace(SCHEDULERS_TURN)),
         None => NodeState::Requested,
     }
 }
