@@ -151,8 +151,8 @@ fn a_hung_api_reaches_the_log_and_the_nodes_reason() {
     let cluster = hollow(Slurm::main(), &format!("{CONFIG}allocation_timeout = '5s'")).start();
     cluster.sim().world().inject(ApiFault::new(Failure::Hang).times(usize::MAX));
     set_state(&cluster, "a-0", "POWER_UP");
-    let reason = wait_for("the node has a reason of ours", || {
-        let reason = cluster.node("a-0").get("Reason").strip_prefix("azbatch: ")?.to_owned();
+    let reason = wait_for("the pool's other nodes have a reason of ours", || {
+        let reason = cluster.node("a-1").get("Reason").strip_prefix("azbatch: ")?.to_owned();
         reason.split(" [").next().map(str::to_owned)
     });
     assert!(reason.contains("answer"), "{reason}");

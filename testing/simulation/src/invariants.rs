@@ -120,8 +120,8 @@ impl Outside {
             self.job_on_a_leaving_vm().or_else(|| self.shared_address()).or_else(|| self.abandoned_request());
         let found = found.or_else(|| self.needless_requeue());
         self.violated(found);
-        let waits = ModelNode::awaits_a_vm;
-        if self.slurm.nodes.iter().any(waits) {
+        let keeps_warm = self.config.node_sets.iter().any(|set| set.warm > 0);
+        if keeps_warm || self.slurm.nodes.iter().any(ModelNode::awaits_a_vm) {
             self.witness.last_wanted = self.now;
         }
     }

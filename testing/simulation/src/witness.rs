@@ -17,7 +17,7 @@ pub struct Witness {
     pub faults: u32,
     /// Resizes that asked for more VMs.
     pub purchases: u32,
-    /// When a job or an administrator last waited for a node that had no VM.
+    /// When a job or an administrator last waited for a node that had no VM, or the config asked for warm ones.
     pub last_wanted: Time,
     /// Names that an administrator has taken out of use.
     pub drained: BTreeSet<String>,
