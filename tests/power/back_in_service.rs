@@ -84,7 +84,7 @@ fn an_idle_vm_under_an_administrators_drain_goes_although_it_is_kept_up(slurm: S
     site.update("a-0", &["State=DRAIN", "Reason=bad disk"]);
 
     site.wait_for_pool_size("a", 0);
-    site.wait_for_node("a-0", "POWERED_DOWN");
+    site.wait_for_node("a-0", "POWERING_DOWN");
     site.wait_for_reason("a-0", "bad disk");
 }
 

@@ -30,6 +30,7 @@ pools = ['g']
 
 fn a_vm_that_lacks_a_gpu_is_replaced_and_its_sibling_left_alone(slurm: Slurm) {
     let site = Site::start(slurm, GPU_POOL);
+    site.alter_hardware("g", |hardware| hardware.gpus = 2);
     site.power_up("g-0");
     site.alter_hardware("g", |hardware| hardware.gpus = 1);
     let job = site.sbatch(&["--nodes=2", "--gres=gpu:2", "--no-requeue"], "echo ran");

@@ -25,7 +25,7 @@ fn slurmctld_never_has_to_look_up_the_name_of_a_node_that_waits(slurm: Slurm) {
     site.run(&["scancel", &waiting.to_string()]);
     wait_until("the cancelled job has left", || site.job(waiting).is("CANCELLED"));
     site.assert_undisturbed(running, "a", &vm);
-    let log = std::fs::read_to_string(site.head().log_dir().join("slurmctld.log")).unwrap();
+    let log = std::fs::read_to_string(site.head().log_dir().join("units/slurmctld.service.log")).unwrap();
     assert!(!log.contains("Unable to resolve \"a-"), "{log}");
 }
 

@@ -36,6 +36,9 @@ impl Outside {
         if matches!(happening, Happening::CredentialsRefused(_)) {
             self.witness.faults += self.sets.len() as u32 - 1;
         }
+        // Without a disk, the next reconciler must find the same fault out again.
+        self.witness.faults +=
+            u32::from(matches!(happening, Happening::LockLost) && now < self.controller.disk_full_until);
         match happening {
             Happening::Submit(spec) => drop(self.slurm.submit(spec)),
             Happening::SubmitArray(spec, tasks) => self.slurm.submit_array(&spec, tasks),

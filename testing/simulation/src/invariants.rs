@@ -126,9 +126,10 @@ impl Outside {
         }
     }
 
-    /// Each fault and each purchase, which may fall short, can cost a job one requeue. So can each VM that fails.
+    /// Each fault and each purchase, which may fall short, can cost a job one requeue. So can each pool that is slow to answer.
     fn needless_requeue(&self) -> Option<String> {
-        let causes = self.witness.faults + self.witness.purchases;
+        let slow_pools = if self.setup.slowest_reply > seconds(10) { self.sets.len() as u32 } else { 0 };
+        let causes = self.witness.faults + self.witness.purchases + slow_pools;
         let has_budget = self
             .config
             .node_sets
@@ -165,6 +166,7 @@ impl Outside {
             .slurm
             .nodes
             .iter()
+            .filter(|node| self.config.node_set_of(&node.name).is_some())
             .find(|node| node.shown.power == Power::PoweringUp && lacks_address(node) && was_seen(node));
         self.violated(node.map(|node| format!("7: slurmctld stalls on the name {}", node.name)));
     }
@@ -320,8 +322,10 @@ impl Outside {
         let limit = self.config.budget.per_month.filter(|_| !self.witness.history_has_gaps)?;
         let (pool, vms) = (self.azure.pool(pool), self.azure.all_vms());
         let buys = (pool.target.dedicated + pool.target.spot) as usize > pool.vm_count();
-        let known_for_sure =
-            |vm: &Vm| vm.billed(self.azure.now()).saturating_sub(self.setup.nap + seconds(15));
+        let known_for_sure = |vm: &Vm| {
+            vm.billed(self.azure.now())
+                .saturating_sub(self.setup.nap + self.setup.slowest_reply * 3 + seconds(15))
+        };
         let spent =
             vms.iter().map(known_for_sure).sum::<std::time::Duration>().as_secs_f64() / 3600.0 * LIST_PRICE;
         (buys && spent > limit)

@@ -58,7 +58,8 @@ impl BatchCall {
         };
         let vms = vms.into_iter().map(|vm| (vm.id.clone(), vm)).collect();
         // The loop sets the time, by its own clock.
-        let mut listing = Listing { at: Time::default(), state, vms, gone: Default::default() };
+        let mut listing =
+            Listing { at: Time::default(), took: Duration::ZERO, state, vms, gone: Default::default() };
         let Some(state) = &listing.state else { return Ok(listing) };
         // If the count agrees, that is proof enough for VMs that we are removing, and for an empty pool.
         let (count_agrees, is_empty) = (state.steady && !listing.is_short(), listing.vms.is_empty());

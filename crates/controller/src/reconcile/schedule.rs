@@ -132,7 +132,8 @@ impl Schedule {
                 if observation.write_error.is_none() || !observation.outdated {
                     (pool.failures, observation.write_error) = (0, None);
                 }
-                (observation.listing, observation.read_error) = (Some(Listing { at, ..listing }), None);
+                let took = pool.began.map_or(Duration::ZERO, |began| reply.at.saturating_sub(began));
+                (observation.listing, observation.read_error) = (Some(Listing { at, took, ..listing }), None);
                 (observation.tried, observation.outdated, pool.unseen) = (Some(at), false, true);
             }
             Outcome::Listed(Err(error)) => {

@@ -46,6 +46,8 @@ pub struct PoolObservation {
 pub struct Listing {
     /// When the listing ended.
     pub at: Time,
+    /// What it says of a VM may be this much older than `at`.
+    pub took: std::time::Duration,
     /// Read before the VMs were. Absent if Azure has no such pool.
     pub state: Option<PoolState>,
     pub vms: BTreeMap<String, Vm>,

@@ -7,7 +7,7 @@ use super::action::{Because, Pace, UnderWay};
 use super::draft::Draft;
 use super::losses::{Losses, force_off};
 use super::node::follow::NodeReport;
-use super::node::state::Grace;
+use super::node::state::{Grace, is_out_of_use};
 use super::promise::{self, Denial, Member, Promise, PromisedVm, Prospect};
 use super::snapshot::Snapshot;
 use super::supply::{Supply, count};
@@ -16,7 +16,7 @@ use crate::config::{Source, SourceId};
 use crate::model::event::EventKind;
 use crate::model::ledger::{Cause, NodeRecords, PoolRecords};
 use crate::model::reasons::{Failure, Wait};
-use crate::model::{Job, JobId, Time};
+use crate::model::{Job, JobId, NodeUpdate, Time};
 
 /// The nodes that one job waits for, or a single node without a job.
 struct Group<'r, 'a> {
@@ -71,7 +71,10 @@ pub fn serve<'a>(
         };
         let promises = match outcome {
             Ok(promises) => promises,
-            Err(None) => continue,
+            Err(None) => {
+                group.members.iter().for_each(|(request, _)| supply.reserve(request));
+                continue;
+            }
             Err(Some(failure)) => {
                 group.fail(seen, &failure, &mut queue, supply, losses, draft);
                 continue;
@@ -135,10 +138,15 @@ impl<'r, 'a> Group<'r, 'a> {
         let stock = &supply[&request.set.source];
         let has_none = stock.spares() <= stock.promised + request.set.warm || self.overdue(seen).is_some();
         if has_none && request.abandoned == Some(Grace::Over) && !stock.is_allocating {
-            force_off(request.node, Because::JobHasGone, draft);
-        } else if has_none {
-            draft.under_way(UnderWay::PowerDown);
+            // Only force ends POWERING_UP. The gentle request goes first, so that no job is placed there meanwhile.
+            match is_out_of_use(request.node.shown) {
+                true => force_off(request.node, Because::JobHasGone, draft),
+                false => {
+                    draft.update_node(request.node.name, NodeUpdate::PowerDownWhenIdle, Because::JobHasGone)
+                }
+            }
         }
+        has_none.then(|| draft.under_way(UnderWay::PowerDown));
         has_none
     }
 

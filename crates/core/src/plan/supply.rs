@@ -92,13 +92,13 @@ impl Supply {
         supply
     }
 
-    /// Keeps room for a node at its own source until its turn comes. A dynamic node has no source of its own.
+    /// Keeps room for a node at its own source until its turn comes.
     pub fn reserve(&mut self, request: &Request) {
-        self[&request.set.source].reserved += u32::from(!request.node.shown.dynamic_cloud);
+        self[&request.set.source].reserved += u32::from(request.claims_own_source);
     }
 
     pub fn unreserve(&mut self, request: &Request) {
-        self[&request.set.source].reserved -= u32::from(!request.node.shown.dynamic_cloud);
+        self[&request.set.source].reserved -= u32::from(request.claims_own_source);
     }
 
     /// What the budget leaves for `source` beyond the VMs that nodes have or are promised.

@@ -36,6 +36,8 @@ pub struct Request<'a> {
     pub set: &'a NodeSet,
     /// A VM that failed under its name still exists, and that VM's slurmd could yet register.
     pub fenced: bool,
+    /// It counts on its node set's own source. A dynamic node does not, nor one that has turned to a lender.
+    pub claims_own_source: bool,
     /// Set if the job for which it was asked for has gone.
     pub abandoned: Option<Grace>,
 }
@@ -118,6 +120,7 @@ pub fn all<'a>(
                     node,
                     set,
                     fenced: vms.has_failed_vm,
+                    claims_own_source: !node.shown.dynamic_cloud && record.sources_tried == 0,
                     abandoned,
                 }));
             }

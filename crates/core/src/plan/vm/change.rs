@@ -39,7 +39,7 @@ impl VmChange {
             (Ready, VmChange::NoLongerReady) => Some(Booting),
             // A retired VM comes back only if its slurmd registered just as we gave up on it.
             (Booting | Ready | Failed | Leaving, VmChange::Bound { .. }) => Some(Bound),
-            (Bound | Failed, VmChange::Registered) => Some(Registered),
+            (Bound | Failed | Leaving, VmChange::Registered) => Some(Registered),
             (Failed | Leaving, _) => None,
             (_, VmChange::Failed(_)) => Some(Failed),
             (_, VmChange::Evicted | VmChange::Released(_)) => Some(Leaving),
@@ -78,7 +78,7 @@ mod tests {
             (VmChange::Ready, "Booting>Ready"),
             (VmChange::NoLongerReady, "Ready>Booting"),
             (bound, "Booting>Bound Ready>Bound Failed>Bound Leaving>Bound"),
-            (VmChange::Registered, "Bound>Registered Failed>Registered"),
+            (VmChange::Registered, "Bound>Registered Failed>Registered Leaving>Registered"),
             (
                 VmChange::Failed(Failure::ResumeTimeout),
                 "Booting>Failed Ready>Failed Bound>Failed Registered>Failed",

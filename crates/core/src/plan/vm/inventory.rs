@@ -8,7 +8,7 @@ use crate::model::{PoolKey, Power, Vm, VmState};
 use crate::plan::draft::Draft;
 use crate::plan::observed::{Listing, Observed};
 use crate::plan::ownership;
-use crate::plan::snapshot::Snapshot;
+use crate::plan::snapshot::{Pool, Snapshot};
 
 /// Records how to reach each Batch pool of the config, before anything is bought there.
 pub fn enrol_pools(config: &Config, pools: &mut PoolRecords) {
@@ -55,7 +55,9 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
         record.vms.retain(|id, vm| {
             let exists = still_exists(id, vm, listing) || may_have_an_unlisted_successor(seen, vm, listing);
             if !exists {
-                if vm.stage.serves_a_node() {
+                // A node that has registered from another address is on another VM, which may not be listed yet.
+                let shown = vm.name.as_ref().and_then(|name| seen.slurm.nodes.get(name)?.address);
+                if vm.stage.serves_a_node() && shown.is_none_or(|address| Some(address) == vm.address) {
                     fail_node_if_up(seen, id, vm, Failure::Vanished, nodes);
                 }
                 draft.record(EventKind::VmGone { vm: pool.vm_ref(id, vm), node: vm.name.clone() });
@@ -94,12 +96,19 @@ fn still_exists(id: &str, vm: &mut VmRecord, listing: &Listing) -> bool {
     listed.allocated.is_none_or(|allocated| Some(allocated) == vm.allocated)
 }
 
-/// The node's slurmd is newer than the VM that we know, and the listing has skipped a VM, which may be its host.
+/// The node is up, and its slurmd may run on a VM that the listings lack.
 fn may_have_an_unlisted_successor(seen: &Snapshot, vm: &VmRecord, listing: &Listing) -> bool {
     let node =
         vm.name.as_ref().and_then(|name| seen.slurm.nodes.get(name)).filter(|_| vm.stage.serves_a_node());
-    listing.is_short()
-        && node.is_some_and(|node| node.power == Power::On && node.slurmd_started > Some(vm.since))
+    let Some(started) = node.filter(|node| node.power == Power::On).and_then(|node| node.slurmd_started)
+    else {
+        return false;
+    };
+    let is_about_to_tell = |pool: &Pool| {
+        pool.observation.is_some_and(|it| it.busy && it.read_error.is_none())
+            && pool.listing.is_some_and(|other| other.at < listing.at && other.at < started + other.took)
+    };
+    (listing.is_short() && started > vm.since) || seen.pools.iter().any(is_about_to_tell)
 }
 
 /// Whether the slurmd of the VM's node runs on another VM. So it is when an older ledger has been restored, and

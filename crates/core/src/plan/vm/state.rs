@@ -33,6 +33,10 @@ struct VmFacts<'a> {
     complaint: Option<Failure>,
     /// Its node is up on another VM.
     has_a_successor: bool,
+    /// Its node's slurmd started while the listing was under way, so the VM may have come back since.
+    slurmd_is_newer: bool,
+    /// Its node has the address of no VM.
+    node_lacks_an_address: bool,
 }
 
 /// Judges every VM, and gives what has become of those whose boot or service has ended.
@@ -68,6 +72,11 @@ pub fn judge_all<'a>(
                 has_a_successor: vm.stage.serves_a_node()
                     && shown.is_some_and(|it| it.address != vm.address)
                     && has_a_successor(seen, id, vm),
+                slurmd_is_newer: shown.zip(pool.listing).is_some_and(|(node, listing)| {
+                    node.slurmd_started
+                        .is_some_and(|started| started + listing.took >= listing.at && started <= seen.now)
+                }),
+                node_lacks_an_address: shown.is_some_and(|node| node.has_placeholder_address),
             };
             let Some(change) = judge(&facts) else { continue };
             match &change {
@@ -125,7 +134,9 @@ fn judge_by_batch(vm: &VmFacts, listed: &Vm) -> Option<VmChange> {
     Some(match (vm.stage, listed.state) {
         // Its slurmd registered just as we gave up on it, and perhaps just before we took its address away.
         (Failed, _) if has_registered => VmChange::Registered,
+        (Leaving, VmState::Ready) if has_registered && vm.node_lacks_an_address => VmChange::Registered,
         (Failed | Leaving, _) => return None,
+        (_, VmState::Preempted | VmState::Creating) if has_registered && vm.slurmd_is_newer => return None,
         (_, VmState::Preempted) => VmChange::Evicted,
         // It was evicted and restored, blank, between two listings.
         (Ready | Bound | Registered, VmState::Creating) => VmChange::Evicted,
@@ -195,6 +206,8 @@ mod tests {
             (Failed, Some(Batch::Unusable), up, "", "Registered"),
             (Failed, Some(Batch::Ready), Some(Node::Off), "", "None"),
             (Leaving, Some(Batch::Ready), up, "", "None"),
+            (Leaving, Some(Batch::Ready), up, "no address", "Registered"),
+            (Registered, Some(Batch::Preempted), up, "newer", "None"),
         ];
         for row @ (stage, state, node, also, expected) in table {
             let listed = state.map(|state| Vm {
@@ -216,6 +229,8 @@ mod tests {
                 request_is_overdue: also == "late",
                 complaint: (also == "complaint").then_some(Failure::Vanished),
                 has_a_successor: also == "successor",
+                slurmd_is_newer: also == "newer",
+                node_lacks_an_address: also == "no address",
             });
             let change = change.map_or("None".into(), |change| format!("{change:?}"));
             assert!(change.starts_with(expected), "{row:?} gave {change}");
