@@ -37,6 +37,8 @@ pub struct Status {
     pub reconciler: Reconciler,
     /// Why Slurm's nodes cannot be read. The counts are then as the reconciler last saw them.
     pub slurm_error: Option<String>,
+    /// How Slurm and Batch differ from the config.
+    pub apply_due: Vec<String>,
     pub currency: String,
     #[serde(flatten)]
     pub bill: Bill,
@@ -75,6 +77,8 @@ pub struct PoolStatus {
     /// How long the oldest VM that nothing needs has been at its present stage.
     pub stray_seconds: u64,
     pub out_of_service: Vec<OutOfService>,
+    /// VMs with an old size or start task, which are replaced as they come free.
+    pub outdated: usize,
     pub cooldown: Option<Cooldown>,
     /// Why the budget lets it buy nothing.
     pub capped: Option<String>,
@@ -116,11 +120,20 @@ impl Facts<'_> {
     pub fn status(self) -> Status {
         let Facts { config, ledger, .. } = self;
         let wanted = self.wanted();
+        let drift = self.nodes.iter().flat_map(|nodes| plan::drift::of_nodes(config, nodes));
+        let mut apply_due: Vec<_> = drift.map(|(drift, names)| format!("{names}: {drift}")).collect();
         let mut pools = Vec::new();
         for (index, pool) in config.node_sets.iter().enumerate() {
             let record = ledger.pools.get(&pool.source.key);
             let mut status = self.pool(&Product::of(&pool.source, ledger), record, pool.warm, pool.budget);
-            status.vm_size = pool.source.vm_size.clone().or(status.vm_size);
+            match (&status.vm_size, &pool.source.vm_size) {
+                (Some(has), Some(wants)) if !has.eq_ignore_ascii_case(wants) => {
+                    apply_due.push(format!("pool {} has the size {has}, not {wants}", pool.name));
+                    status.outdated = (status.vms.total() - status.vms.leaving) as usize;
+                }
+                (_, Some(size)) => status.vm_size = Some(size.clone()),
+                (_, None) => {}
+            }
             let wanted = wanted.get(&index).copied().unwrap_or(0);
             let is_its =
                 |(name, _): &(&String, _)| config.node_set_of(name).is_some_and(|it| it.id == pool.id);
@@ -150,6 +163,7 @@ impl Facts<'_> {
                 last_round: self.liveness.last_round.map(Stamp),
             },
             slurm_error: self.nodes.err(),
+            apply_due,
             currency: config.currency.clone(),
             bill: Bill {
                 cost_per_hour: pools.iter().try_fold(0.0, |sum, pool| Some(sum + pool.bill.cost_per_hour?)),
@@ -219,6 +233,9 @@ impl Facts<'_> {
                 .max()
                 .unwrap_or(0),
             out_of_service: Vec::new(),
+            outdated: vms()
+                .filter(|vm| !vm.stage.is_retired() && record.is_some_and(|it| it.has_old_start_task(vm)))
+                .count(),
             cooldown: cooldown.map(|cooldown| Cooldown {
                 until: Stamp(cooldown.until),
                 reason: cooldown.reason.to_string(),
@@ -269,6 +286,9 @@ impl Status {
                 writeln!(out, "{}: {}", pool.name, printable(&note))?;
             }
         }
+        if !self.apply_due.is_empty() {
+            writeln!(out, "`slurm-azbatch apply` is due: {}", printable(&self.apply_due.join("; ")))?;
+        }
         writeln!(out, "Cost: {}", self.bill.in_words(&self.currency))?;
         writeln!(out, "Reconciler: {}", self.reconciler.in_words(self.at.0))?;
         match &self.slurm_error {
@@ -292,6 +312,9 @@ impl Status {
             notes.push(format!("{}: {error}", if pool.error.is_some() { "error" } else { "last error" }));
         }
         notes.extend(pool.capped.iter().map(|reason| format!("buys nothing: {reason}")));
+        if pool.outdated > 0 {
+            notes.push(format!("{} outdated VM(s), replaced as they come free", pool.outdated));
+        }
         notes.extend(pool.out_of_service.iter().map(ToString::to_string));
         if pool.bill.budget_per_hour.or(pool.bill.budget_per_month).is_some() {
             notes.push(pool.bill.in_words(&self.currency));
@@ -391,6 +414,7 @@ old   -     dedicated     0/0        0      0     0     0        1  unknown
 
 b: cooling down for another 10m: no \"quota\"
 old: the config has no dedicated table for it, so it is being emptied
+`slurm-azbatch apply` is due: b-[0-3]: not in Slurm
 Cost: an unknown amount an hour, 7.50 USD this month
 Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service
 ";

@@ -195,6 +195,8 @@ fn read_state(state: &str, node: &mut Node) {
     node.not_responding = has("NOT_RESPONDING");
     node.completing = has("COMPLETING");
     node.invalid_registration = has("INVALID_REG");
+    node.cloud = has("CLOUD");
+    node.dynamic = has("DYNAMIC_NORM") || has("DYNAMIC_FUTURE");
     node.dynamic_cloud = has("CLOUD") && has("DYNAMIC_NORM");
 }
 

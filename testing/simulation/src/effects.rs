@@ -132,7 +132,14 @@ impl Outside {
     }
 
     fn edit_pool(&mut self, pool: batch_sim::PoolKey, edit: PoolEdit) {
+        let newest = self.azure.vms(pool).map(|vm| crate::units::time_of(vm.allocated)).max();
         self.azure.edit_pool(pool, |spec| match edit {
+            PoolEdit::NewStartTask => {
+                let name = "slurm-azbatch-outdated-through";
+                spec.metadata.retain(|item| item.name != name);
+                let value = newest.map(|time| time.0.to_string());
+                spec.metadata.extend(value.map(|value| batch_sim::NameValue { name: name.into(), value }));
+            }
             PoolEdit::AddsMetadata => {
                 spec.metadata.push(batch_sim::NameValue { name: "team".into(), value: "a".into() })
             }

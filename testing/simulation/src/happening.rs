@@ -99,4 +99,6 @@ pub enum PoolEdit {
     /// Sets the start task's `waitForSuccess`.
     WaitsForStartTask(bool),
     AutoScale(bool),
+    /// Notes that every VM has an old start task, as `apply` does when it changes that.
+    NewStartTask,
 }

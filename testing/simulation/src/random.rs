@@ -198,8 +198,12 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
         34 => vec![ClockSteps(pick(rng, &[900, -3600]))],
         35 => vec![ConfigRespelt],
         36 => {
-            let edits =
-                [PoolEdit::AddsMetadata, PoolEdit::WaitsForStartTask(false), PoolEdit::AutoScale(true)];
+            let edits = [
+                PoolEdit::AddsMetadata,
+                PoolEdit::WaitsForStartTask(false),
+                PoolEdit::AutoScale(true),
+                PoolEdit::NewStartTask,
+            ];
             vec![PoolEdited(pool, pick(rng, &edits))]
         }
         25 => vec![CredentialsRefused(time)],

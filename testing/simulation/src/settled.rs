@@ -83,6 +83,11 @@ impl Outside {
             Power::PoweringUp => false,
             Power::Off | Power::PoweringDown if has_admins_drain(&shown) || (busy && shown.drained) => true,
             Power::Off | Power::PoweringDown if shown.drained && self.is_beyond_budget(node) => true,
+            Power::Off | Power::PoweringDown
+                if shown.drained && self.config.node_set_of(&node.name).is_none() =>
+            {
+                true
+            }
             Power::Off => node.takes_jobs() && shown.address.is_none(),
             Power::PoweringDown => false,
         };

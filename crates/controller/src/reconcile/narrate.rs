@@ -61,6 +61,7 @@ fn slurm_step(action: &SlurmAction) -> Step {
 
 fn reason(because: Because) -> &'static str {
     match because {
+        Because::Outdated => "the config or its Batch pool has moved on",
         Because::NoVm => "it has no VM",
         Because::VmIsReady => "its VM is ready",
         Because::VmIsReleased => "its VM is released",

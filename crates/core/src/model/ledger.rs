@@ -147,6 +147,8 @@ pub struct PoolRecord {
     pub vm_size: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub inter_node_communication: bool,
+    /// The VMs that were allocated up to this time have an old start task.
+    pub outdated_through: Option<Time>,
     /// Why it cannot be read or used at present.
     pub error: Option<Failure>,
     /// The last write, until its outcome has been seen.
@@ -161,6 +163,12 @@ pub struct PoolRecord {
     /// By id. The store writes these apart, a line each.
     #[serde(skip)]
     pub vms: BTreeMap<String, VmRecord>,
+}
+
+impl PoolRecord {
+    pub fn has_old_start_task(&self, vm: &VmRecord) -> bool {
+        vm.allocated.is_some() && vm.allocated <= self.outdated_through
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

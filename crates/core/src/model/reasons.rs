@@ -25,6 +25,8 @@ pub enum Failure {
     /// Slurm has set the node down, with this verdict.
     LostBySlurm { verdict: Option<String> },
     RebootRequested,
+    /// It booted with a start task that its Batch pool no longer has.
+    OldStartTask,
     /// Slurm or a health check has drained the node, in these words.
     Drained { fault: String },
     /// `node_set` is given where all of its VMs seem to be like this one, so that its table should change.
@@ -33,6 +35,8 @@ pub enum Failure {
     // These are about the node itself.
     SizeTooSmall { source: String },
     LeftTheConfig,
+    /// It keeps its old declaration until `apply` can give it the config's.
+    OldShape,
     /// Slurm has marked it as not responding while it is off.
     Stranded,
 
@@ -46,6 +50,8 @@ pub enum Failure {
     /// An error in the words of Azure or of the operating system.
     Error { message: String },
     Refused { pool_id: String, refusal: Refusal },
+    /// The Batch pool `has` another size than the config `wants`.
+    OtherSize { source: String, has: String, wants: String },
 
     // These say why a node gets no VM.
     /// `cause` has closed the source.
@@ -143,6 +149,7 @@ pub enum ReleaseReason {
     NodeRequestedAgain,
     NodeUnlisted,
     Surplus,
+    OldStartTask,
     MayHaveServed,
     RemovedByOthers,
     #[serde(untagged)]

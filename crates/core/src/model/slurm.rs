@@ -10,6 +10,9 @@ use super::time::Time;
 /// Starts every reason and comment that we write. We undo only those.
 pub const REASON_PREFIX: &str = "azbatch:";
 
+/// The feature of a node that keeps its old declaration until `apply` can give it the config's.
+pub const OLD_SHAPE: &str = "azbatch-old-shape";
+
 /// The address of a live name that has no VM. Taking a job off a node whose address does not resolve
 /// freezes slurmctld for ten seconds; this one is refused at once.
 pub const NO_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 255, 255, 254));
@@ -39,6 +42,10 @@ pub struct Node {
     pub not_responding: bool,
     /// It registered with less than was declared.
     pub invalid_registration: bool,
+    /// Declared with `State=CLOUD`.
+    pub cloud: bool,
+    /// Made at run time, so that no file declares it.
+    pub dynamic: bool,
     /// Made by `scontrol create` with `State=CLOUD`.
     pub dynamic_cloud: bool,
     /// NodeAddr, if that is an IP address other than [`NO_ADDRESS`].
@@ -70,6 +77,10 @@ impl Node {
     /// Slurm has it up, or is powering it up.
     pub fn is_live(&self) -> bool {
         matches!(self.power, Power::On | Power::PoweringUp)
+    }
+
+    pub fn has_feature(&self, wanted: &str) -> bool {
+        self.features.split(',').any(|feature| feature == wanted)
     }
 
     pub fn reason_is_ours(&self) -> bool {

@@ -41,7 +41,7 @@ impl Display for Failure {
             TooSmall { verdict, found, node_set } => {
                 let advice = match (found, node_set) {
                     (Found::Gpus(0), _) => "; it shows no GPU at all, so check the image's driver".into(),
-                    (_, Some(set)) => format!("; set {found} in pools.{set} and run gen-conf"),
+                    (_, Some(set)) => format!("; set {found} in pools.{set} and run `slurm-azbatch apply`"),
                     (_, None) => String::new(),
                 };
                 format!("the VM has less than slurm.conf declares ({verdict}){advice}")
@@ -55,7 +55,12 @@ impl Display for Failure {
             SourceApart { source } => {
                 format!("pool {source} is in another region or network than the job's other VMs")
             }
-            LeftTheConfig => "the node is no longer in the config; run gen-conf and restart slurmctld".into(),
+            LeftTheConfig => "the node is no longer in the config; `slurm-azbatch apply` removes it".into(),
+            OldShape => "the config gives the node another shape; `slurm-azbatch apply` changes it once it is off".into(),
+            OldStartTask => "its VM has an old start task, and is replaced once it is free".into(),
+            OtherSize { source, has, wants } => format!(
+                "pool {source} has the size {has}, not {wants}; `slurm-azbatch apply` changes it once it is empty"
+            ),
             Shortfall { lack: lack @ Lack::Unexplained, .. } => lack.to_string(),
             Shortfall { lack, code, detail } if detail.is_empty() => format!("{lack} ({code})"),
             Shortfall { lack, code, detail } => format!("{lack} ({code}: {detail})"),
@@ -184,6 +189,7 @@ impl Display for ReleaseReason {
             ReleaseReason::NodePoweredDown => "Slurm has powered its node down",
             ReleaseReason::NodeRequestedAgain => "Slurm has powered its node down and up again",
             ReleaseReason::NodeUnlisted => "Slurm no longer lists its node",
+            ReleaseReason::OldStartTask => "it has an old start task",
             ReleaseReason::Surplus => "no node needs it",
             ReleaseReason::MayHaveServed => "it may have had a name before the ledger was rebuilt",
             ReleaseReason::RemovedByOthers => "someone else removed its VM from the Batch pool",

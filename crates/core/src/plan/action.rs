@@ -106,6 +106,7 @@ pub enum Because {
     IdleUnderAdminsDrain,
     ComplaintWasRead,
     IdleAtTheCap,
+    Outdated,
 }
 
 #[derive(Clone, Debug, PartialEq)]

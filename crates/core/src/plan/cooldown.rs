@@ -118,7 +118,8 @@ pub fn update(seen: &Snapshot, sources: &mut SourceRecords, draft: &mut Draft) {
         if let Some(obstacle) = obstacle {
             start(seen, source, Cause::Access, &obstacle, sources, draft);
         }
-        if of(source, sources).is_some_and(|cooldown| matches!(cooldown.cause, Cause::Access | Cause::Slow)) {
+        let may_pass = |cooldown: &Cooldown| matches!(cooldown.cause, Cause::Access | Cause::Slow);
+        if of(source, sources).is_some_and(may_pass) || seen.other_size(source).is_some() {
             draft.watch(&source.key, Pace::Occupied);
         }
     }

@@ -59,7 +59,8 @@ fn optional_vms(seen: &Snapshot, supply: &Supply) -> Vec<u32> {
         let kept = |source: &Source| supply[source].committed() + optional.get(source.id.0).unwrap_or(&0);
         let allowance = budget::allowance(seen.config, &seen.observed.spending, source, kept);
         let wished = seen.config[source.owner].warm.saturating_add(supply[source].extra);
-        let room = source.max_vms.saturating_sub(supply[source].committed());
+        let most = if seen.other_size(source).is_some() { 0 } else { source.max_vms };
+        let room = most.saturating_sub(supply[source].committed());
         optional.push(wished.min(room).min(allowance.map_or(u32::MAX, |allowance| allowance.vms)));
     }
     optional

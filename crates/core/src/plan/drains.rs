@@ -6,7 +6,7 @@ use super::action::{Because, UnderWay};
 use super::cooldown;
 use super::draft::{Draft, for_slurm};
 use super::node::follow::InService;
-use super::node::state::Rest;
+use super::node::state::{Rest, outdated_declaration};
 use super::snapshot::{OurNode, Snapshot};
 use super::supply::{Supply, count};
 use crate::config::{NodeSet, NodeSetId, Source, SourceId};
@@ -40,10 +40,9 @@ pub fn hold_back_unservable<'a>(
     let mut claims = Vec::new();
     for ((set, _), mut group) in groups {
         let set = set.map(|id| &seen.config[id]);
-        group.retain(|(node, rest)| !set.is_some_and(|set| drain_if_too_large(seen, set, node, rest, draft)));
-        let unlimited = Limit { nodes: u32::MAX, reason: Failure::LeftTheConfig };
-        let Limit { nodes: mut left, reason } =
-            set.map_or(unlimited, |set| limit(seen, set, count(&group), supply, &mut claims));
+        group.retain(|(node, rest)| !drain_if_unfit(seen, node, rest, draft));
+        let Some(set) = set else { continue };
+        let Limit { nodes: mut left, reason } = limit(seen, set, count(&group), supply, &mut claims);
         // A node whose old VM is still there is no use for now, but needs no drain merely because VMs are lent.
         let (text, drains_fenced) = (for_slurm(&reason), !matches!(reason, Failure::SourceLent { .. }));
         // Nodes in service stay so, and the highest numbers are the first to be held back.
@@ -65,19 +64,17 @@ pub fn hold_back_unservable<'a>(
     }
 }
 
-/// Drains a node that declares more than any of its sources' VMs has, and says whether it is one.
-fn drain_if_too_large<'a>(
-    seen: &Snapshot<'a>,
-    set: &'a NodeSet,
-    node: &OurNode,
-    rest: &Rest,
-    draft: &mut Draft,
-) -> bool {
+/// Drains a node that no VM would make right, and says whether it is one.
+fn drain_if_unfit<'a>(seen: &Snapshot<'a>, node: &OurNode<'a>, rest: &Rest, draft: &mut Draft) -> bool {
     let fits = |source: &Source| seen.lenders.is_large_enough(source, node.shown);
-    if fits(&set.source) || seen.lenders.sources_of(set).iter().any(|source| fits(source)) {
-        return false;
-    }
-    let text = for_slurm(&Failure::SizeTooSmall { source: set.source.name.clone() });
+    let failure = outdated_declaration(node.shown, node.set.is_some()).or_else(|| {
+        let set = node.set?;
+        let too_large =
+            || !fits(&set.source) && !seen.lenders.sources_of(set).iter().any(|source| fits(source));
+        let too_small = || too_large().then(|| Failure::SizeTooSmall { source: set.source.name.clone() });
+        seen.other_size(&set.source).or_else(too_small)
+    });
+    let Some(text) = failure.map(|failure| for_slurm(&failure)) else { return false };
     if rest.drained_for.as_ref() != Some(&text) {
         draft.update_node(node.name, NodeUpdate::Drain(text), Because::Unservable);
     }
@@ -126,7 +123,7 @@ fn limit<'a>(
 /// How many more VMs the source could give now. While it cools down, it has only its warm ones.
 fn could_give(seen: &Snapshot, source: &Source, supply: &Supply) -> u32 {
     let stock = &supply[source];
-    let mut vms = supply.room(source);
+    let mut vms = if seen.other_size(source).is_some() { 0 } else { supply.room(source) };
     if stock.cooldown.is_some() {
         let unclaimed = stock.spares().saturating_sub(stock.promised + stock.reserved);
         vms = vms.min(unclaimed).min(seen.config[source.owner].warm);

@@ -13,12 +13,14 @@ mod deadline;
 mod demand;
 mod draft;
 mod drains;
+pub mod drift;
 mod jobs;
 mod lenders;
 mod losses;
 mod node;
 mod observed;
 mod outcome;
+pub mod outdated;
 pub mod ownership;
 mod pace;
 mod promise;
@@ -104,7 +106,9 @@ pub fn needs_reconciler(config: &Config, ledger: &Ledger, nodes: &BTreeMap<Strin
     // Slurm calls no hook for a drained node, so only a reconciler that stays can put it back in service.
     let needs_us = |(name, node): (&String, &Node)| {
         (node.is_live() || node::state::is_drained_by_us(node) || is_stranded(node))
-            && (config.node_set_of(name).is_some() || node::dynamic::partition_of(config, node).is_some())
+            && (config.node_set_of(name).is_some()
+                || node::dynamic::partition_of(config, node).is_some()
+                || drift::is_dropped(config, name, node))
     };
     !ledger.calls.is_empty()
         || !ledger.nodes.is_empty()

@@ -211,6 +211,14 @@ fn offer(
     supply: &Supply,
 ) -> Result<PromisedVm, (Failure, Prospect)> {
     let (stock, name) = (&supply[source], || source.name.clone());
+    let last_read = seen.pool_of(source).observation.and_then(|observation| observation.tried);
+    let confirmed = last_read >= Some(record.asked) || seen.now.since(record.asked) > RECHECK;
+    // A node that Slurm has asked for already is served all the same, if it is declared for the size that it gets.
+    if let Some(failure) = seen.other_size(source)
+        && !seen.lenders.size_of(source).is_some_and(|size| request.node.shown.has_feature(size))
+    {
+        return Err((failure, if confirmed { Prospect::None } else { Prospect::AfterAnotherLook }));
+    }
     if !seen.lenders.is_large_enough(source, request.node.shown) {
         return Err((Failure::SizeTooSmall { source: name() }, Prospect::None));
     }
@@ -229,8 +237,6 @@ fn offer(
         });
     }
     if let Some(cooldown) = stock.cooldown.as_ref().filter(|it| !(terms.patient && it.cause == Cause::Slow)) {
-        let last_read = seen.pool_of(source).observation.and_then(|observation| observation.tried);
-        let confirmed = last_read >= Some(record.asked) || seen.now.since(record.asked) > RECHECK;
         let prospect = if cooldown.cause == Cause::Access && !confirmed {
             Prospect::AfterAnotherLook
         } else {

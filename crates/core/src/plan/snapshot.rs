@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::action::Warning;
 use super::deadline::RequestDeadline;
+use super::drift;
 use super::lenders::{Lenders, PoolTraits};
 use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
@@ -118,9 +119,11 @@ impl<'a> Snapshot<'a> {
                 seen.warnings.extend(warning);
                 Some(set)
             });
+            let is_dropped = set.is_none() && drift::is_dropped(config, name, shown);
+            let set = set.or_else(|| drift::set_for_last_job(config, name, shown).filter(|_| is_dropped));
             let is_on_our_vm =
                 shown.power != Power::Off && shown.address.is_some_and(|it| new_addresses.contains(&it));
-            if set.is_some() || ledger.nodes.contains_key(name) || is_on_our_vm {
+            if set.is_some() || is_dropped || ledger.nodes.contains_key(name) || is_on_our_vm {
                 seen.nodes.push(OurNode { name, shown, set });
             }
         }
@@ -137,6 +140,18 @@ impl<'a> Snapshot<'a> {
 
     pub fn pool_of(&self, source: &Source) -> &Pool<'a> {
         &self.pools[self.pool_positions[source.id.0]]
+    }
+
+    /// Set while the source's Batch pool has another size than the config says. It is then left to run empty.
+    pub fn other_size(&self, source: &Source) -> Option<Failure> {
+        let pool = self.pool_of(source);
+        let has = pool.traits.vm_size.as_ref()?;
+        let wants = pool
+            .sources
+            .iter()
+            .filter_map(|it| it.vm_size.as_ref())
+            .find(|it| !it.eq_ignore_ascii_case(has))?;
+        Some(Failure::OtherSize { source: source.name.clone(), has: has.clone(), wants: wants.clone() })
     }
 
     /// Each Batch pool with its record.

@@ -5,6 +5,7 @@
 mod billing;
 mod boot;
 mod capacity;
+mod changes;
 mod doubt;
 mod eviction;
 mod faults;

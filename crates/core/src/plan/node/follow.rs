@@ -53,6 +53,7 @@ struct NamedVms<'a, 'r> {
     serving: Option<&'r VmRecord>,
     listed: Option<&'a Vm>,
     source: Option<&'a Source>,
+    has_old_start_task: bool,
     has_failed_vm: bool,
     has_retired_vm: bool,
 }
@@ -88,6 +89,8 @@ pub fn all<'a>(
             listed: vms.listed,
             runs_a_job: seen.runs_a_job(name),
             is_in_config: node.set.is_some(),
+            vm_is_outdated: (vms.source.and_then(|source| seen.other_size(source)))
+                .or(vms.has_old_start_task.then_some(Failure::OldStartTask)),
             vm_is_unknown,
             old_vm_exists: vms.has_retired_vm,
             idle_for: record.idle_since.map_or(Duration::ZERO, |since| seen.now.since(since)),
@@ -131,6 +134,7 @@ pub fn all<'a>(
                 record.sickness = None;
                 report.in_service.push(InService { node, source: vms.source, idle });
             }
+            NodeState::Outdated(failure) => draft.drain(name, &failure, Because::Outdated),
             NodeState::Sick { fault, idle } => {
                 record.sickness = Some(Failure::Drained { fault });
                 idle.then(|| force_off(node, Because::DrainedAndEmpty, draft));
@@ -219,6 +223,7 @@ fn vms_by_node<'a, 'r>(seen: &Snapshot<'a>, pools: &'r PoolRecords) -> HashMap<&
             vms.has_retired_vm |= vm.stage.is_retired();
             if vm.stage.serves_a_node() {
                 (vms.serving, vms.source) = (Some(vm), pool.source(vm.priority));
+                vms.has_old_start_task = record.has_old_start_task(vm);
                 vms.listed = pool.listing.and_then(|listing| listing.vms.get(id));
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::reason_text::{self, admins_reason, is_too_small, last_verdict, we_had_the_last_word};
 use crate::model::ledger::{NodeRecord, OldReason};
 use crate::model::reasons::{Failure, Found};
-use crate::model::{Activity, Node, NodeUpdate, Power, REASON_PREFIX, Vm, VmState};
+use crate::model::{Activity, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Vm, VmState};
 use crate::plan::draft::for_slurm;
 
 /// Before we take an unused node out of service, the scheduler has this long to place a waiting job on it. Doing so
@@ -25,6 +25,8 @@ pub struct NodeFacts<'a> {
     /// The queue shows a job running on it. Slurm can show the node of a suspended job as idle.
     pub runs_a_job: bool,
     pub is_in_config: bool,
+    /// Why its VM is no longer what the config calls for.
+    pub vm_is_outdated: Option<Failure>,
     /// It has an address, and a Batch pool that may hold the VM behind it has not been listed yet.
     pub vm_is_unknown: bool,
     /// A VM that had its name still exists, and that VM's slurmd could yet register under it.
@@ -53,6 +55,8 @@ pub enum NodeState {
     InService {
         idle: bool,
     },
+    /// It works, but the config or its Batch pool has moved on, so it is to take no new job.
+    Outdated(Failure),
     /// It takes no new job, and still has some.
     Draining,
     /// Slurm or a health check has drained it for a fault of its VM.
@@ -199,7 +203,20 @@ fn classify_up(node: &NodeFacts) -> NodeState {
         _ if shown.power_down_pending && !has_job => NodeState::PowerDownPending,
         (true, _) if has_job => NodeState::Draining,
         (true, _) => NodeState::IdleUnderAdminsDrain(node.grace((node.suspend_time)())),
-        (false, None) => NodeState::InService { idle: !has_job },
+        (false, None) => match outdated_declaration(shown, node.is_in_config).or(node.vm_is_outdated.clone())
+        {
+            Some(failure) => NodeState::Outdated(failure),
+            None => NodeState::InService { idle: !has_job },
+        },
+    }
+}
+
+/// Why the node must take no job until `apply` has removed it or declared it anew.
+pub fn outdated_declaration(shown: &Node, is_in_config: bool) -> Option<Failure> {
+    if is_in_config {
+        shown.has_feature(OLD_SHAPE).then_some(Failure::OldShape)
+    } else {
+        Some(Failure::LeftTheConfig)
     }
 }
 
@@ -372,6 +389,7 @@ mod tests {
                 [pick(&["POWERING_UP", "POWERING_DOWN", "POWERED_DOWN"])],
             activity: [Activity::Idle, Activity::Busy, Activity::Down][pick(&["ALLOCATED", "DOWN"])],
             drained: has("DRAIN"),
+            features: if has("old-shape") { OLD_SHAPE.into() } else { String::new() },
             not_responding: has("NOT_RESPONDING"),
             power_down_pending: has("POWER_DOWN"),
             invalid_registration: has("INVALID_REG"),
@@ -398,6 +416,7 @@ mod tests {
             listed: has("unusable").then_some(&unusable),
             runs_a_job: has("job"),
             is_in_config: !has("dropped"),
+            vm_is_outdated: has("outdated").then_some(Failure::OldStartTask),
             vm_is_unknown: has("unlisted"),
             old_vm_exists: has("old-vm"),
             idle_for: if has("long") { Duration::MAX } else { Duration::ZERO },
@@ -413,6 +432,11 @@ mod tests {
             ("POWERING_UP ALLOCATED", "", "Requested"),
             ("POWERING_UP vm", "", "Registering(10.0.0.1)"),
             ("POWERING_UP unlisted", "", "AwaitingListing"),
+            ("ALLOCATED vm job dropped", "", "Outdated(LeftTheConfig)"),
+            ("vm old-shape", "", "Outdated(OldShape)"),
+            ("ALLOCATED vm job outdated", "", "Outdated(OldStartTask)"),
+            ("POWERING_UP vm outdated", "", "Registering("),
+            ("DRAIN vm outdated", "azbatch: old start task", "Drained"),
             ("POWERING_UP dropped", "", "Dropped"),
             ("POWERING_UP DOWN vm", "bad disk", "Down { loss: None }"),
             (

@@ -7,8 +7,8 @@ use crate::model::reasons::Failure;
 use crate::model::{PoolKey, Power, Vm, VmState};
 use crate::plan::draft::Draft;
 use crate::plan::observed::{Listing, Observed};
-use crate::plan::ownership;
 use crate::plan::snapshot::Snapshot;
+use crate::plan::{outdated, ownership};
 
 /// Records how to reach each Batch pool of the config, before anything is bought there.
 pub fn enrol_pools(config: &Config, pools: &mut PoolRecords) {
@@ -69,6 +69,7 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
         let Some(state) = pool.state else { continue };
         record.inter_node_communication = state.inter_node_communication;
         record.vm_size = Some(state.vm_size.clone());
+        record.outdated_through = outdated::newest_outdated(state);
         for listed in listing.vms.values() {
             if !record.vms.contains_key(&listed.id) {
                 let (allocated, priority, size) = (listed.allocated, listed.priority, state.vm_size.clone());

@@ -13,6 +13,7 @@ use crate::model::{Time, Vm, VmState};
 use crate::plan::cooldown::VmOutcome;
 use crate::plan::draft::Draft;
 use crate::plan::node::state::{NodeUse, agents_complaint, broken_vm, is_out_of_use};
+use crate::plan::outdated;
 use crate::plan::snapshot::Snapshot;
 
 /// All that a VM is judged by.
@@ -33,6 +34,7 @@ struct VmFacts<'a> {
     complaint: Option<Failure>,
     /// Its node is up on another VM.
     has_a_successor: bool,
+    has_old_start_task: bool,
 }
 
 /// Judges every VM, and gives what has become of those whose boot or service has ended.
@@ -58,6 +60,9 @@ pub fn judge_all<'a>(
                 |asked| (seen.deadline.registration..seen.deadline.slurms).contains(&seen.now.since(asked));
             let facts = VmFacts {
                 stage: vm.stage,
+                has_old_start_task: pool
+                    .state
+                    .is_some_and(|it| outdated::has_old_start_task(it, vm.allocated)),
                 listed,
                 has_free_address: listed.and_then(|vm| vm.address).is_some_and(|it| !taken.contains(&it)),
                 overdue: source.map(|source| source.boot_timeout).filter(|limit| waited > *limit),
@@ -130,6 +135,7 @@ fn judge_by_batch(vm: &VmFacts, listed: &Vm) -> Option<VmChange> {
         // It was evicted and restored, blank, between two listings.
         (Ready | Bound | Registered, VmState::Creating) => VmChange::Evicted,
         (_, VmState::Leaving) => VmChange::Released(ReleaseReason::RemovedByOthers),
+        (Booting | Ready, _) if vm.has_old_start_task => VmChange::Released(ReleaseReason::OldStartTask),
         // Whatever Batch thinks of it, it may be running a job, so its node decides.
         (Registered, _) => return None,
         (Bound, _) if has_registered => VmChange::Registered,
@@ -175,6 +181,9 @@ mod tests {
             (Booting, Some(Batch::StartTaskFailed), None, "", "Failed(StartTaskFailed"),
             (Booting, None, None, "overdue", "None"),
             (Ready, Some(Batch::Ready), None, "overdue", "None"),
+            (Ready, Some(Batch::Ready), None, "outdated", "Released(OldStartTask"),
+            (Bound, Some(Batch::Ready), Some(Node::Requested), "outdated", "None"),
+            (Registered, Some(Batch::Ready), up, "outdated", "None"),
             (Ready, Some(Batch::Starting), None, "", "NoLongerReady"),
             (Ready, Some(Batch::Creating), None, "", "Evicted"),
             (Bound, Some(Batch::Ready), Some(Node::Requested), "", "None"),
@@ -215,6 +224,7 @@ mod tests {
                 runs_a_job: also == "job",
                 request_is_overdue: also == "late",
                 complaint: (also == "complaint").then_some(Failure::Vanished),
+                has_old_start_task: also == "outdated",
                 has_a_successor: also == "successor",
             });
             let change = change.map_or("None".into(), |change| format!("{change:?}"));
