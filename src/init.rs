@@ -1,9 +1,11 @@
 //! Writes a first, commented config for the pools that an account has.
 
+use std::collections::BTreeSet;
+
 use azbatch_azure::PoolDetails;
 use azbatch_azure::hardware::hardware_of;
 use azbatch_core::config::{Writer, suggest};
-use azbatch_core::genconf::{Hardware, MOST_COUPLED_VMS};
+use azbatch_core::genconf::{Declared, Hardware, MOST_COUPLED_VMS};
 use azbatch_core::model::BadInput;
 use azbatch_core::plan::ownership::{self, Identity};
 use azbatch_core::shapes::is_gpu_series;
@@ -16,13 +18,15 @@ pub(crate) struct Choices {
     /// Pool ids; none stands for all.
     pub only: Vec<String>,
     pub max_nodes: u32,
+    /// What the site's own slurm.conf declares, if it has one.
+    pub site: Declared,
 }
 
 /// All that needs no answer from Batch, which is enough to sign in with.
 pub(crate) fn head(choices: &Choices) -> Writer {
     let mut out = Writer::default();
     out.comment("Written by `slurm-azbatch init`. Look over each pool's max_nodes and priority, then run:");
-    out.comment("  slurm-azbatch pool attach && gen-conf --write /etc/slurm && slurm-azbatch check");
+    out.comment("  slurm-azbatch apply && slurm-azbatch check");
     out.blank_line();
     out.set("cluster", choices.cluster.as_str());
     out.table(&["slurm"]);
@@ -32,6 +36,15 @@ pub(crate) fn head(choices: &Choices) -> Writer {
         "write \"name(address)\" unless nodes can resolve it",
     );
     out.set_with_note("suspend_time", "15m", "how long a node idles before its VM goes");
+    if choices.site.setting("ClusterName").is_some() {
+        let user = Some(choices.site.setting("SlurmUser").unwrap_or("root")).filter(|&user| user != "slurm");
+        let port = choices.site.setting("SlurmctldPort").filter(|&port| port != "6817");
+        if user.or(port).is_some() {
+            out.table(&["slurm", "settings"]);
+            out.set_some("SlurmUser", user);
+            out.set_some("SlurmctldPort", port);
+        }
+    }
     out.table(&["batch", "main"]);
     for (key, value) in &choices.account_keys {
         out.set(key, value.as_str());
@@ -58,7 +71,9 @@ pub(crate) fn chosen(choices: &Choices, mut pools: Vec<PoolDetails>) -> Result<V
 
 pub(crate) fn config(choices: &Choices, pools: &[PoolDetails], us: &Identity) -> String {
     let mut out = head(choices);
-    let mut prefixes = Vec::new();
+    let sites_prefixes =
+        choices.site.nodes.keys().filter_map(|name| Some(name.rsplit_once('-')?.0.to_owned()));
+    let mut prefixes = Vec::from_iter(BTreeSet::from_iter(sites_prefixes));
     // GPU pools get a partition of their own, so that no plain job boots one.
     let (mut plain, mut with_gpus) = (Vec::new(), Vec::new());
     for pool in pools {
@@ -71,15 +86,20 @@ pub(crate) fn config(choices: &Choices, pools: &[PoolDetails], us: &Identity) ->
         write_pool(choices, pool, &hardware, &mut prefixes, &mut out);
         if is_gpu_series(&pool.state.vm_size) { &mut with_gpus } else { &mut plain }.push(pool.id.as_str());
     }
+    let has_none = plain.is_empty() && with_gpus.is_empty();
     let partitions =
         [("batch", plain), ("gpu", with_gpus)].into_iter().filter(|(_, pools)| !pools.is_empty());
     for (index, (name, pools)) in partitions.enumerate() {
-        out.table(&["partitions", name]);
+        let mut name = name.to_owned();
+        while choices.site.partitions.contains_key(&name) {
+            name = format!("azure-{name}");
+        }
+        out.table(&["partitions", &name]);
         out.set("pools", pools);
-        out.set_some("default", (index == 0).then_some(true));
+        out.set_some("default", (index == 0 && choices.site.partitions.is_empty()).then_some(true));
         out.offer("max_time", "7-00:00:00", "the longest that a job may run");
     }
-    if prefixes.is_empty() {
+    if has_none {
         out.blank_line();
         out.comment(
             "The account has no pool to use. Create one in the controller's network, and run init again.",

@@ -2,6 +2,7 @@
 //! under `crates/` together. Other programs may rely on [`accounts`] and [`tres`].
 
 pub mod accounts;
+mod apply;
 mod check;
 #[doc(hidden)]
 pub mod cli;

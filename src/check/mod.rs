@@ -42,7 +42,8 @@ fn check_config(
         return None;
     }
     let folder = installation::slurm_folder(config);
-    let target = installation::target(config, &folder, installation::uses_fragment(&folder), &mut Vec::new());
+    let target =
+        folder.has_sites_own().and_then(|own| installation::target(config, &folder, own, &mut Vec::new()));
     let target = target.inspect_err(|error| test.relay(Status::Problem, &format!("{error:#}"))).ok()?;
     let generated = genconf::generate(config, hardware, &target);
     match &generated {

@@ -106,10 +106,10 @@ fn check_size(set: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mut
         if !given.eq_ignore_ascii_case(name) {
             test.problem(
                 format!("Batch has {name}, not {given}"),
-                "correct `vm_size`, and run gen-conf again",
+                "slurm-azbatch apply, which gives the Batch pool this size; or correct `vm_size` first",
             );
         } else if shape(listed.as_ref()) != shape(real.listed.as_ref()) {
-            let fix = "remove `vm_size` or set `cpus` and `threads_per_core`, and run gen-conf again";
+            let fix = "remove `vm_size` or set `cpus` and `threads_per_core`, and run slurm-azbatch apply";
             test.problem("the pool's hardware profile changes the size's CPUs", fix);
         }
     }
@@ -118,7 +118,7 @@ fn check_size(set: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mut
         && assumed != coupled
     {
         let message = format!("the pool has inter-node communication {}", if coupled { "on" } else { "off" });
-        test.warning(message, format!("set `inter_node = {coupled}`, and run gen-conf again"));
+        test.warning(message, format!("set `inter_node = {coupled}`, and run slurm-azbatch apply"));
     }
     test.otherwise(name);
 }

@@ -1,22 +1,24 @@
 //! Whether the running Slurm agrees with the config, and whether a reconciler is kept running.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::findings::{Findings, Status, Test};
 use azbatch_core::config::Config;
-use azbatch_core::genconf::{self, Generated, Hardware, ShapedSet};
+use azbatch_core::genconf::{self, FileKind, Generated, Hardware, ShapedSet};
 use azbatch_core::hostlist;
 use azbatch_core::model::{Clock, Node, Slurm};
+use azbatch_core::plan::drift::{self, Drift};
 use azbatch_report::out_of_service;
 use azbatch_slurm::{Client, installation};
 use azbatch_state::ledger::{Liveness, ReconcilerLock};
 use azbatch_sys::clock::SystemClock;
 
-const REGENERATE: &str = "run gen-conf --write on Slurm's folder, and restart slurmctld";
+const REGENERATE: &str = "slurm-azbatch apply";
 
 /// Settings that `scontrol show config` spells as slurm.conf does.
-const COMPARED: [&str; 10] = [
+const COMPARED: [&str; 11] = [
+    "SelectType",
     "ResumeProgram",
     "SuspendProgram",
     "ResumeFailProgram",
@@ -48,9 +50,14 @@ pub(super) fn check_slurm(
     generated.inspect(|generated| check_companions(config, generated, &mut test));
     // A config that gives no shapes has been reported already.
     let sets = genconf::shaped_sets(config, hardware, &mut Vec::new()).unwrap_or_default();
-    let config = &config.with_partitions(genconf::partitions_of(config, &sets));
+    let partitions = generated.map_or_else(|| config.partitions.clone(), |it| it.partitions.clone());
+    let config = &config.with_partitions(partitions);
     for set in sets.iter().flatten().filter(|set| set.declared) {
         check_nodes(config, set, &nodes, &mut test);
+    }
+    for (drift, names) in drift::of_nodes(config, &nodes).iter().filter(|(drift, _)| *drift != Drift::Missing)
+    {
+        test.problem(format!("{names}: {drift}"), REGENERATE);
     }
     test.otherwise("its settings and nodes match the config");
     check_service(config, &nodes, findings);
@@ -84,19 +91,20 @@ fn check_settings(
             test.problem(format!("{key} is {}, not {wanted}", value(key)), fix);
         }
     };
-    // A fragment leaves these to the site's own file.
-    let select_type = config.slurm.settings.get("SelectType").unwrap_or("select/cons_tres");
-    let fix = "run gen-conf --write, or correct the site's own slurm.conf; then restart slurmctld";
+    let fix =
+        "make the config agree with the site's own slurm.conf, if there is one, and run slurm-azbatch apply";
     expect("ClusterName", &config.cluster, fix);
     expect("SlurmUser", config.slurm.user(), fix);
-    expect("SelectType", select_type, fix);
 
-    let slurm_conf = generated.and_then(|generated| generated.files.last());
+    let slurm_conf = generated.map(Generated::main);
     for key in COMPARED {
         slurm_conf.and_then(|file| file.setting(key)).inspect(|wanted| expect(key, wanted, REGENERATE));
     }
     for key in running.keys().filter(|key| value(key) != "unset") {
         genconf::bars_vms(key, value(key)).inspect(|problem| test.relay(Status::Problem, problem));
+    }
+    if value("HASH_VAL") == "Different" {
+        test.problem("slurmctld has not read the files that are installed", REGENERATE);
     }
     if !value("SlurmctldParameters").to_ascii_lowercase().contains("enable_configless") {
         test.problem("SlurmctldParameters lacks enable_configless, so no node gets slurm.conf", REGENERATE);
@@ -105,8 +113,11 @@ fn check_settings(
 
 /// Nodes fetch these from the controller, and one whose GPUs gres.conf lacks is drained.
 fn check_companions(config: &Config, generated: &Generated, test: &mut Test) {
-    match installation::stale_companions(generated, &installation::slurm_folder(config)) {
-        Ok(stale) => stale.iter().for_each(|path| {
+    let folder = installation::slurm_folder(config);
+    let is_companion =
+        |path: &&PathBuf| [FileKind::Gres, FileKind::Topology].iter().any(|&it| **path == folder.path(it));
+    match folder.changes(generated) {
+        Ok(changes) => changes.iter().map(|change| &change.path).filter(is_companion).for_each(|path| {
             test.problem(format!("{} is not what the config calls for", path.display()), REGENERATE);
         }),
         Err(error) => test.skip(format!("{error:#}"), "run this as root or SlurmUser"),
@@ -148,15 +159,6 @@ fn check_nodes(config: &Config, set: &ShapedSet, nodes: &BTreeMap<String, Node>,
         if let Some(difference) = difference(&name) {
             by_difference.entry(difference).or_default().push(name);
         }
-    }
-    let is_leftover = |name: &&String| {
-        name.rsplit_once('-')
-            .is_some_and(|(prefix, number)| prefix == set.node_set.prefix && number.parse::<u32>().is_ok())
-            && config.node_set_of(name).is_none()
-            && !lacks(&nodes[*name].features, &set.node_set.source.priority.to_string())
-    };
-    for name in nodes.keys().filter(is_leftover) {
-        by_difference.entry("in Slurm but not in the config".to_owned()).or_default().push(name.clone());
     }
     for (difference, names) in by_difference {
         test.problem(format!("{}: {difference}", hostlist::compress_sorted(names)), REGENERATE);

@@ -22,6 +22,11 @@ enum Verb {
     Reconcile(super::reconcile::Arguments),
     #[command(flatten)]
     Report(super::report::Verb),
+    /// Make the running cluster match the config, without killing a job
+    ///
+    /// Run it on the controller. It shows what will change in Slurm and in Batch, and asks. It is safe to
+    /// interrupt and to repeat.
+    Apply(super::apply::Arguments),
     /// Test the config, the pools and the running Slurm, with a fix for each finding
     Check(super::check::Arguments),
     /// Write a first config from the pools of a Batch account
@@ -56,6 +61,7 @@ pub fn main() -> ExitCode {
     let result = match verb {
         Verb::Reconcile(arguments) => super::reconcile::run(config, &arguments),
         Verb::Report(verb) => super::report::run(verb, config),
+        Verb::Apply(arguments) => super::apply::run(config, &arguments),
         Verb::Check(arguments) => super::check::run(config, &arguments),
         Verb::Init(arguments) => super::init::run(arguments),
         Verb::Import(verb) => super::import::run(verb),

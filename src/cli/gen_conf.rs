@@ -1,22 +1,25 @@
 //! `gen-conf`: prints, compares or installs Slurm's files.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use clap::Parser;
 
 use super::{Outcome, print, progress};
+use crate::apply::daemon;
+use crate::apply::files::{Files, jobs_in_the_way};
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_core::config::Config;
-use azbatch_core::genconf::{self, File, FileKind, Generated, Target};
-use azbatch_core::model::BadInput;
+use azbatch_core::genconf::{self, File, FileKind, Generated, Leaving};
+use azbatch_core::model::{BadInput, Slurm};
+use azbatch_slurm::folder::{self, Folder};
 use azbatch_slurm::installation;
 
 /// Write Slurm's configuration for the pools of azbatch.toml
 ///
-/// Prints slurm.conf, unless an option chooses otherwise. Warnings go to standard error.
+/// Prints slurm.conf, unless an option chooses otherwise. Warnings go to standard error. To change a running
+/// cluster, use `slurm-azbatch apply`.
 #[derive(Parser)]
 #[command(name = "gen-conf", version)]
 pub(crate) struct Arguments {
@@ -28,6 +31,9 @@ pub(crate) struct Arguments {
     /// --write and --diff assume this where azbatch.conf stands beside a slurm.conf that gen-conf did not write.
     #[arg(long)]
     include: bool,
+    /// Let --write replace a slurm.conf that gen-conf did not write, keeping it as slurm.conf.orig
+    #[arg(long, conflicts_with = "include")]
+    replace: bool,
     /// Print gres.conf
     #[arg(long, group = "output")]
     gres: bool,
@@ -55,35 +61,91 @@ pub fn main() -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<Outcome> {
     let config = azbatch_sys::config_file::load(arguments.config.as_deref())?;
-    let folder = arguments.folder(&config)?;
+    let folder = &arguments.folder(&config)?;
     let mut warnings = Vec::new();
     let lookup = if arguments.offline { Lookup::Offline } else { Lookup::AskAzure };
     let found = hardware::of_node_sets(&config, lookup)?;
     config.describe(&found.warnings).iter().for_each(|warning| warn(warning));
-    // One forgotten flag must not replace a site's own slurm.conf.
-    let fragment =
-        arguments.include || (!arguments.prints_slurm_conf() && installation::uses_fragment(&folder));
-    let target = installation::target(&config, &folder, fragment, &mut warnings)?;
-    let generated = genconf::generate(&config, &found.hardware, &target).map_err(|it| config.reject(it))?;
-
-    warnings.extend(config.describe(&generated.warnings));
-    warnings.extend(machine_warnings(&config, &target, &folder));
-    warnings.extend(moved_state(&generated, &folder));
-    warnings.iter().for_each(|warning| warn(warning));
-    if arguments.write.is_some() {
-        install(&changes(&generated, &folder, fragment)?)
-    } else if arguments.diff.is_some() {
-        show_differences(&changes(&generated, &folder, fragment)?)
-    } else {
-        print_one(&generated, arguments.printed_kind(), &folder)
+    let keeps_its_own = !arguments.replace && !arguments.prints_slurm_conf() && folder.has_sites_own()?;
+    let fragment = arguments.include || (keeps_its_own && folder.path(FileKind::Fragment).is_file());
+    let target = installation::target(&config, folder, fragment, &mut warnings)?;
+    let mut files = Files::new(&config, &found.hardware, folder, target)?;
+    if keeps_its_own && !fragment && arguments.write.is_some() {
+        bail!(BadInput(format!(
+            "gen-conf did not write {}; keep it with --include or `slurm-azbatch apply`, or give --replace",
+            folder.path(FileKind::Slurm).display()
+        )));
     }
+
+    warnings.extend(config.describe(&files.generated.warnings));
+    warnings.extend(installation::problems(&config, folder)?);
+    warnings.extend(unused_cgroup_keys(&config, folder));
+    warnings.extend(moved_state(&files.generated, folder));
+    let installs = arguments.write.is_some() || arguments.diff.is_some();
+    match spare_jobs(&config, &mut files, installs) {
+        Ok(lines) => warnings.extend(lines),
+        Err(error) => {
+            warnings.push(format!("cannot tell whether a job needs what these files drop: {error:#}"))
+        }
+    }
+    warnings.iter().for_each(|warning| warn(warning));
+
+    let changes = folder.changes(&files.generated)?;
+    if arguments.write.is_some() {
+        folder::install(&changes)?;
+        changes.iter().for_each(|change| progress(&format!("wrote {}", change.path.display())));
+    } else if arguments.diff.is_some() {
+        print(&changes.iter().map(|change| change.diff()).collect::<String>())?;
+        return Ok(if changes.is_empty() { Outcome::Done } else { Outcome::Drift });
+    } else {
+        let kind = arguments.printed_kind();
+        for (other, flag) in [(FileKind::Gres, "gres"), (FileKind::Topology, "topology")] {
+            let path = folder.path(other);
+            if kind == files.generated.main().kind && changes.iter().any(|change| change.path == path) {
+                warn(&format!("{} must change too; use --write, or print it with --{flag}", path.display()));
+            }
+        }
+        print(&files.generated.file(kind).map(File::text).unwrap_or_default())?;
+    }
+    Ok(Outcome::Done)
+}
+
+/// Names the jobs that need what the new files drop. Files that are to be installed keep that for them.
+fn spare_jobs(config: &Config, files: &mut Files, installs: bool) -> Result<Vec<String>> {
+    let is_live = files.folder.0 == installation::slurm_folder(config).0;
+    if !is_live || !daemon::is_controller(config) || daemon::pid().is_none() {
+        return Ok(Vec::new());
+    }
+    let (slurm, _file) = daemon::client(config, files.folder)?;
+    let (claims, nodes, partitions) = (slurm.claims()?, slurm.nodes()?, slurm.partitions()?);
+    let mut lines = Vec::new();
+    if installs {
+        let mut kept = files.leaving.to_keep(&claims, &nodes);
+        // A job may have listed a partition besides the one that Slurm shows, and dies if that goes.
+        if claims.iter().any(|claim| !claim.pending) {
+            kept.partitions.clone_from(&files.leaving.partitions);
+        }
+        files.keep(&kept);
+        lines = jobs_in_the_way(&kept, &claims);
+        if !kept.is_empty() {
+            lines.push(format!(
+                "the old lines of {} stay, for `slurm-azbatch apply` to remove",
+                kept.describe()
+            ));
+        }
+    }
+    let declared = files.declared()?;
+    let harmed = jobs_in_the_way(&Leaving::lost(&nodes, &partitions, &declared), &claims);
+    let advice = (!harmed.is_empty())
+        .then_some("Slurm would kill these jobs on reading the new files; use `slurm-azbatch apply`");
+    Ok(lines.into_iter().chain(harmed).chain(advice.map(str::to_owned)).collect())
 }
 
 impl Arguments {
     /// Where the files stand, or will.
-    fn folder(&self, config: &Config) -> Result<PathBuf> {
+    fn folder(&self, config: &Config) -> Result<Folder> {
         match self.write.as_ref().or(self.diff.as_ref().and_then(Option::as_ref)) {
-            Some(folder) if folder.is_dir() => Ok(std::path::absolute(folder)?),
+            Some(folder) if folder.is_dir() => Ok(Folder(std::path::absolute(folder)?)),
             Some(other) => {
                 Err(BadInput(format!("{} is not a folder; create it first", other.display())).into())
             }
@@ -91,7 +153,7 @@ impl Arguments {
                 let redirected = std::fs::read_link("/proc/self/fd/1").ok();
                 let redirected = redirected.filter(|file| file.ends_with(self.printed_kind().name()));
                 Ok(redirected
-                    .and_then(|file| file.parent().map(Path::to_owned))
+                    .and_then(|file| file.parent().map(|parent| Folder(parent.to_owned())))
                     .unwrap_or_else(|| installation::slurm_folder(config)))
             }
         }
@@ -116,92 +178,20 @@ fn warn(warning: &str) {
     progress(&format!("gen-conf: warning: {warning}"));
 }
 
-fn machine_warnings(config: &Config, target: &Target, folder: &Path) -> Vec<String> {
-    let programs =
-        installation::HOOKS.iter().filter_map(|hook| installation::program_problem(&target.hooks.join(hook)));
-    let state_dir = (!config.state_dir.is_dir()).then(|| {
-        let path = config.state_dir.display();
-        format!("state_dir does not exist; make it with: install -d -o {} {path}", config.slurm.user())
-    });
-    let cgroup_conf = installation::installed(folder, FileKind::Cgroup).ok().flatten();
-    let cgroup = (!config.slurm.cgroup.0.is_empty()
-        && cgroup_conf.is_some_and(|text| File::is_the_sites(&text)))
-    .then(|| "[slurm] `cgroup` has no effect on the site's own cgroup.conf; remove one of them".to_owned());
-    programs.chain(installation::config_problem(config, folder)).chain(state_dir).chain(cgroup).collect()
+fn unused_cgroup_keys(config: &Config, folder: &Folder) -> Option<String> {
+    let is_the_sites = File::is_the_sites(&folder.read(FileKind::Cgroup).ok()??);
+    (is_the_sites && !config.slurm.cgroup.0.is_empty()).then(|| {
+        "[slurm] `cgroup` has no effect on the site's own cgroup.conf; remove one of them".to_owned()
+    })
 }
 
-fn moved_state(generated: &Generated, folder: &Path) -> Option<String> {
+fn moved_state(generated: &Generated, folder: &Folder) -> Option<String> {
     const KEY: &str = "StateSaveLocation";
     let new = generated.file(FileKind::Slurm)?.setting(KEY)?;
-    let installed = installation::installed(folder, FileKind::Slurm).ok()??;
+    let installed = String::from_utf8_lossy(&folder.read(FileKind::Slurm).ok()??).into_owned();
     let old = genconf::setting(&installed, KEY).filter(|old| Path::new(old) != Path::new(new))?;
     Some(format!(
         "{KEY} moves from {old} to {new}; stop slurmctld and copy the files there with `cp -a`, or it forgets \
          every job and their VMs are released"
     ))
-}
-
-fn print_one(generated: &Generated, kind: FileKind, folder: &Path) -> Result<Outcome> {
-    if matches!(kind, FileKind::Slurm | FileKind::Fragment) {
-        for path in installation::stale_companions(generated, folder)? {
-            let flag = path.file_stem().unwrap_or_default().display();
-            warn(&format!("{} must change too; use --write, or print it with --{flag}", path.display()));
-        }
-    }
-    print(&generated.file(kind).map(File::text).unwrap_or_default())?;
-    Ok(Outcome::Done)
-}
-
-/// A file that is not as it should be.
-struct Change {
-    path: PathBuf,
-    old: Option<String>,
-    new: String,
-}
-
-fn changes(generated: &Generated, folder: &Path, fragment: bool) -> Result<Vec<Change>> {
-    let mut changes = Vec::new();
-    // cgroup.conf governs every node, so a site that keeps its own slurm.conf keeps that too.
-    for file in generated.files.iter().filter(|file| !(fragment && file.kind == FileKind::Cgroup)) {
-        let old = installation::installed(folder, file.kind)?;
-        if let Some(new) = file.over(old.as_deref()) {
-            changes.push(Change { path: folder.join(file.kind.name()), old, new });
-        }
-    }
-    Ok(changes)
-}
-
-fn show_differences(changes: &[Change]) -> Result<Outcome> {
-    for Change { path, old, new } in changes {
-        let name = path.to_string_lossy();
-        let difference = similar::TextDiff::from_lines(old.as_deref().unwrap_or_default(), new);
-        print(
-            &difference
-                .unified_diff()
-                .header(if old.is_some() { &name } else { "/dev/null" }, &name)
-                .to_string(),
-        )?;
-    }
-    Ok(if changes.is_empty() { Outcome::Done } else { Outcome::Drift })
-}
-
-/// Every backup is made before any file is replaced.
-fn install(changes: &[Change]) -> Result<Outcome> {
-    let mode = |path: &Path| path.metadata().map_or(0o644, |file| file.mode() & 0o777);
-    for Change { path, old, .. } in changes {
-        let Some(old) = old else { continue };
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        azbatch_sys::fs::write_atomic(&path.with_extension("conf.bak"), &bytes, mode(path))?;
-        // The next run replaces the backup, and a file that a person wrote cannot be generated again.
-        let original = path.with_extension("conf.orig");
-        if path.ends_with(FileKind::Slurm.name()) && File::is_the_sites(old) && !original.exists() {
-            azbatch_sys::fs::write_atomic(&original, &bytes, mode(path))?;
-            warn(&format!("a slurm.conf that gen-conf did not write is kept as {}", original.display()));
-        }
-    }
-    for Change { path, new, .. } in changes {
-        azbatch_sys::fs::write_atomic(path, new, mode(path))?;
-        progress(&format!("wrote {}", path.display()));
-    }
-    Ok(Outcome::Done)
 }

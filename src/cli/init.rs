@@ -8,8 +8,10 @@ use super::{Outcome, print};
 use crate::init::{self, Choices};
 use azbatch_azure::Batch;
 use azbatch_core::config::Config;
+use azbatch_core::genconf::{Declared, FileKind};
 use azbatch_core::model::BadInput;
 use azbatch_core::plan::ownership::Identity;
+use azbatch_slurm::installation;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -22,10 +24,10 @@ pub(crate) struct Arguments {
     /// Any other key of the [batch.*] table, such as key_file=/etc/slurm/batch.key or resource_id=/subscriptions/...
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
     keys: Vec<(String, String)>,
-    /// Slurm's ClusterName
-    #[arg(long, value_name = "NAME", default_value = "azbatch")]
-    cluster: String,
-    /// The controller; repeat it for backups [default: this machine]
+    /// Slurm's ClusterName [default: that of slurm.conf, or azbatch]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The controller; repeat it for backups [default: those of slurm.conf, or this machine]
     #[arg(long = "controller", value_name = "NAME(ADDRESS)")]
     controllers: Vec<String>,
     /// Take only this pool; may be repeated [default: every pool that no other cluster has]
@@ -57,13 +59,15 @@ pub(super) fn run(arguments: Arguments) -> Result<Outcome> {
         let absolute = path::absolute(&value).ok().filter(|_| is_path);
         account_keys.push((key, absolute.map_or(value, |path| path.display().to_string())));
     }
+    let folder = installation::folder_beside(arguments.output.as_deref());
+    let site = Declared::of(&folder.sites_lines()?);
+    let ours = folder.installed(FileKind::Slurm)?.main;
+    let running = if site.setting("ClusterName").is_some() { &site } else { &ours };
+    let controllers = [arguments.controllers, running.controllers()].into_iter().find(|it| !it.is_empty());
     let choices = Choices {
-        cluster: arguments.cluster,
-        controllers: if arguments.controllers.is_empty() {
-            vec![this_machine()?]
-        } else {
-            arguments.controllers
-        },
+        cluster: arguments.cluster.unwrap_or(running.setting("ClusterName").unwrap_or("azbatch").to_owned()),
+        controllers: controllers.map_or_else(|| this_machine().map(|name| vec![name]), Ok)?,
+        site,
         account_keys,
         only: arguments.pools,
         max_nodes: arguments.max_nodes.into(),

@@ -2,6 +2,7 @@
 
 mod accounts;
 pub mod admin;
+mod apply;
 mod check;
 mod cluster;
 pub mod gen_conf;

@@ -84,7 +84,7 @@ fn attach(config: &Config, arguments: &Attach) -> Result<()> {
             (changes, false) => format!("{id}: attached: {changes}\n"),
         };
         if attachment.leaves_vms_behind() {
-            log::warn!("the VMs now in {id} run the new start task only if they reboot");
+            log::warn!("the VMs now in {id} have the old start task, and are replaced as they come free");
         }
         Ok(())
     });

@@ -129,7 +129,11 @@ fn status(config: &Config, meter: &mut Meter) -> Result<Status> {
         (&read_ledger(config)?, &PriceBook::read(&config.state_dir)?, SystemClock.now());
     meter.advance(config, ledger, now)?;
     let (this_month, liveness) = (meter.this_month(config, book), Liveness::read(&config.state_dir, now));
-    Ok(Facts { config, ledger, nodes, book, this_month, liveness, now }.status())
+    let mut status = Facts { config, ledger, nodes, book, this_month, liveness, now }.status();
+    if status.apply_due.is_empty() {
+        status.apply_due.extend(crate::apply::files::stale_file(config));
+    }
+    Ok(status)
 }
 
 fn watch(config: &Config, json: bool) -> Result<()> {

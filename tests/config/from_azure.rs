@@ -148,6 +148,19 @@ fn init_writes_a_config_from_which_gen_conf_runs_offline() {
 }
 
 #[test]
+fn init_takes_the_sites_name_and_user_and_avoids_its_partitions_and_nodes() {
+    let azure = Azure::with(vec![], vec![PoolSpec::new("cpu", "Standard_F8s_v2")]);
+    let site = "ClusterName=Lab\nSlurmctldHost=head\nNodeName=cpu-[1-2]\nPartitionName=batch Nodes=cpu-[1-2] Default=YES";
+    azure.folder.write("slurm.conf", site);
+    azure.init(&["--output", "azbatch.toml"]).ok();
+    assert_holds(&azure.folder.read("azbatch.toml"), &["cluster = \"Lab\"", "SlurmUser = \"root\""]);
+    assert_holds(
+        &azure.folder.gen_conf(&["--include"]).ok(),
+        &["PartitionName=azure-batch Nodes=cpu2-[0-9] DefMem"],
+    );
+}
+
+#[test]
 fn init_refuses_bad_input_and_never_replaces_a_file() {
     let azure = Azure::with(vec![], vec![PoolSpec::new("workers", "Standard_F8s_v2")]);
     assert_holds(&azure.init(&["--pool", "wrokers"]).failed(2), &["did you mean `workers`?"]);

@@ -110,7 +110,9 @@ fn write_installs_every_file_with_a_backup_and_diff_then_finds_nothing() {
     assert_eq!(before.status, 3);
     assert_holds(&before.stdout, &["-ClusterName=old\n", "+ClusterName=demo\n", "gres.conf"]);
 
-    assert_eq!(folder.gen_conf(&["--write", "."]).ok(), "");
+    assert_holds(&folder.gen_conf(&["--write", "."]).failed(2), &["did not write", "--include", "--replace"]);
+    assert_eq!(folder.read("slurm.conf"), "ClusterName=old\n");
+    assert_eq!(folder.gen_conf(&["--write", ".", "--replace"]).ok(), "");
     assert_eq!(folder.read("slurm.conf"), folder.gen_conf(&[]).ok());
     assert_eq!(folder.gen_conf(&["--diff", "."]).ok(), "");
 
@@ -164,6 +166,34 @@ fn it_writes_the_paths_of_a_staged_tree_and_warns_of_one_that_slurm_would_refuse
 fn moving_slurms_state_is_warned_of() {
     let folder = folder();
     folder.write("slurm.conf", "statesavelocation=/var/spool/slurmctld\r\n");
-    assert_holds(&folder.gen_conf(&["--write", "."]).stderr, &["moves from /var/spool/slurmctld to /"]);
+    assert_holds(
+        &folder.gen_conf(&["--replace", "--write", "."]).stderr,
+        &["moves from /var/spool/slurmctld to /"],
+    );
     assert!(!folder.gen_conf(&["--write", "."]).stderr.contains("moves from"));
+}
+
+#[test]
+fn a_latin_1_comment_in_the_sites_files_is_read_past_and_kept() {
+    let folder = folder();
+    let gres = b"# M\xfcller's GPUs\r\nNodeName=old1 Name=gpu File=/dev/nvidia0";
+    folder.write("gres.conf", gres);
+    folder.write("slurm.conf", b"# M\xfcller\nGresTypes=mps\n");
+    folder.gen_conf(&["--include", "--write", "."]).ok();
+    let written = fs::read(folder.path("gres.conf")).unwrap();
+    assert!(written.starts_with(gres) && written[gres.len()..].starts_with(b"\n# BEGIN"));
+    assert_holds(&folder.read("azbatch.conf"), &["\nGresTypes=mps,gpu\n"]);
+}
+
+#[test]
+fn the_sites_includes_are_followed_and_a_missing_or_circular_one_is_named() {
+    let folder = folder();
+    folder.write("slurm.conf", "ClusterName=Demo\nSlurmUser=slurm\ninclude %c.conf\n");
+    let refusal = || folder.gen_conf(&["--include", "--write", "."]).failed(2);
+    assert_holds(&refusal(), &["slurm.conf:3: cannot read", "demo.conf"]);
+    folder.write("demo.conf", "Include demo.conf");
+    assert_holds(&refusal(), &["demo.conf:1: these files include each other"]);
+    folder.write("demo.conf", "NodeName=n[1-3]\nPartitionName=debug Nodes=ALL Default=YES");
+    assert_holds(&refusal(), &["demo.conf:2: Nodes=ALL", "Nodes=n[1-3]"]);
+    assert!(!folder.path("azbatch.conf").exists());
 }

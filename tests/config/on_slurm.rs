@@ -113,27 +113,6 @@ fn requests_reach_the_right_pool(slurm: Slurm) {
     assert!(!cluster.head().read("/etc/slurm/slurm.conf").unwrap().contains("AuthType"));
 }
 
-fn a_sites_own_slurm_conf_can_include_the_fragment(slurm: Slurm) {
-    let config = "[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 1\n[partitions.azure]\npools = ['a']";
-    let cluster = Cluster::builder(slurm, binaries!()).config(config).start();
-    cluster.stop_slurmctld();
-    cluster.write_config(&format!("{config}\n[partitions.both]\npools = ['a']\nnodes = ['own-1']"));
-    cluster.sh("cd /etc/slurm; gen-conf --include --write .
-        { grep -vE \"^(#|$(grep -oE '^[A-Za-z]+=' azbatch.conf | paste -sd '|')|SuspendTime=)\" slurm.conf
-          echo NodeName=own-1 NodeAddr=127.0.0.9; echo PartitionName=own Nodes=own-1 Default=YES
-          echo Include azbatch.conf; } >site; mv site slurm.conf");
-    cluster.start_slurmctld();
-
-    let job = cluster.sbatch(&["-p", "azure"], "srun printenv SLURMD_NODENAME");
-    cluster.wait_for_job(job, "COMPLETED");
-    assert_eq!(cluster.job_output(job).trim(), "a-0");
-    assert_holds(&cluster.run(&["sinfo", "-h", "-o", "%P"]), &["own*"]);
-    assert_holds(
-        &cluster.sh("scontrol show config | tr -d ' '"),
-        &["\nSuspendTime=INFINITE", "\nSuspendExcNodes=own-1\n"],
-    );
-}
-
 fn a_dynamic_node_runs_a_job_on_the_pool_that_its_size_names(slurm: Slurm) {
     let config = "[pools.small]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 2\n\
         [pools.large]\nvm_size = 'Standard_F32s_v2'\nmax_nodes = 2\n\
@@ -193,7 +172,6 @@ macro_rules! on_both_releases {
 on_both_releases!(
     slurmctld_starts_without_an_error_on_each_example,
     requests_reach_the_right_pool,
-    a_sites_own_slurm_conf_can_include_the_fragment,
     a_dynamic_node_runs_a_job_on_the_pool_that_its_size_names,
     nodes_with_gpus_or_whole_cores_register_and_run_jobs,
     nodes_that_are_never_suspended_still_boot,

@@ -1,6 +1,6 @@
 //! What runs beside slurmctld: the hooks that Slurm calls, and the reconciler.
 
-mod cluster_name;
+pub mod cluster_name;
 mod comeback;
 pub mod detach;
 pub mod hooks;

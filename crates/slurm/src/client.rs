@@ -39,6 +39,10 @@ impl Client {
         Self { bin_dir: Some(folder), ..self }
     }
 
+    pub fn with_slurm_conf(self, file: PathBuf) -> Self {
+        Self { slurm_conf: Some(file), ..self }
+    }
+
     /// One of Slurm's clients, set to reach this cluster. It reads times as UTC and prints them as
     /// seconds since the epoch.
     pub fn command(&self, name: &str) -> Result<Command> {
@@ -55,21 +59,25 @@ impl Client {
 
     /// The running controller's settings, as `scontrol show config` names and prints them.
     pub fn settings(&self) -> Result<BTreeMap<String, String>> {
+        let output = process::capture(self.command("scontrol")?.args(["show", "config"]), None, TIME_LIMIT)?;
+        // It ends by pinging every controller, and may fail for one that is down.
+        let text = if output.stdout.contains("\nClusterName ") { output.stdout } else { printed(output)? };
         let mut settings = BTreeMap::new();
-        for (key, value) in
-            self.scontrol(&["show", "config"])?.lines().filter_map(|line| line.split_once('='))
-        {
+        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
             settings.entry(key.trim().to_owned()).or_insert_with(|| value.trim().to_owned());
         }
         Ok(settings)
     }
 
     pub(crate) fn scontrol(&self, arguments: &[&str]) -> Result<String> {
-        let mut output = process::capture(self.command("scontrol")?.args(arguments), None, TIME_LIMIT)?;
-        if !output.status.success() && output.stderr.trim().is_empty() {
-            // Some of its complaints go to standard output.
-            output.stderr = std::mem::take(&mut output.stdout);
-        }
-        output.success()
+        printed(process::capture(self.command("scontrol")?.args(arguments), None, TIME_LIMIT)?)
     }
+}
+
+/// What scontrol printed, or else its complaint, some of which go to standard output.
+fn printed(mut output: process::Output) -> Result<String> {
+    if !output.status.success() && output.stderr.trim().is_empty() {
+        output.stderr = std::mem::take(&mut output.stdout);
+    }
+    output.success()
 }

@@ -1,4 +1,4 @@
-//! What this machine has: Slurm's release, our hooks, and the files that are installed.
+//! What this machine has: Slurm's release, its folder, and our hooks.
 
 use std::env;
 use std::os::unix::fs::MetadataExt;
@@ -6,48 +6,27 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::folder::Folder;
 use crate::programs::installed_release;
 use azbatch_core::config::Config;
-use azbatch_core::genconf::{File, FileKind, Generated, Target};
+use azbatch_core::genconf::{FileKind, Target};
 use azbatch_core::release::Release;
-use azbatch_sys::{fs, process};
+use azbatch_sys::process;
 
 pub const HOOKS: [&str; 3] = ["resume", "suspend", "resume-fail"];
 
-const LARGEST_FILE: u64 = 64 << 20;
-
 /// The folder that holds slurm.conf: that of `$SLURM_CONF`, or the config's if it has one, or the usual one.
-pub fn slurm_folder(config: &Config) -> PathBuf {
+pub fn slurm_folder(config: &Config) -> Folder {
+    folder_beside(Some(&config.path))
+}
+
+/// Like [`slurm_folder`], for a config that is yet to be written.
+pub fn folder_beside(config: Option<&Path>) -> Folder {
     let named = env::var_os("SLURM_CONF").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let beside = || Some(config.path.with_file_name(FileKind::Slurm.name())).filter(|path| path.is_file());
-    named
-        .or_else(beside)
-        .and_then(|file| file.parent().map(Path::to_owned))
-        .unwrap_or_else(|| "/etc/slurm".into())
-}
-
-/// Whether the site keeps a slurm.conf of its own in `folder`, and includes ours.
-pub fn uses_fragment(folder: &Path) -> bool {
-    let slurm_conf = installed(folder, FileKind::Slurm);
-    folder.join(FileKind::Fragment.name()).is_file()
-        && slurm_conf.map_or(true, |text| text.is_some_and(|text| File::is_the_sites(&text)))
-}
-
-/// Those of gres.conf and topology.conf in `folder` that do not go with the `generated` slurm.conf.
-pub fn stale_companions(generated: &Generated, folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut stale = Vec::new();
-    for file in [FileKind::Gres, FileKind::Topology].into_iter().filter_map(|kind| generated.file(kind)) {
-        if file.over(installed(folder, file.kind)?.as_deref()).is_some() {
-            stale.push(folder.join(file.kind.name()));
-        }
-    }
-    Ok(stale)
-}
-
-/// The text of one of Slurm's files in `folder`, if it is there.
-pub fn installed(folder: &Path, kind: FileKind) -> Result<Option<String>> {
-    let path = folder.join(kind.name());
-    path.exists().then(|| fs::read_text(&path, LARGEST_FILE)).transpose()
+    let beside = || Some(config?.with_file_name(FileKind::Slurm.name())).filter(|path| path.is_file());
+    let folder =
+        named.or_else(beside).and_then(|file| std::path::absolute(file).ok()?.parent().map(Path::to_owned));
+    Folder(folder.unwrap_or_else(|| "/etc/slurm".into()))
 }
 
 /// The release that the config names, or else the installed one.
@@ -56,7 +35,12 @@ pub fn release(config: &Config) -> Result<Release> {
 }
 
 /// Describes this machine, for files that will stand in `folder`.
-pub fn target(config: &Config, folder: &Path, fragment: bool, warnings: &mut Vec<String>) -> Result<Target> {
+pub fn target(
+    config: &Config,
+    folder: &Folder,
+    fragment: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Target> {
     // What works on the oldest release works on every later one, at the cost of a complaint in the log.
     let release = release(config).unwrap_or_else(|error| {
         warnings.push(format!(
@@ -70,8 +54,19 @@ pub fn target(config: &Config, folder: &Path, fragment: bool, warnings: &mut Vec
         hooks: resume.parent().context("the hooks have no folder")?.to_owned(),
         has_mail: ["/bin/mail", "/usr/bin/mail"].map(Path::new).into_iter().any(process::is_executable),
         fragment,
-        installed_topology: installed(folder, FileKind::Topology)?.unwrap_or_default(),
+        site: folder.site_files(fragment)?,
     })
+}
+
+/// Why the hooks could not do their work on this machine, each with its fix.
+pub fn problems(config: &Config, folder: &Folder) -> Result<Vec<String>> {
+    let resume = process::sibling(HOOKS[0])?;
+    let programs = HOOKS.iter().filter_map(|hook| program_problem(&resume.with_file_name(hook)));
+    let state_dir = (!config.state_dir.is_dir()).then(|| {
+        let path = config.state_dir.display();
+        format!("state_dir does not exist; make it with: install -d -o {} {path}", config.slurm.user())
+    });
+    Ok(programs.chain(config_problem(config, folder)).chain(state_dir).collect())
 }
 
 /// Why Slurm would not run `program` as a power-saving program, and the fix.
@@ -92,8 +87,8 @@ pub fn program_problem(program: &Path) -> Option<String> {
 }
 
 /// Why the hooks of the slurm.conf in `folder` would not read `config`, and the fix.
-pub fn config_problem(config: &Config, folder: &Path) -> Option<String> {
-    let found = azbatch_sys::config_file::found_by_hooks(Some(&folder.join(FileKind::Slurm.name())));
+pub fn config_problem(config: &Config, folder: &Folder) -> Option<String> {
+    let found = azbatch_sys::config_file::found_by_hooks(Some(&folder.path(FileKind::Slurm)));
     let same =
         found.canonicalize().is_ok_and(|found| config.path.canonicalize().is_ok_and(|ours| ours == found));
     (!same).then(|| {
@@ -101,7 +96,7 @@ pub fn config_problem(config: &Config, folder: &Path) -> Option<String> {
             "the hooks will read {}, not {}; move or link the config to {}",
             found.display(),
             config.path.display(),
-            folder.join("azbatch.toml").display()
+            folder.0.join("azbatch.toml").display()
         )
     })
 }

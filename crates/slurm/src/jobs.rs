@@ -109,7 +109,7 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
     })
 }
 
-fn parse_state(state: &str) -> JobState {
+pub(crate) fn parse_state(state: &str) -> JobState {
     match state {
         "PENDING" | "REQUEUED" | "REQUEUE_HOLD" | "REQUEUE_FED" | "RESV_DEL_HOLD" | "SPECIAL_EXIT"
         | "EXPEDITING" => JobState::Pending,
@@ -125,6 +125,6 @@ pub(crate) fn time(seconds: &str) -> Option<Time> {
     seconds.parse::<i64>().ok().map(|seconds| Time(seconds.saturating_mul(1000)))
 }
 
-fn unless_null(text: &str) -> &str {
+pub(crate) fn unless_null(text: &str) -> &str {
     if text == "(null)" { "" } else { text }
 }

@@ -2,7 +2,9 @@
 //!
 //! [`Client`] reads nodes and jobs and updates them. [`installation`] looks at this machine's files instead.
 
+mod claims;
 mod client;
+pub mod folder;
 pub mod installation;
 mod jobs;
 mod nodes;
@@ -20,7 +22,7 @@ use anyhow::{Context, Result};
 use azbatch_core::model::{Job, JobUpdate, Node, NodeUpdate, Slurm};
 pub use client::Client;
 pub use nodes::StateWords;
-pub use programs::{find_program, installed_release};
+pub use programs::{check_syntax, find_program, installed_release};
 pub use requests::{JobDetails, Resources};
 
 impl Slurm for Client {

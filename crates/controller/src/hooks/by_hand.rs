@@ -29,7 +29,7 @@ pub fn look_up(config: &Config, slurm: &impl Slurm, names: &[String]) -> Result<
     }
     ensure!(
         unknown.is_empty(),
-        "Slurm does not know {}; write slurm.conf with gen-conf and restart slurmctld",
+        "Slurm does not know {}; run `slurm-azbatch apply`",
         compress_sorted(unknown)
     );
     Ok(ours)

@@ -4,17 +4,27 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-/// Something wrong, or worth a warning, at one key of the config.
+/// Something wrong, or worth a warning, at one key of the config or at a place in one of Slurm's files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mistake {
     key: Vec<String>,
+    other_file: Option<String>,
     message: String,
 }
 
 impl Mistake {
     /// `message` gives the cause and then the fix. If the file lacks `key`, its table's line is shown.
     pub fn at(key: &[&str], message: impl Into<String>) -> Mistake {
-        Mistake { key: key.iter().map(|&part| part.to_owned()).collect(), message: message.into() }
+        Mistake {
+            key: key.iter().map(|&part| part.to_owned()).collect(),
+            other_file: None,
+            message: message.into(),
+        }
+    }
+
+    /// `place` is a path, with its line if there is one.
+    pub fn in_file(place: String, message: impl Into<String>) -> Mistake {
+        Mistake { key: Vec::new(), other_file: Some(place), message: message.into() }
     }
 
     pub(super) fn describe(&self, path: &Path, text: &str) -> String {
@@ -28,8 +38,9 @@ pub(super) fn describe_all(mistakes: &[Mistake], path: &Path, text: &str) -> Vec
         return Vec::new();
     }
     let (document, _) = DeTable::parse_recoverable(text);
-    let describe = |Mistake { key, message }: &Mistake| {
-        format!("{}: {message}", place(path, text, offset_of(document.get_ref(), key), key))
+    let describe = |Mistake { key, other_file, message }: &Mistake| match other_file {
+        Some(place) => format!("{place}: {message}"),
+        None => format!("{}: {message}", place(path, text, offset_of(document.get_ref(), key), key)),
     };
     mistakes.iter().map(describe).collect()
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::cluster::Cluster;
 use super::line::{Pairs, join_lines};
+use super::syntax::Line;
 use crate::config::Mistake;
 use crate::config::site::value_of;
 use crate::hostlist;
@@ -12,14 +13,19 @@ use crate::hostlist;
 const COMMON_SWITCH: &str = "azbatch";
 
 pub(super) fn gres(cluster: &Cluster) -> String {
-    let ours = cluster.declared_sets().filter_map(|set| {
-        let gpus = set.shape.gpus.as_ref()?;
+    // A site's AutoDetect holds for every node, and slurmd does not start without the library that it names.
+    let detects = |line: &Line| line.get("AutoDetect").is_some() && line.get("NodeName").is_none();
+    let site_detects = cluster.target.fragment && cluster.target.site.gres.iter().any(detects);
+    let ours = cluster.declared_sets().filter(|set| site_detects || set.shape.gpus.is_some()).map(|set| {
         let mut pairs = Pairs::default();
         pairs.set("NodeName", set.hostlist());
-        pairs.set("Name", "gpu");
-        pairs.set_some("Type", gpus.model.as_ref());
-        pairs.set("File", &gpus.devices);
-        Some(pairs.one_line())
+        pairs.set_some("AutoDetect", site_detects.then_some("off"));
+        if let Some(gpus) = &set.shape.gpus {
+            pairs.set("Name", "gpu");
+            pairs.set_some("Type", gpus.model.as_ref());
+            pairs.set("File", &gpus.devices);
+        }
+        pairs.one_line()
     });
     join_lines(ours.chain(cluster.config.slurm.site.gres_conf.iter().cloned()))
 }
@@ -27,14 +33,15 @@ pub(super) fn gres(cluster: &Cluster) -> String {
 /// One switch for each tightly coupled node set. They have no parent, so Slurm keeps a job under one of them.
 pub(super) fn topology(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> String {
     let site_lines = &cluster.config.slurm.site.topology_conf;
-    let site_switches = site_lines.iter().chain(&cluster.installed_switches);
-    let site_lists = site_switches.filter_map(|line| value_of(line, "Nodes"));
-    let placed: HashSet<String> =
-        site_lists.flat_map(|list| hostlist::expand(list).unwrap_or_default()).collect();
+    let site_lists = site_lines.iter().filter_map(|line| value_of(line, "Nodes"));
+    let installed = &cluster.target.site.topology;
+    let placed: HashSet<String> = (site_lists.flat_map(|list| hostlist::expand(list).unwrap_or_default()))
+        .chain(installed.iter().flat_map(|line| line.names("Nodes")))
+        .collect();
     if !cluster.has_topology() && placed.is_empty() {
         return String::new();
     }
-    if cluster.has_unseen_nodes() && placed.is_empty() {
+    if cluster.has_unseen_nodes() && placed.is_empty() && cluster.own.nodes.is_empty() {
         let message = "RDMA pools need topology/tree, under which a node without a switch runs no job; \
             put the site's own nodes under a switch in topology.conf";
         warnings.push(Mistake::at(&["pools"], message));
@@ -55,6 +62,11 @@ pub(super) fn topology(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> String
         }
     }
     common.push(hostlist::compress(cluster.site.names.iter().filter(|name| !placed.contains(*name))));
+    // Where it is we who switch topology/tree on, the site's nodes have no switch yet.
+    if installed.is_empty() {
+        common
+            .push(hostlist::compress_sorted(cluster.own.nodes.keys().filter(|name| !placed.contains(*name))));
+    }
     common.retain(|nodes| !nodes.is_empty());
     if !common.is_empty() {
         lines.push(format!("SwitchName={COMMON_SWITCH} Nodes={}", common.join(",")));

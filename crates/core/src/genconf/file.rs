@@ -1,13 +1,12 @@
 //! One generated file, and how it merges with the installed one without losing the site's own lines.
 
+use std::ops::Range;
+
 use crate::config::site::value_of;
 
-const HEADER: &str =
-    "# Written by gen-conf from azbatch.toml. Change that and run gen-conf again: edits here are lost.\n";
-const FRAGMENT_HEADER: &str = "\
-# Include it at the end of slurm.conf, which needs SelectType=select/cons_tres.
-# Move any key that both files set from there to [slurm] settings.
-";
+const HEADER: &str = "# Written by gen-conf from azbatch.toml. Change that and run `slurm-azbatch apply`: edits here are lost.\n";
+const FRAGMENT_HEADER: &str =
+    "# Include it at the end of slurm.conf. Its lists repeat yours, so apply again after changing those.\n";
 const BEGIN: &str =
     "# BEGIN slurm-azbatch: gen-conf rewrites the lines from here to END, and keeps all others\n";
 const END: &str = "# END slurm-azbatch\n";
@@ -60,28 +59,34 @@ impl File {
         !self.body.is_empty()
     }
 
-    /// What to install where `installed` is now; `None` to leave things as they are.
-    pub fn over(&self, installed: Option<&str>) -> Option<String> {
-        let text = match (self.kind, installed) {
-            (_, None) => return self.is_needed().then(|| self.text()),
-            (FileKind::Gres | FileKind::Topology, Some(installed)) => match around_block(installed) {
-                Some((before, after)) => format!("{before}{}{after}", self.text()),
+    /// What to install where `installed` is now; `None` to leave things as they are. The site's own bytes stay
+    /// as they are, in whatever encoding.
+    pub fn over(&self, installed: Option<&[u8]>) -> Option<Vec<u8>> {
+        let ours = self.text().into_bytes();
+        let bytes = match (self.kind, installed) {
+            (_, None) => return self.is_needed().then_some(ours),
+            (FileKind::Gres | FileKind::Topology, Some(installed)) => match our_block(installed) {
+                Some(block) => [&installed[..block.start], &ours, &installed[block.end..]].concat(),
                 None if !self.is_needed() => return None,
-                None if installed.is_empty() || installed.ends_with('\n') => {
-                    format!("{installed}{}", self.text())
-                }
-                None => format!("{installed}\n{}", self.text()),
+                None => appended(installed, &ours),
             },
             (FileKind::Cgroup, Some(installed)) if Self::is_the_sites(installed) => return None,
-            _ => self.text(),
+            _ => ours,
         };
-        (Some(text.as_str()) != installed).then_some(text)
+        (Some(&bytes[..]) != installed).then_some(bytes)
     }
 
     /// Whether a person wrote `installed`, and not gen-conf.
-    pub fn is_the_sites(installed: &str) -> bool {
-        !installed.starts_with("# Written by gen-conf") && !installed.trim().is_empty()
+    pub fn is_the_sites(installed: &[u8]) -> bool {
+        !installed.starts_with(b"# Written by gen-conf") && !installed.trim_ascii().is_empty()
     }
+}
+
+/// `more`, on lines of its own after `installed`. A last line that ends in a backslash is closed first.
+pub fn appended(installed: &[u8], more: &[u8]) -> Vec<u8> {
+    let open_line = !installed.is_empty() && !installed.ends_with(b"\n");
+    let breaks = usize::from(open_line) + usize::from(installed.trim_ascii_end().ends_with(b"\\"));
+    [installed, &b"\n\n"[..breaks], more].concat()
 }
 
 /// The value of a key that has a line to itself.
@@ -89,16 +94,24 @@ pub fn setting<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| value_of(line.split_whitespace().next()?, key))
 }
 
-/// The text before our block and after it.
-fn around_block(text: &str) -> Option<(&str, &str)> {
-    let (before, rest) = text.rsplit_once("# BEGIN slurm-azbatch")?;
-    let (_, rest) = rest.split_once(END.trim_end())?;
-    Some((before, rest.split_once('\n').map_or("", |(_, after)| after)))
+fn our_block(installed: &[u8]) -> Option<Range<usize>> {
+    let (mut start, mut at, mut block) = (None, 0, None);
+    for line in installed.split_inclusive(|&byte| byte == b'\n') {
+        if line.trim_ascii().starts_with(b"# BEGIN slurm-azbatch") {
+            start = Some(at);
+        }
+        at += line.len();
+        if line.trim_ascii().starts_with(END.trim_end().as_bytes()) {
+            block = start.take().map(|start| start..at).or(block);
+        }
+    }
+    block
 }
 
-/// The switches of a topology.conf that stand outside our block.
-pub(super) fn own_switches(text: &str) -> Vec<String> {
-    let (before, after) = around_block(text).unwrap_or((text, ""));
-    let lines = before.lines().chain(after.lines());
-    lines.filter(|line| value_of(line, "SwitchName").is_some()).map(str::to_owned).collect()
+/// A gres.conf or topology.conf as the site's text and ours. In the site's, our lines are left blank.
+pub fn split_shared(installed: &[u8]) -> (String, String) {
+    let block = our_block(installed).unwrap_or(0..0);
+    let [before, ours, after] = [0..block.start, block.clone(), block.end..installed.len()]
+        .map(|range| String::from_utf8_lossy(&installed[range]));
+    (format!("{before}{}{after}", "\n".repeat(ours.matches('\n').count())), ours.into_owned())
 }

@@ -1,4 +1,4 @@
-//! The syntax of Slurm's files.
+//! Writes the syntax of Slurm's files.
 
 use std::time::Duration;
 
@@ -31,6 +31,18 @@ impl Pairs {
         if !items.is_empty() {
             self.0.push(Pair { key: key.to_owned(), value: items.join(","), is_list: true });
         }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|pair| pair.key.eq_ignore_ascii_case(key)).map(|pair| pair.value.as_str())
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|pair| !pair.key.eq_ignore_ascii_case(key));
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = (&str, &mut String)> {
+        self.0.iter_mut().map(|pair| (pair.key.as_str(), &mut pair.value))
     }
 
     pub fn apply(&mut self, settings: &Settings) {
@@ -67,9 +79,10 @@ fn merge_lists(ours: &str, site: &str) -> String {
     kept.chain(site.iter().copied()).collect::<Vec<_>>().join(",")
 }
 
-fn escape(value: &str) -> String {
+pub(super) fn escape(value: &str) -> String {
     let value = value.replace('#', "\\#");
-    if value.contains(char::is_whitespace) && !value.contains('"') { format!("\"{value}\"") } else { value }
+    let needs_quotes = value.is_empty() || value.contains(char::is_whitespace);
+    if needs_quotes && !value.contains('"') { format!("\"{value}\"") } else { value }
 }
 
 /// A heading and its lines, or nothing if there are none.

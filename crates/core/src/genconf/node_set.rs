@@ -71,15 +71,6 @@ pub fn shaped_sets<'a>(
         }
         let partitions: Vec<_> =
             config.partitions.iter().filter(|it| it.node_sets.contains(&node_set.id)).collect();
-        if partitions.is_empty()
-            && !config
-                .node_sets
-                .iter()
-                .any(|other| other.fallback.iter().any(|listed| listed.contains(&node_set.id)))
-        {
-            let message = "no job can reach this pool; list it in the `pools` of a [partitions.*] table";
-            warnings.push(Mistake::at(&["pools", &node_set.name], message));
-        }
         let rdma = hardware.listed.as_ref().is_some_and(|size| size.rdma);
         let inter_node = node_set.inter_node.or(hardware.inter_node).unwrap_or(rdma);
         if inter_node {
@@ -98,7 +89,7 @@ pub fn shaped_sets<'a>(
 }
 
 /// The config's partitions. Those that it only implies depend on which sizes turn out to have GPUs.
-pub fn partitions_of(config: &Config, sets: &[Option<ShapedSet>]) -> Vec<Partition> {
+pub(super) fn partitions_of(config: &Config, sets: &[Option<ShapedSet>]) -> Vec<Partition> {
     if !config.partitions.iter().any(|partition| partition.implied) {
         return config.partitions.clone();
     }
@@ -214,7 +205,7 @@ impl ShapedSet<'_> {
     }
 
     /// The line that declares `names` with this shape. `joins` is the feature of a dynamic partition.
-    pub(super) fn line(&self, names: &str, joins: Option<&str>) -> String {
+    pub(super) fn line(&self, names: &str, joins: Option<&str>, least_weight: u32) -> Pairs {
         let mut pairs = Pairs::default();
         pairs.set("NodeName", names);
         pairs.set("State", "CLOUD");
@@ -229,8 +220,8 @@ impl ShapedSet<'_> {
             None => format!("gpu:{}", gpus.count),
         });
         pairs.set_some("Gres", gres);
-        pairs.set("Weight", self.node_set.weight);
+        pairs.set("Weight", self.node_set.weight.saturating_add(least_weight).min(u32::MAX - 2));
         pairs.list("Features", joins.map(str::to_owned).into_iter().chain(self.features()));
-        pairs.one_line()
+        pairs
     }
 }

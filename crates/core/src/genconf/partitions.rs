@@ -4,6 +4,8 @@ use super::cluster::Cluster;
 use super::line::{self, Pairs, clock_time, seconds};
 use super::node_set::ShapedSet;
 use super::settings;
+use super::site::defaults;
+use super::site_files::OUR_PREFIX;
 use crate::config::{Mistake, Partition};
 use crate::hostlist;
 use crate::release::Release;
@@ -31,10 +33,52 @@ pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<S
         job_defaults(cluster, partition, &sets, &mut pairs, warnings)?;
         policies(cluster, partition, &mut pairs);
         pairs.apply(&partition.options);
+        defaults::undo_for_partition(cluster, &mut pairs)?;
         lines.push(pairs.one_line());
         warnings.extend(partition_warnings(cluster, partition, &sets));
     }
+    lines.extend(for_pools_in_no_partition(cluster, warnings)?);
+    if cluster.wants_preemption() && cluster.config.slurm.site.declaring("PartitionName").next().is_some() {
+        // The partitions of `lines` follow, and would inherit the mode that we set for the cluster.
+        lines.extend((!cluster.target.fragment).then(|| "PartitionName=DEFAULT PreemptMode=OFF".to_owned()));
+    }
     Ok(line::section("Partitions", lines))
+}
+
+/// Only a partition can give some nodes a SuspendTime. So the pools that have none of ours share a closed one.
+fn for_pools_in_no_partition(
+    cluster: &Cluster,
+    warnings: &mut Vec<Mistake>,
+) -> Result<Option<String>, Mistake> {
+    let config = cluster.config;
+    let mut nodes = Vec::new();
+    for set in cluster.sets() {
+        let (id, name) = (set.node_set.id, &set.node_set.name);
+        if config.partitions.iter().any(|partition| partition.node_sets.contains(&id)) {
+            continue;
+        }
+        if cluster.is_taken_in(id) {
+            nodes.push(set.hostlist());
+        } else if !config
+            .node_sets
+            .iter()
+            .any(|other| other.fallback.iter().any(|listed| listed.contains(&id)))
+        {
+            let message = "no job can reach this pool; list it in the `pools` of a [partitions.*] table";
+            warnings.push(Mistake::at(&["pools", name], message));
+        }
+    }
+    if nodes.is_empty() {
+        return Ok(None);
+    }
+    let mut pairs = Pairs::default();
+    pairs.set("PartitionName", format!("{OUR_PREFIX}power"));
+    pairs.list("Nodes", nodes);
+    pairs.set("Hidden", "YES");
+    pairs.set("SuspendTime", line::idle_seconds(settings::suspend_time(config)));
+    pairs.set("State", "INACTIVE");
+    defaults::undo_for_partition(cluster, &mut pairs)?;
+    Ok(Some(pairs.one_line()))
 }
 
 fn node_set_name(partition: &Partition) -> String {
@@ -44,7 +88,8 @@ fn node_set_name(partition: &Partition) -> String {
 /// Slurm's NodeSet line that gathers a dynamic partition's nodes, and the commands that add such nodes.
 fn dynamic_preamble(partition: &Partition, sets: &[&ShapedSet]) -> Vec<String> {
     let name = &partition.name;
-    let commands = sets.iter().map(|set| format!("#   scontrol create {}", set.line("NAME", Some(name))));
+    let commands =
+        sets.iter().map(|set| format!("#   scontrol create {}", set.line("NAME", Some(name), 0).one_line()));
     let node_set = format!("NodeSet={} Feature={name}", node_set_name(partition));
     [format!("# To add a node to {name}:")].into_iter().chain(commands).chain([node_set]).collect()
 }
@@ -84,7 +129,7 @@ fn site_memory_per_cpu(cluster: &Cluster, partition: &Partition) -> Result<Vec<u
     let mistake = |message| Mistake::at(&["partitions", &partition.name, "nodes"], message);
     let mut memory = Vec::new();
     for name in hostlist::expand(&partition.nodes.join(",")).map_err(|error| mistake(error.to_string()))? {
-        match cluster.site.memory_per_cpu(&name) {
+        match cluster.site.memory_per_cpu(&name, &cluster.own) {
             Some(mib) => memory.push(mib),
             None if cluster.has_unseen_nodes() || cluster.config.slurm.site.has_node_set(&name) => {}
             None => {
@@ -101,9 +146,8 @@ fn policies(cluster: &Cluster, partition: &Partition, pairs: &mut Pairs) {
     pairs.set("MaxTime", partition.max_time.map_or("INFINITE".to_owned(), clock_time));
     pairs.set_some("DefaultTime", partition.default_time.map(clock_time));
     pairs.set_some("PriorityTier", partition.priority_tier);
-    // Left unset, it would inherit the mode that we set for the cluster, and its jobs would be preempted.
-    let any_preempts =
-        cluster.config.partitions.iter().any(|other| other.preempt_mode.is_some_and(|it| it != "OFF"));
+    // Left unset, it would inherit the cluster's mode, and its jobs would be preempted.
+    let any_preempts = cluster.wants_preemption() || cluster.sites_preempt_type().is_some();
     pairs.set_some("PreemptMode", partition.preempt_mode.or(any_preempts.then_some("OFF")));
     pairs.set_some("OverSubscribe", partition.oversubscribe.as_ref());
 

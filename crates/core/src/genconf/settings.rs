@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::line::{self, Pairs, seconds};
+use super::site::merge;
 use crate::config::values::Limit;
 use crate::config::{Config, LONGEST_TIMEOUT, MOST_NODES, Mistake, NodeSet, Source};
 use crate::release::Release;
@@ -29,6 +30,7 @@ pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<S
     power_saving(cluster, &mut pairs, warnings)?;
     scheduling(cluster, &mut pairs);
     pairs.apply(&cluster.config.slurm.settings);
+    merge::with_the_sites(cluster, &mut pairs)?;
     warnings.extend(risky_settings(cluster.config));
     Ok(line::section("Settings", pairs.render()))
 }
@@ -71,11 +73,8 @@ fn power_saving(cluster: &Cluster, pairs: &mut Pairs, warnings: &mut Vec<Mistake
     let (chosen, needed) =
         (config.slurm.times.resume_timeout, needed_resume_timeout(config, &config.node_sets));
     warnings.extend(short_resume_timeout(&["slurm", "resume_timeout"], chosen, needed));
-    pairs.set("ResumeTimeout", seconds(chosen.unwrap_or(needed)));
-    pairs.set(
-        "SuspendTimeout",
-        seconds(config.slurm.times.suspend_timeout.unwrap_or(DEFAULT_SUSPEND_TIMEOUT)),
-    );
+    pairs.set("ResumeTimeout", seconds(resume_timeout(config)));
+    pairs.set("SuspendTimeout", seconds(suspend_timeout(config)));
     // A cluster-wide SuspendTime would switch off nodes that we cannot list as exceptions.
     if !cluster.has_unseen_nodes() {
         pairs.set("SuspendTime", line::idle_seconds(suspend_time(config)));
@@ -83,10 +82,10 @@ fn power_saving(cluster: &Cluster, pairs: &mut Pairs, warnings: &mut Vec<Mistake
     // Entries with a count go first, because Slurm applies a count to all the names before it.
     let kept_up = cluster.declared_sets().filter(|set| set.node_set.keep_up > 0);
     let kept_up = kept_up.map(|set| format!("{}:{}", set.hostlist(), set.node_set.keep_up));
-    pairs.list("SuspendExcNodes", kept_up.chain(cluster.site.never_suspended(config)));
-    pairs.set("ReturnToService", 1);
-    // Nodes do not know each other's addresses, so messages must not be forwarded among them.
-    pairs.set("TreeWidth", 65_533);
+    pairs.list("SuspendExcNodes", kept_up.chain(cluster.site.never_suspended(config, &cluster.own)));
+    // Any value will do for the reconciler, so a site's own nodes keep theirs.
+    pairs.set_some("ReturnToService", (!target.fragment).then_some(1));
+    pairs.set_some("TreeWidth", tree_width(cluster)?);
 
     let registered_addresses = (target.release < Release(23, 11)).then_some("cloud_reg_addrs");
     pairs.list(
@@ -96,6 +95,27 @@ fn power_saving(cluster: &Cluster, pairs: &mut Pairs, warnings: &mut Vec<Mistake
     // 22.05 otherwise hides cloud nodes that are off.
     pairs.list("PrivateData", (target.release < Release(23, 2)).then_some("cloud"));
     Ok(())
+}
+
+/// Before 24.05 our nodes do not know each other's addresses, so messages must not be forwarded among them.
+fn tree_width(cluster: &Cluster) -> Result<Option<usize>, Mistake> {
+    const WIDEST: usize = 65_533;
+    let Cluster { config, target, own, .. } = cluster;
+    if target.fragment
+        && (target.release >= Release(24, 5) || config.slurm.settings.get("TreeWidth").is_some())
+    {
+        return Ok(None);
+    }
+    let default = if target.release < Release(23, 11) { 50 } else { 16 };
+    let width = own.setting("TreeWidth").and_then(|width| width.parse().ok()).unwrap_or(default);
+    let (theirs, release) = (own.nodes.len(), target.release);
+    match own.line_of("TreeWidth").or(own.line_of("ClusterName")) {
+        Some(line) if theirs > width => Err(line.mistake(format!(
+            "your {theirs} nodes forward messages in a tree of width {width}, and under Slurm {release} VMs \
+             cannot; set TreeWidth={WIDEST} in this file, or use 24.05 or later"
+        ))),
+        _ => Ok(Some(WIDEST)),
+    }
 }
 
 fn scheduling(cluster: &Cluster, pairs: &mut Pairs) {
@@ -109,16 +129,31 @@ fn scheduling(cluster: &Cluster, pairs: &mut Pairs) {
         pairs.list("AccountingStorageTRES", accounting.then_some("gres/gpu"));
     }
     pairs.set_some("TopologyPlugin", cluster.has_topology().then_some("topology/tree"));
-    if config.partitions.iter().any(|partition| partition.dynamic) {
+    // The site's own dynamic nodes keep the room that they have.
+    let sites_room = cluster.own.setting("MaxNodeCount").and_then(|count| count.parse::<usize>().ok());
+    let is_dynamic = config.partitions.iter().any(|partition| partition.dynamic);
+    if is_dynamic || sites_room.is_some() {
         let ours: usize = cluster.declared_sets().map(|set| set.node_set.max_nodes as usize).sum();
-        pairs.set("MaxNodeCount", (ours + cluster.site.names.len() + DYNAMIC_NODES).min(MOST_NODES as usize));
+        let theirs = sites_room.unwrap_or(0).clamp(cluster.own.nodes.len(), MOST_NODES as usize);
+        let all = ours + theirs + cluster.site.names.len() + if is_dynamic { DYNAMIC_NODES } else { 0 };
+        pairs.set("MaxNodeCount", all.min(MOST_NODES as usize));
     }
-    let modes: Vec<&str> = config.partitions.iter().filter_map(|partition| partition.preempt_mode).collect();
-    if modes.iter().any(|&mode| mode != "OFF") {
+    if cluster.wants_preemption() && cluster.sites_preempt_type().is_none() {
+        let suspends = config.partitions.iter().any(|partition| partition.preempt_mode == Some("SUSPEND"));
+        let has_gangs =
+            cluster.own.setting("PreemptMode").is_some_and(|it| it.to_uppercase().contains("GANG"));
         pairs.set("PreemptType", "preempt/partition_prio");
         // Slurm needs a mode here too. Each of our partitions sets its own.
-        pairs.set("PreemptMode", if modes.contains(&"SUSPEND") { "SUSPEND,GANG" } else { "REQUEUE" });
+        pairs.set("PreemptMode", if suspends || has_gangs { "SUSPEND,GANG" } else { "REQUEUE" });
     }
+}
+
+pub(super) fn resume_timeout(config: &Config) -> Duration {
+    config.slurm.times.resume_timeout.unwrap_or_else(|| needed_resume_timeout(config, &config.node_sets))
+}
+
+pub(super) fn suspend_timeout(config: &Config) -> Duration {
+    config.slurm.times.suspend_timeout.unwrap_or(DEFAULT_SUSPEND_TIMEOUT)
 }
 
 pub fn suspend_time(config: &Config) -> Limit {

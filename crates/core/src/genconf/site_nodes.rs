@@ -1,36 +1,25 @@
 //! The nodes that the site's own lines declare, which we must never power.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use crate::config::site::value_of;
+use super::declared::Declared;
+use super::site_files::OUR_PREFIX;
+use super::syntax::read_lines;
 use crate::config::{Config, MOST_NODES, Mistake};
 use crate::hostlist;
 
-pub(super) struct SiteNodes<'a> {
+pub(super) struct SiteNodes {
     /// In the order of their lines.
     pub names: Vec<String>,
-    lines: HashMap<String, NodeLine<'a>>,
+    declared: Declared,
 }
 
-/// A NodeName line, and the `NodeName=DEFAULT` line that fills it out.
-#[derive(Clone, Copy)]
-struct NodeLine<'a> {
-    own: &'a str,
-    defaults: &'a str,
-}
-
-impl<'a> SiteNodes<'a> {
-    pub fn read(config: &'a Config) -> Result<SiteNodes<'a>, Mistake> {
+impl SiteNodes {
+    pub fn read(config: &Config) -> Result<SiteNodes, Mistake> {
         let mistake = |message| Mistake::at(&["slurm", "lines"], message);
         let mut room = MOST_NODES - config.node_sets.iter().map(|set| set.max_nodes).sum::<u32>();
-        let mut site = SiteNodes { names: Vec::new(), lines: HashMap::new() };
-        let mut defaults = "";
-        for line in &config.slurm.site.slurm_conf {
-            let Some(list) = value_of(line, "NodeName") else { continue };
-            if list.eq_ignore_ascii_case("DEFAULT") {
-                defaults = line;
-                continue;
-            }
+        let (mut names, mut seen) = (Vec::new(), HashSet::new());
+        for (list, _) in config.slurm.site.declaring("NodeName") {
             for name in hostlist::expand(list).map_err(|error| mistake(error.to_string()))? {
                 if let Some(set) = config.node_set_of(&name) {
                     return Err(mistake(format!(
@@ -38,34 +27,45 @@ impl<'a> SiteNodes<'a> {
                         set.name
                     )));
                 }
-                if site.lines.insert(name.clone(), NodeLine { own: line, defaults }).is_some() {
+                if !seen.insert(name.clone()) {
                     return Err(mistake(format!("the node {name} is declared twice; remove one")));
                 }
                 let too_many = || mistake(format!("a Slurm cluster holds {MOST_NODES} nodes; declare fewer"));
                 room = room.checked_sub(1).ok_or_else(too_many)?;
-                site.names.push(name);
+                names.push(name);
             }
         }
-        Ok(site)
+        Ok(SiteNodes {
+            names,
+            declared: Declared::of(&read_lines(&config.slurm.site.slurm_conf.join("\n"), "")),
+        })
     }
 
     /// The MiB that the node has for each of its CPUs; `None` if it is not declared.
-    pub fn memory_per_cpu(&self, name: &str) -> Option<u64> {
-        let NodeLine { own, defaults } = self.lines.get(name)?;
-        let number = |key| value_of(own, key).or(value_of(defaults, key))?.parse::<u64>().ok();
+    pub fn memory_per_cpu(&self, name: &str, own: &Declared) -> Option<u64> {
+        let line = self.declared.nodes.get(name).or(own.nodes.get(name))?;
+        let number = |key| line.get(key)?.parse::<u64>().ok();
         let layout = ["Boards", "SocketsPerBoard", "Sockets", "CoresPerSocket", "ThreadsPerCore"];
         let cpus = number("CPUs")
             .unwrap_or_else(|| layout.into_iter().filter_map(number).fold(1, u64::saturating_mul));
         Some(number("RealMemory").unwrap_or(0) / cpus.max(1))
     }
 
-    /// These nodes, and those of the site's own files that would get a SuspendTime from a partition of ours.
-    pub fn never_suspended(&self, config: &Config) -> Vec<String> {
-        let listed = config.partitions.iter().flat_map(|partition| &partition.nodes);
+    /// These nodes, and those of the site's own files that a SuspendTime would reach.
+    pub fn never_suspended(&self, config: &Config, own: &Declared) -> Vec<String> {
+        let is_set = |time: Option<&str>| time.is_some_and(|time| time.parse::<u64>().is_ok());
+        let lists = config.partitions.iter().flat_map(|partition| &partition.nodes);
+        let mut listed: Vec<_> = lists.flat_map(|list| hostlist::expand(list).unwrap_or_default()).collect();
+        let timed = own.partitions.values().filter(|line| is_set(line.get("SuspendTime")));
+        listed.extend(timed.flat_map(|line| line.names("Nodes")));
+        if is_set(own.setting("SuspendTime").or(config.slurm.settings.get("SuspendTime"))) {
+            listed.extend(own.nodes.keys().cloned());
+        }
         let mut seen = HashSet::new();
-        let unseen = listed.flat_map(|list| hostlist::expand(list).unwrap_or_default()).filter(|name| {
-            let known = self.lines.contains_key(name) || config.node_set_of(name).is_some();
-            !known && !config.slurm.site.has_node_set(name) && seen.insert(name.clone())
+        let unseen = own.resolve(listed).into_iter().filter(|name| {
+            let known = self.declared.nodes.contains_key(name) || config.node_set_of(name).is_some();
+            let is_set = config.slurm.site.has_node_set(name) || name.starts_with(OUR_PREFIX);
+            !known && !is_set && seen.insert(name.clone())
         });
         simple_ranges(&hostlist::compress(self.names.iter().cloned().chain(unseen)))
     }

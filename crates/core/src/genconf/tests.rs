@@ -3,7 +3,7 @@ use std::path::Path;
 use super::*;
 use crate::release::Release;
 
-const MIXED: &str = r#"
+pub(super) const MIXED: &str = r#"
 [pools.a]
 max_nodes = 8
 vm_size = "standard_f8s_v2"
@@ -16,40 +16,40 @@ pools = ["a", "b"]
 "#;
 
 /// A config's `[slurm]` keys and other tables, and what to generate them for.
-struct Case {
+pub(super) struct Case {
     slurm: &'static str,
     tables: String,
     target: Target,
 }
 
-fn case(tables: &str) -> Case {
+pub(super) fn case(tables: &str) -> Case {
     let hooks = "/usr/libexec/slurm-azbatch".into();
     let target = Target {
         release: Release(24, 11),
         hooks,
         has_mail: true,
         fragment: false,
-        installed_topology: String::new(),
+        site: SiteFiles::default(),
     };
     Case { slurm: "", tables: tables.to_owned(), target }
 }
 
 /// One pool of this size, alone in a partition.
-fn pool(size: &str, keys: &str) -> Case {
+pub(super) fn pool(size: &str, keys: &str) -> Case {
     case(&format!("[pools.a]\nvm_size = '{size}'\n{keys}\n[partitions.p]\npools = ['a']"))
 }
 
 impl Case {
-    fn slurm(self, slurm: &'static str) -> Case {
+    pub(super) fn slurm(self, slurm: &'static str) -> Case {
         Case { slurm, ..self }
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Target)) -> Case {
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Target)) -> Case {
         change(&mut self.target);
         self
     }
 
-    fn run(&self) -> Result<(Generated, String), String> {
+    pub(super) fn run(&self) -> Result<(Generated, String), String> {
         let Case { slurm, tables, target } = self;
         let text = format!(
             "cluster = 'demo'\nbatch.main.endpoint = 'x.example'\n[slurm]\ncontrollers = ['head']\n{slurm}\n{tables}"
@@ -66,29 +66,29 @@ impl Case {
         Ok((generated, warnings))
     }
 
-    fn file(&self, kind: FileKind) -> File {
+    pub(super) fn file(&self, kind: FileKind) -> File {
         self.run().unwrap().0.files.into_iter().find(|file| file.kind == kind).unwrap()
     }
 
     /// The line of slurm.conf, or of the fragment, that starts so.
-    fn line(&self, start: &str) -> Option<String> {
+    pub(super) fn line(&self, start: &str) -> Option<String> {
         let file = self.run().unwrap().0.files.pop().unwrap();
         file.body.lines().find(|line| line.starts_with(start)).map(str::to_owned)
     }
 
     #[track_caller]
-    fn assert_has(&self, wanted: &[&str]) {
+    pub(super) fn assert_has(&self, wanted: &[&str]) {
         let body = self.run().unwrap().0.files.pop().unwrap().body;
         for line in wanted {
             assert!(body.lines().any(|written| written == *line), "no line {line} in{body}");
         }
     }
 
-    fn warnings(&self) -> String {
+    pub(super) fn warnings(&self) -> String {
         self.run().unwrap().1
     }
 
-    fn error(&self) -> String {
+    pub(super) fn error(&self) -> String {
         self.run().err().expect("an error")
     }
 }
@@ -205,9 +205,11 @@ fn batchs_cap_on_a_tightly_coupled_pool_is_enforced() {
 fn regenerating_keeps_the_sites_own_switches() {
     let site = "# racks\nSwitchName=rack Nodes=old[1-2]\n";
     let over = |size, installed: &str| {
-        let case =
-            pool(size, "max_nodes = 2").with(|target| target.installed_topology = installed.to_owned());
-        case.file(FileKind::Topology).over(Some(installed))
+        let own = read_lines(&split_shared(installed.as_bytes()).0, "topology.conf");
+        let case = pool(size, "max_nodes = 2").with(|target| target.site.topology = own);
+        case.file(FileKind::Topology)
+            .over(Some(installed.as_bytes()))
+            .map(|it| String::from_utf8(it).unwrap())
     };
     let first = over("Standard_HC44rs", site).unwrap() + "SwitchName=later Nodes=old3\n";
     assert_eq!(over("Standard_HC44rs", &first), None);
@@ -263,7 +265,7 @@ fn a_fragment_never_suspends_the_sites_nodes_that_share_a_partition_with_ours() 
 #[test]
 fn installed_switches_stay_in_force_and_nodes_that_they_lack_get_ours() {
     let installed = "SwitchName=rack Nodes=a-[0-3],b-[0-3]\n";
-    let grown = case(MIXED).with(|target| target.installed_topology = installed.to_owned());
+    let grown = case(MIXED).with(|target| target.site.topology = read_lines(installed, "topology.conf"));
     assert_eq!(grown.file(FileKind::Topology).body, "SwitchName=azbatch Nodes=a-[4-7]\n");
     grown.assert_has(&["TopologyPlugin=topology/tree"]);
     assert_eq!(grown.with(|target| target.fragment = true).line("TopologyPlugin"), None);

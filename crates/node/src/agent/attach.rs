@@ -10,7 +10,8 @@ use super::start_task::{self, Site};
 use azbatch_azure::{Batch, PoolDetails};
 use azbatch_core::config::{Config, Delivery, Mistake, Source};
 use azbatch_core::digest::sha256_hex;
-use azbatch_core::model::PoolState;
+use azbatch_core::model::{Cloud, PoolState};
+use azbatch_core::plan::outdated;
 use azbatch_core::plan::ownership::{Identity, owner};
 
 /// Flags of `pool attach`, each of which overrules one reason for refusing a pool.
@@ -71,6 +72,12 @@ impl Attachment {
                 let after = start_task::site_task(&task).map_or("", |_| ", after the site's own");
                 changes.push(format!("node-agent as the start task{after}"));
                 patch["startTask"] = task;
+                if vm_count(&pool.state) > 0 {
+                    let mut items = us.metadata_for(&pool.state);
+                    outdated::note(&mut items, &batch.vms(&source.pool_id)?);
+                    patch["metadata"] =
+                        items.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
+                }
             }
         } else if pool.state.ignores_start_task {
             patch["startTask"] = existing.clone();
@@ -80,7 +87,7 @@ impl Attachment {
         Ok(Attachment { batch, pool, patch, changes })
     }
 
-    /// Whether the pool has VMs that will keep the start task that they booted with.
+    /// Whether the pool has VMs that booted with the old start task, and so will be replaced.
     pub fn leaves_vms_behind(&self) -> bool {
         self.patch.get("startTask").is_some() && vm_count(&self.pool.state) > 0
     }

@@ -174,6 +174,11 @@ impl Launch {
     }
 }
 
+/// Whether we built this start task.
+pub fn is_ours(task: &Value) -> bool {
+    task["environmentSettings"].as_array().is_some_and(|all| all.iter().any(|item| item["name"] == MARK))
+}
+
 /// The site's own command line, and the user that it runs as unless that is root.
 pub(super) fn site_task(task: &Value) -> Option<(&str, Option<&str>)> {
     let variable = |name: &str| {

@@ -40,6 +40,11 @@ pub fn ensure_started(name: &str) -> Result<()> {
     if is_active(name)? { Ok(()) } else { launch("start", name) }
 }
 
+/// A unit that is not loaded has nothing to reset.
+pub fn reset_failed(name: &str) {
+    let _ = systemctl().args(["reset-failed", name]).run();
+}
+
 pub fn restart(name: &str) -> Result<()> {
     launch("restart", name)
 }

@@ -1,0 +1,124 @@
+//! Batch's share of one step: each pool's mark, start task and size.
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use azbatch_azure::{Batch, PoolDetails};
+use azbatch_core::config::{Config, Source};
+use azbatch_core::model::Cloud;
+use azbatch_core::plan::{outdated, ownership};
+use azbatch_node::agent::attach::{self, Attachment, Consent};
+use azbatch_node::agent::start_task;
+
+pub(super) struct PoolStep {
+    pub id: String,
+    batch: Batch,
+    pool: PoolDetails,
+    attachment: Attachment,
+    /// The config's size, where the Batch pool has another.
+    new_size: Option<String>,
+    /// VMs that booted with an earlier start task.
+    pub outdated_vms: usize,
+}
+
+/// One for each Batch pool that a pool with nodes uses.
+pub(super) fn plan(config: &Config, skip_missing: bool) -> Result<Vec<PoolStep>> {
+    let (mut steps, mut seen) = (Vec::new(), Vec::new());
+    for source in config.sources().filter(|source| source.max_vms > 0) {
+        if !seen.contains(&&source.key) {
+            seen.push(&source.key);
+            let context = || format!("cannot use pool {}", source.name);
+            steps.extend(PoolStep::plan(config, source, skip_missing).with_context(context)?);
+        }
+    }
+    Ok(steps)
+}
+
+impl PoolStep {
+    fn plan(config: &Config, source: &Source, skip_missing: bool) -> Result<Option<PoolStep>> {
+        let (batch, id) = (Batch::new(&source.account)?, source.pool_id.clone());
+        let pool = match batch.pool_details(&id) {
+            Err(error) if error.status() == Some(404) => None,
+            reply => Some(reply?).filter(|pool| !pool.state.deleting),
+        };
+        let Some(pool) = pool else {
+            let message =
+                format!("the account has no pool {id}; correct it, or run `pool create {}`", source.name);
+            return if skip_missing {
+                Ok(None)
+            } else {
+                bail!(config.reject(config[source.owner].mistake("pool_id", message)))
+            };
+        };
+        // A pool that is ours and runs another start task was attached with --no-agent.
+        let task = &pool.json["startTask"];
+        let is_left_alone =
+            ownership::owner(&pool.state).is_some() && !task.is_null() && !start_task::is_ours(task);
+        let attachment = match is_left_alone {
+            true => Attachment::plan(config, source, None, Consent::default()),
+            false => {
+                let config = attach::with_checksum(config)?;
+                Attachment::plan(&config, source, Some(&attach::local_site(&config)?), Consent::default())
+            }
+        };
+        let mut sizes =
+            config.sources().filter(|it| it.key == source.key).filter_map(|it| it.vm_size.clone());
+        let outdated_vms = match outdated::newest_outdated(&pool.state) {
+            Some(_) if attach::vm_count(&pool.state) > 0 => batch
+                .vms(&id)?
+                .iter()
+                .filter(|vm| outdated::has_old_start_task(&pool.state, vm.allocated))
+                .count(),
+            _ => 0,
+        };
+        Ok(Some(PoolStep {
+            attachment: attachment
+                .with_context(|| format!("it needs `slurm-azbatch pool attach {}`", source.name))?,
+            new_size: sizes.find(|size| !size.eq_ignore_ascii_case(&pool.state.vm_size)),
+            outdated_vms,
+            id,
+            batch,
+            pool,
+        }))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.pool.state.steady && attach::vm_count(&self.pool.state) == 0
+    }
+
+    /// What can be changed now.
+    pub fn changes(&self) -> Vec<String> {
+        let size = self.new_size.as_ref().filter(|_| self.is_empty()).map(|size| format!("the size {size}"));
+        let replaced =
+            self.attachment.leaves_vms_behind().then(|| "its VMs replaced as they come free".to_owned());
+        self.attachment.changes.iter().cloned().chain(replaced).chain(size).collect()
+    }
+
+    /// Batch changes the size of an empty pool only. The reconciler empties it.
+    pub fn waits_to_be_empty(&self) -> Option<String> {
+        let (size, vms) =
+            (self.new_size.as_ref().filter(|_| !self.is_empty())?, attach::vm_count(&self.pool.state));
+        Some(format!("pool {} gets the size {size} once its {vms} VM(s) have come free and gone", self.id))
+    }
+
+    /// Makes one change. If the pool has changed since it was read, it is left to the next step.
+    pub fn carry_out(&self) -> Result<()> {
+        let outcome = match &self.new_size {
+            _ if !self.attachment.changes.is_empty() => self.attachment.apply(),
+            Some(size) if self.is_empty() => {
+                let patch =
+                    self.batch.patch_pool(&self.id, &self.pool.state.etag, &json!({ "vmSize": size }));
+                patch.context("its size stays; `pool delete` and `pool create` make it anew")
+            }
+            _ => Ok(()),
+        };
+        match outcome {
+            Err(error)
+                if matches!(error.downcast_ref().and_then(azbatch_azure::Error::status), Some(409 | 412)) =>
+            {
+                Ok(())
+            }
+            outcome => outcome.with_context(|| format!("cannot change pool {}", self.id)),
+        }
+    }
+}
