@@ -37,7 +37,7 @@ fn a_created_cluster_runs_a_users_job_through_updates_a_failover_and_new_control
 
     ssh_reaches_every_kind_of_machine(&site);
     a_run_without_changes_restarts_nothing(&site);
-    an_update_that_would_kill_the_job_is_refused(&site);
+    an_update_keeps_the_node_that_a_job_is_using(&site);
     an_update_changes_users_and_partitions(&site);
 
     site.file_server.write("/shared/finish", "");
@@ -152,14 +152,12 @@ fn a_run_without_changes_restarts_nothing(site: &Site) {
     assert_eq!(state(), before);
 }
 
-fn an_update_that_would_kill_the_job_is_refused(site: &Site) {
+fn an_update_keeps_the_node_that_a_job_is_using(site: &Site) {
     let config = site.desk.read(&format!("{FOLDER}/azbatch.toml")).unwrap();
     site.write("azbatch.toml", &config.replace("[pools.small]", "[pools.small]\nfirst_index = 1"));
-    let output = site.admin(&["cluster", "create", "--only", "controllers"]).output().unwrap();
-    assert!(
-        !output.status.success() && messages(&output).contains("job 1 needs the node small-0"),
-        "{output:?}"
-    );
+    let progress = site.create(&["--only", "controllers"]);
+    assert!(progress.contains("job 1 is using small-0"), "{progress}");
+    assert_eq!(site.controllers[0].sh("squeue --noheader --format %T"), "RUNNING");
 }
 
 fn an_update_changes_users_and_partitions(site: &Site) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::steps::{Step, mount_permanently, run_site_script};
-use super::{database, jobs, pools, secrets, service, slurm};
+use super::{database, pools, secrets, service, slurm};
 use crate::servers::layout::{CONFIG_FILE, SLURM_ID};
 use crate::servers::order::{Controller, Order};
 use azbatch_node::host::packages::{self, Package};
@@ -33,13 +33,12 @@ pub fn set_up(order: &Order, controller: &Controller, step: Step) -> Result<()> 
     // Before Slurm starts, since the settings may name a prolog or a plugin that the script brings.
     run_site_script(order, step)?;
 
-    if is_primary && systemd::is_active(SLURMCTLD)? {
-        jobs::refuse_to_lose_any(&controller.config)?;
-    }
     files::ensure_folder(Path::new("/var/log/slurm"), 0o750, (SLURM_ID, SLURM_ID))?;
     files::ensure(Path::new(CONFIG_FILE), controller.config.as_bytes(), 0o644)?;
-    let slurm_files = controller.slurm_files.clone().map_or_else(slurm::generate, Ok)?;
-    slurm::install(&slurm_files)?;
+    match &controller.slurm_files {
+        Some(copies) => slurm::install(copies)?,
+        None => slurm::write_first_files()?,
+    }
     if is_primary {
         step("starting MariaDB and slurmdbd");
         database::set_up()?;
@@ -53,8 +52,14 @@ pub fn set_up(order: &Order, controller: &Controller, step: Step) -> Result<()> 
     for unit in [SLURMCTLD, RECONCILER] {
         service::amend(unit, &after_the_mounts(order))?;
     }
-    service::run_with_settings(SLURMCTLD, &slurm_files.into_values().collect::<String>())?;
     service::run_with_settings(RECONCILER, &controller.config)?;
+    match &controller.slurm_files {
+        Some(copies) => service::run_with_settings(SLURMCTLD, &copies.values().cloned().collect::<String>())?,
+        None => {
+            systemd::enable(SLURMCTLD)?;
+            slurm::apply(step)?;
+        }
+    }
     step("waiting until sinfo answers");
     slurm::wait_until_sinfo_answers()
 }

@@ -7,7 +7,6 @@ mod disk_plan;
 mod disks;
 mod file_server;
 mod homes;
-mod jobs;
 mod login;
 mod marked_lines;
 pub mod pools;

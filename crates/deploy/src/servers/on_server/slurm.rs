@@ -6,8 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::service;
-use crate::servers::layout::{CONFIG_FILE, CONTROL_MOUNT, RECORDS, SLURM_STATE};
+use super::steps::Step;
+use crate::servers::layout::{CONFIG_FILE, CONTROL_MOUNT, PROGRAM, RECORDS, SLURM_STATE};
 use crate::servers::order::SlurmFiles;
+use azbatch_core::genconf::File;
 use azbatch_node::host::files;
 use azbatch_node::host::tool::Tool;
 use azbatch_sys::process;
@@ -15,14 +17,22 @@ use azbatch_sys::process;
 const FOLDER: &str = "/etc/slurm";
 const NAMES: [&str; 4] = ["slurm.conf", "gres.conf", "topology.conf", "cgroup.conf"];
 
-/// Runs gen-conf into a temporary folder, so that a config that it refuses leaves the cluster as it was.
-pub fn generate() -> Result<SlurmFiles> {
+/// Puts ours in place of any files that the packages brought. From then on, [`apply`] changes them.
+pub fn write_first_files() -> Result<()> {
+    if fs::read(Path::new(FOLDER).join("slurm.conf")).is_ok_and(|bytes| !File::is_the_sites(&bytes)) {
+        return Ok(());
+    }
     let aside = tempfile::tempdir_in(RECORDS).context("cannot make a folder for gen-conf")?;
-    Tool::new(process::sibling("gen-conf")?)
-        .args(["--config", CONFIG_FILE, "--write"])
-        .arg(aside.path())
-        .run()?;
-    read(aside.path())
+    let gen_conf = Tool::new(process::sibling("gen-conf")?);
+    gen_conf.args(["--config", CONFIG_FILE, "--write"]).arg(aside.path()).run()?;
+    install(&read(aside.path())?)
+}
+
+/// Leaves slurmctld running on the config, and tells of the jobs for which something is left to do.
+pub fn apply(step: Step) -> Result<()> {
+    let words = ["--config", CONFIG_FILE, "apply", "--yes", "--quiet", "--skip-missing-pools"];
+    Tool::new(PROGRAM).args(words).run()?.lines().for_each(step);
+    Ok(())
 }
 
 pub fn generated_files() -> Result<SlurmFiles> {
