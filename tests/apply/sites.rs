@@ -149,6 +149,10 @@ fn adopting_azure_changes_nothing_of_the_sites_and_takes_nothing_from_it(slurm: 
             &["on nodes a-[0-1]"],
         );
         assert_holds(&exits(cluster, 0, "slurm-azbatch apply --dry-run"), &["Nothing to do"]);
+        assert_holds(
+            &cluster.sh("slurm-azbatch check || true"),
+            &["its settings and nodes match the config"],
+        );
     }
 
     become_site(cluster, &format!("{NODES}PartitionName=debug Nodes=ALL Default=YES"), &[]);
@@ -158,4 +162,5 @@ fn adopting_azure_changes_nothing_of_the_sites_and_takes_nothing_from_it(slurm: 
         &["slurm.conf:10: Nodes=ALL", "Nodes=n[1-3]"],
     );
     assert_eq!(files(cluster), before);
+    assert_holds(&exits(cluster, 3, "slurm-azbatch check"), &["slurm.conf:10: Nodes=ALL"]);
 }
