@@ -103,6 +103,7 @@ impl Outside {
             Happening::LockLost => self.controller.lock_lost = true,
             Happening::ClockSteps(seconds) => {
                 self.controller.clock_error += seconds * 1000;
+                self.witness.clock_stepped = Some(now);
                 self.witness.history_has_gaps = true;
             }
             Happening::ConfigRespelt => {

@@ -176,7 +176,6 @@ impl Store for SimulatedHost {
         let saved = !full || ledger == self.disk.ledger;
         *if saved { &mut self.disk.ledger } else { self.unsaved.insert(Ledger::default()) } = ledger;
         outside.controller.has_work = false;
-        outside.note_round(saved);
         self.rounds += 1;
         Ok((value, if saved { Ok(()) } else { Err(anyhow!("No space left on device")) }))
     }
@@ -223,5 +222,10 @@ impl Store for SimulatedHost {
         self.lock_status() == LockStatus::Held
     }
 
-    fn heartbeat(&mut self, _: Time) {}
+    fn heartbeat(&mut self, _: Time) {
+        let mut outside = self.outside.borrow_mut();
+        if !outside.controller.killed {
+            outside.note_round(self.unsaved.is_none());
+        }
+    }
 }

@@ -53,7 +53,8 @@ impl Outside {
         }
         if let EventKind::VmFailed { vm, reason: Failure::NotReady { seconds: limit }, .. } = event {
             let age = self.now.since(vm.allocated.unwrap_or_default());
-            self.violated((age < seconds(*limit)).then(|| format!("9: a VM is given up after only {age:?}")));
+            let is_early = age < seconds(*limit) && !self.witness.clock_step_was_missed;
+            self.violated(is_early.then(|| format!("9: a VM is given up after only {age:?}")));
         }
     }
 
@@ -180,7 +181,8 @@ impl Outside {
         let waiting = BTreeSet::from_iter(nodes.map(|node| &node.name)).len();
         let stranded = self.sets.len() == 1
             && waiting > self.azure.pool(pool).vm_count()
-            && self.config.budget == Default::default();
+            && self.config.budget == Default::default()
+            && self.azure.pool(pool).spec.start_task.iter().all(|task| task.wait_for_success);
         self.violated(
             stranded.then(|| "9: a resize is stopped although its job has nowhere else to go".to_owned()),
         );

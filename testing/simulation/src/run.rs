@@ -170,6 +170,9 @@ impl Run {
         outside.note("us", format_args!("started"));
         (outside.controller.killed, outside.controller.has_reached_slurm) = (false, false);
         outside.controller.lock_lost = false;
+        let witness = &mut outside.witness;
+        witness.clock_step_was_missed |=
+            witness.clock_stepped.is_some_and(|at| at + seconds(15) > witness.last_whole_round);
         // A kill before the first save would be the same as starting later.
         let (config, kill) = (outside.config.clone(), outside.controller.kill_after.take());
         drop(outside);

@@ -33,6 +33,9 @@ pub struct Witness {
     pub history_has_gaps: bool,
     /// When the ledger was last lost, or replaced by an older one.
     pub ledger_lost: Time,
+    pub clock_stepped: Option<Time>,
+    /// A reconciler ended before it could notice that.
+    pub clock_step_was_missed: bool,
     pub last_whole_round: Time,
     /// When the reconciler last lacked Slurm, its ledger or its life for more than a moment.
     pub impaired: Time,

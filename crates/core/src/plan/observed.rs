@@ -56,6 +56,10 @@ pub struct Listing {
 }
 
 impl Listing {
+    pub fn began_after(&self, time: Time) -> bool {
+        self.at >= time + self.took
+    }
+
     /// The pool was steady, and the listing has fewer VMs than Batch counted.
     pub fn is_short(&self) -> bool {
         let counted =

@@ -97,8 +97,17 @@ pub fn all<'a>(
     match attempt(false) {
         Err(denial) => {
             let patient = attempt(true);
+            // A node that goes on waiting for another job's sake would only be given to this one again.
             let can_move = |job: &Job| {
-                members.iter().take(1).any(|(request, _)| can_be_placed_elsewhere(seen, job, request, supply))
+                let mut sharers = members.iter().flat_map(|(request, _)| {
+                    seen.jobs_on(request.node.name).iter().map(move |other| (*other, *request))
+                });
+                members
+                    .first()
+                    .is_some_and(|(request, _)| can_be_placed_elsewhere(seen, job, request, supply))
+                    && sharers.all(|(other, request)| {
+                        other.id == job.id || can_be_placed_elsewhere(seen, other, request, supply)
+                    })
             };
             match patient {
                 Ok(promises) if !job.is_some_and(can_move) => Ok(promises),

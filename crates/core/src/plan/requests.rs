@@ -137,7 +137,8 @@ impl<'r, 'a> Group<'r, 'a> {
         };
         let stock = &supply[&request.set.source];
         let has_none = stock.spares() <= stock.promised + request.set.warm || self.overdue(seen).is_some();
-        if has_none && request.abandoned == Some(Grace::Over) && !stock.is_allocating {
+        let is_closed = stock.cooldown.as_ref().is_some_and(|cooldown| cooldown.cause != Cause::Slow);
+        if has_none && (is_closed || (request.abandoned == Some(Grace::Over) && !stock.is_allocating)) {
             // Only force ends POWERING_UP. The gentle request goes first, so that no job is placed there meanwhile.
             match is_out_of_use(request.node.shown) {
                 true => force_off(request.node, Because::JobHasGone, draft),

@@ -12,6 +12,7 @@ use crate::model::{JobId, JobState, Node, NodeUpdate, Power, Vm, VmState};
 use crate::plan::action::{Because, Pace, UnderWay};
 use crate::plan::draft::Draft;
 use crate::plan::losses::{Losses, force_off};
+use crate::plan::observed::Listing;
 use crate::plan::snapshot::{OurNode, Snapshot};
 use crate::plan::{cooldown, deadline};
 
@@ -281,7 +282,7 @@ fn remember_off(
 }
 
 /// Without a ledger, a node's address is all that ties it to its VM. So the address is left alone until each
-/// Batch pool that may hold that VM has been read.
+/// Batch pool that may hold that VM has been read whole.
 fn awaits_first_listing<'a>(
     seen: &Snapshot<'a>,
     node: OurNode<'a>,
@@ -292,7 +293,12 @@ fn awaits_first_listing<'a>(
         return false;
     };
     let pools = seen.lenders.sources_of(set).iter().map(|source| seen.pool_of(source));
-    let unread = pools.filter(|pool| pool.observation.is_none_or(|observation| observation.tried.is_none()));
+    let unread = pools.filter(|pool| {
+        pool.observation.is_none_or(|observation| observation.tried.is_none())
+            || (node.shown.is_live()
+                && !vms.has_retired_vm
+                && pool.fresh_listing.is_some_and(Listing::is_short))
+    });
     unread.inspect(|pool| draft.watch(&pool.key, Pace::Changing)).count() > 0
 }
 

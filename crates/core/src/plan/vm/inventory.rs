@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::model::event::EventKind;
-use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord};
+use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord, VmStage};
 use crate::model::reasons::Failure;
 use crate::model::{PoolKey, Power, Vm, VmState};
 use crate::plan::draft::Draft;
@@ -105,11 +105,14 @@ fn may_have_an_unlisted_successor(seen: &Snapshot, vm: &VmRecord, listing: &List
     else {
         return false;
     };
+    let up_since = if vm.stage == VmStage::Registered { vm.since } else { started };
     let is_about_to_tell = |pool: &Pool| {
         pool.observation.is_some_and(|it| it.busy && it.read_error.is_none())
-            && pool.listing.is_some_and(|other| other.at < listing.at && other.at < started + other.took)
+            && pool.listing.is_none_or(|other| other.at < listing.at && !other.began_after(up_since))
     };
-    (listing.is_short() && started > vm.since) || seen.pools.iter().any(is_about_to_tell)
+    (listing.is_short() && started > vm.since)
+        || !listing.began_after(vm.since)
+        || seen.pools.iter().any(is_about_to_tell)
 }
 
 /// Whether the slurmd of the VM's node runs on another VM. So it is when an older ledger has been restored, and

@@ -34,8 +34,8 @@ struct VmFacts<'a> {
     complaint: Option<Failure>,
     /// Its node is up on another VM.
     has_a_successor: bool,
-    /// Its node's slurmd started while the listing was under way, so the VM may have come back since.
-    slurmd_is_newer: bool,
+    /// The listing began before it reached its present stage.
+    listing_is_older: bool,
     /// Its node has the address of no VM.
     node_lacks_an_address: bool,
     has_old_start_task: bool,
@@ -77,10 +77,7 @@ pub fn judge_all<'a>(
                 has_a_successor: vm.stage.serves_a_node()
                     && shown.is_some_and(|it| it.address != vm.address)
                     && has_a_successor(seen, id, vm),
-                slurmd_is_newer: shown.zip(pool.listing).is_some_and(|(node, listing)| {
-                    node.slurmd_started
-                        .is_some_and(|started| started + listing.took >= listing.at && started <= seen.now)
-                }),
+                listing_is_older: pool.listing.is_some_and(|listing| !listing.began_after(vm.since)),
                 node_lacks_an_address: shown.is_some_and(|node| node.has_placeholder_address),
             };
             let Some(change) = judge(&facts) else { continue };
@@ -139,9 +136,13 @@ fn judge_by_batch(vm: &VmFacts, listed: &Vm) -> Option<VmChange> {
     Some(match (vm.stage, listed.state) {
         // Its slurmd registered just as we gave up on it, and perhaps just before we took its address away.
         (Failed, _) if has_registered => VmChange::Registered,
-        (Leaving, VmState::Ready) if has_registered && vm.node_lacks_an_address => VmChange::Registered,
+        (Leaving, state) if has_registered && vm.node_lacks_an_address && state != VmState::Leaving => {
+            VmChange::Registered
+        }
         (Failed | Leaving, _) => return None,
-        (_, VmState::Preempted | VmState::Creating) if has_registered && vm.slurmd_is_newer => return None,
+        // It may have been restored since, so only a listing that begins after its slurmd has registered is believed.
+        (Bound, VmState::Preempted | VmState::Creating) if has_registered => VmChange::Registered,
+        (Registered, VmState::Preempted | VmState::Creating) if vm.listing_is_older => return None,
         (_, VmState::Preempted) => VmChange::Evicted,
         // It was evicted and restored, blank, between two listings.
         (Ready | Bound | Registered, VmState::Creating) => VmChange::Evicted,
@@ -216,7 +217,7 @@ mod tests {
             (Failed, Some(Batch::Ready), Some(Node::Off), "", "None"),
             (Leaving, Some(Batch::Ready), up, "", "None"),
             (Leaving, Some(Batch::Ready), up, "no address", "Registered"),
-            (Registered, Some(Batch::Preempted), up, "newer", "None"),
+            (Registered, Some(Batch::Preempted), up, "older", "None"),
         ];
         for row @ (stage, state, node, also, expected) in table {
             let listed = state.map(|state| Vm {
@@ -239,7 +240,7 @@ mod tests {
                 complaint: (also == "complaint").then_some(Failure::Vanished),
                 has_old_start_task: also == "outdated",
                 has_a_successor: also == "successor",
-                slurmd_is_newer: also == "newer",
+                listing_is_older: also == "older",
                 node_lacks_an_address: also == "no address",
             });
             let change = change.map_or("None".into(), |change| format!("{change:?}"));
