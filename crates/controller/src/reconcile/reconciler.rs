@@ -92,6 +92,9 @@ impl<H: Host> Reconciler<H> {
         // Planning without Slurm changes nothing, and tells the schedule which Batch pools there are.
         reconciler.plan_and_save()?;
         reconciler.troubles.clear();
+        // The first round then follows a step back that no reconciler was there to see.
+        reconciler.origin =
+            reconciler.origin + plan::last_noted(reconciler.host.ledger()).since(reconciler.now());
         Ok(reconciler)
     }
 

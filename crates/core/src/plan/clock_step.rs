@@ -26,3 +26,12 @@ pub fn follow_clock_step(ledger: &mut Ledger, observed: &mut Observed, millis: i
     }
     times.into_iter().for_each(|time| time.0 = time.0.saturating_add(millis));
 }
+
+/// The last moment at which the ledger noted anything. If that is still to come, the clock has been set back.
+pub fn last_noted(ledger: &Ledger) -> Time {
+    let of_pools = ledger.pools.values().flat_map(|pool| {
+        pool.vms.values().map(|vm| vm.since).chain(pool.operation.as_ref().map(|operation| operation.at))
+    });
+    let of_sources = ledger.sources.values().filter_map(|source| Some(source.cooldown.as_ref()?.since));
+    ledger.nodes.values().map(|node| node.asked).chain(of_pools).chain(of_sources).max().unwrap_or_default()
+}

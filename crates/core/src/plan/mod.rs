@@ -35,7 +35,7 @@ mod vm;
 use std::collections::{BTreeMap, HashSet};
 
 pub use action::{Because, Pace, Plan, PoolAction, PoolWrite, SlurmAction, UnderWay, Warning};
-pub use clock_step::follow_clock_step;
+pub use clock_step::{follow_clock_step, last_noted};
 pub use cooldown::cut_cooldowns_short;
 pub use deadline::suspend_time;
 pub use node::state::{is_drained_by_admin, is_out_of_use, is_stranded};

@@ -133,7 +133,8 @@ fn may_remove(vm: &VmRecord, listed: &Vm, addresses_in_use: &HashSet<IpAddr>, no
         vm.stage == VmStage::Failed && vm.name.is_some() && now.since(vm.since) < LAST_CHANCE;
     match listed.state {
         VmState::Leaving => false,
-        VmState::Preempted | VmState::Creating => true,
+        // It may have been restored just now, which Slurm would show in the next round.
+        VmState::Preempted | VmState::Creating => vm.name.is_none() || vm.since < now,
         _ if (listed.runs_batch_task && listed.state == VmState::Ready) || may_yet_register => false,
         // Whatever the ledger says, a VM that a live node points at may be running a job.
         _ => listed.address.is_none_or(|address| !addresses_in_use.contains(&address)),

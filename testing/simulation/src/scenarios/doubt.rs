@@ -44,3 +44,16 @@ fn a_step_of_the_clock_neither_fails_a_boot_nor_delays_it() {
         run.finish();
     }
 }
+
+#[test]
+fn a_step_back_that_no_reconciler_saw_does_not_put_off_a_time_out() {
+    let mut run = Scenario::new(two_pools("boot_timeout = '2m'"));
+    run.happen(BadBoots(a(), BootFault::StartTaskHangs, 1));
+    let job = run.submit(srun(1));
+    run.pass(minutes(1));
+    run.happen(Kill { after_calls: 0, down_for: seconds(30) });
+    run.pass(seconds(10));
+    run.happen(ClockSteps(-60 * 60));
+    run.runs_within(minutes(8), job);
+    run.finish();
+}

@@ -65,3 +65,14 @@ fn an_unusable_vm_is_removed_without_waiting_for_a_batch_task_that_will_never_en
     assert_eq!(cool_downs(&run), 0);
     run.finish();
 }
+
+#[test]
+fn a_job_stays_with_a_slow_pool_while_another_job_keeps_its_node_waiting() {
+    let mut run = Scenario::new(two_pools("fallback = []"));
+    run.happen(AllocationTakes(a(), minutes(10)));
+    let movable = run.submit(JobSpec { cpus: 4, ..sbatch(2) });
+    let fixed = run.submit(JobSpec { cpus: 4, ..srun(1) });
+    run.runs_within(minutes(12), fixed);
+    assert_eq!(run.job(movable).restarts, 0);
+    run.finish();
+}

@@ -370,7 +370,8 @@ fn admins_drain(shown: &Node) -> Option<&str> {
 pub fn admins_drain_to_keep(shown: &Node, remembered: Option<String>) -> Option<String> {
     // POWER_DOWN_ASAP drains too, but only until the node is off.
     let passing_drain = shown.power_down_pending && shown.activity != Activity::Down;
-    let overwritten = shown.reason_is_ours() || (is_too_small(shown) && admins_reason(shown).is_none());
+    let has_a_fault = is_too_small(shown) || (is_out_of_use(shown) && reason_text::fault(shown).is_some());
+    let overwritten = shown.reason_is_ours() || (has_a_fault && admins_reason(shown).is_none());
     if passing_drain || overwritten { remembered } else { admins_drain(shown).map(str::to_owned) }
 }
 

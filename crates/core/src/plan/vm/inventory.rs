@@ -107,7 +107,7 @@ fn may_have_an_unlisted_successor(seen: &Snapshot, vm: &VmRecord, listing: &List
     };
     let up_since = if vm.stage == VmStage::Registered { vm.since } else { started };
     let is_about_to_tell = |pool: &Pool| {
-        pool.observation.is_some_and(|it| it.busy && it.read_error.is_none())
+        pool.observation.is_none_or(|it| it.tried.is_none() || (it.busy && it.read_error.is_none()))
             && pool.listing.is_none_or(|other| other.at < listing.at && !other.began_after(up_since))
     };
     (listing.is_short() && started > vm.since)
