@@ -137,6 +137,8 @@ impl Outside {
 
     fn edit_pool(&mut self, pool: batch_sim::PoolKey, edit: PoolEdit) {
         let newest = self.azure.vms(pool).map(|vm| crate::units::time_of(vm.allocated)).max();
+        // No hook tells of this, so without the service it takes a run of `reconcile`.
+        self.controller.started_by_hand |= matches!(edit, PoolEdit::AutoScale(false));
         self.azure.edit_pool(pool, |spec| match edit {
             PoolEdit::NewStartTask => {
                 let name = "slurm-azbatch-outdated-through";

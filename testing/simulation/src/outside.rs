@@ -150,8 +150,8 @@ impl Outside {
         let config = parse_config(&tables, DOMAINS[0]);
         let mut azure = World::new(setup.seed, setup.switches, setup.timing);
         let now = time_of(azure.now());
-        let accounts: BTreeMap<_, _> = (config.accounts.iter())
-            .map(|(name, _)| (name.clone(), azure.add_account(Account::new(name))))
+        let accounts: BTreeMap<_, _> = (config.accounts.keys())
+            .map(|name| (name.clone(), azure.add_account(Account::new(name))))
             .collect();
         let site =
             Node { power: Power::On, drained: true, reason: Some("fan".to_owned()), ..Node::default() };

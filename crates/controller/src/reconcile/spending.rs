@@ -102,7 +102,8 @@ impl SpendingTracker {
                 self.book_is_unsaved = true;
             }
             Some(Err(error)) => {
-                if self.failed.insert(product.clone(), host.elapsed()).is_none() {
+                let is_news = self.failed.insert(product.clone(), host.elapsed()).is_none();
+                if is_news {
                     log::warn!("cannot look up the price of pool {}: {error:#}", source.name);
                 }
             }

@@ -65,8 +65,11 @@ fn may_adopt<'a>(seen: &Snapshot<'a>, node: OurNode<'a>, pool: &Pool, listed: &V
             could_have_registered || node.shown.slurmd_started >= listed.allocated && vm.stage.is_spare()
         }
         Power::PoweringDown => pool.is_new_to_ledger,
-        // A new VM at the address of one that vanished may have read the node's name already.
-        Power::PoweringUp => could_have_registered && suits(),
+        // A new VM at the address of one that vanished may have read the node's name already. So may one
+        // that Batch is starting again.
+        Power::PoweringUp => {
+            (could_have_registered || (vm.stage.is_spare() && listed.state == VmState::Starting)) && suits()
+        }
         Power::Off => false,
     }
 }
