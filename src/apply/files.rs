@@ -8,7 +8,7 @@ use azbatch_azure::hardware::{self, Lookup};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, Claim, Declared, Generated, Hardware, Installed, Leaving, Target};
 use azbatch_slurm::folder::Folder;
-use azbatch_slurm::installation;
+use azbatch_slurm::{Reservation, installation};
 
 /// The lines of slurm.conf that keys of the config decide, other than `settings`.
 const FROM_CONFIG: [&str; 7] = [
@@ -67,8 +67,39 @@ pub(crate) fn stale_file(config: &Config) -> Option<String> {
         .then(|| format!("{} is not what the config calls for", folder.path(new.kind).display()))
 }
 
+/// What has left the config and is still in the installed files. Azure is not asked.
+pub(crate) fn leaving(config: &Config) -> Result<Leaving> {
+    let folder = installation::slurm_folder(config);
+    let target = installation::target(config, &folder, folder.has_sites_own()?, &mut Vec::new())?;
+    let hardware = hardware::of_node_sets(config, Lookup::Offline)?.hardware;
+    Ok(Files::new(config, &hardware, &folder, target)?.leaving)
+}
+
+/// A reservation needs what a pending job that names its nodes does.
+fn claim_of(Reservation { nodes, partition, .. }: &Reservation) -> Claim {
+    Claim { required_nodes: nodes.clone(), partitions: vec![partition.clone()], ..Claim::default() }
+}
+
+pub(crate) fn all_claims(jobs: &[Claim], reservations: &[Reservation]) -> Vec<Claim> {
+    jobs.iter().cloned().chain(reservations.iter().map(claim_of)).collect()
+}
+
+/// Names the jobs and reservations that need some of `leaving`.
+pub(crate) fn in_the_way(leaving: &Leaving, jobs: &[Claim], reservations: &[Reservation]) -> Vec<String> {
+    let describe = |reservation: &Reservation| {
+        let (name, needed) = (&reservation.name, leaving.needed_by(&[claim_of(reservation)]));
+        let what = Some(needed.describe()).filter(|_| !needed.is_empty())?;
+        let way_out = if needed.partitions.is_empty() { "Nodes=NAMES" } else { "PartitionName=NAME" };
+        Some(format!(
+            "reservation {name} needs {what}; to move it: scontrol update ReservationName={name} {way_out}; \
+             to delete it: scontrol delete ReservationName={name}"
+        ))
+    };
+    jobs_in_the_way(leaving, jobs).into_iter().chain(reservations.iter().filter_map(describe)).collect()
+}
+
 /// Names the jobs that need some of `leaving`. A pending one may wait for ever, so its line has the way out.
-pub(crate) fn jobs_in_the_way(leaving: &Leaving, claims: &[Claim]) -> Vec<String> {
+fn jobs_in_the_way(leaving: &Leaving, claims: &[Claim]) -> Vec<String> {
     const MOST_SHOWN: usize = 20;
     let describe = |claim: &Claim| {
         let (job, needed) = (&claim.job, leaving.needed_by(std::slice::from_ref(claim)));

@@ -4,6 +4,7 @@
 //! takes one step. Nothing is remembered between steps, apart from the old files while new ones are on trial.
 //! So a run may be cut short at any point, and the next one goes on from what it finds.
 
+pub(crate) mod addresses;
 pub(crate) mod daemon;
 pub(crate) mod files;
 mod plan;

@@ -70,10 +70,12 @@ impl<'a> Plan<'a> {
             if !slurm.cluster_wide.is_empty() {
                 actions.push(format!("set for the whole cluster: {}", slurm.cluster_wide.join(", ")));
             }
+            const RESETS: &str =
+                "which by default resets what scontrol has changed in partitions, such as MaxTime";
             actions.push(match reload {
                 Reload::Start => "start slurmctld".to_owned(),
-                Reload::Restart => "restart slurmctld".to_owned(),
-                Reload::Reconfigure => "reconfigure slurmctld".to_owned(),
+                Reload::Restart => format!("restart slurmctld, {RESETS}"),
+                Reload::Reconfigure => format!("reconfigure slurmctld, {RESETS}"),
             });
         }
         actions
@@ -82,8 +84,9 @@ impl<'a> Plan<'a> {
     /// What a later step must do, and the jobs that it waits for.
     pub fn remaining(&self) -> Vec<String> {
         let slurm = &self.slurm;
-        let blocked =
-            slurm.is_blocked.then(|| "Slurm cannot read new files yet without killing a job".to_owned());
+        let blocked = slurm
+            .is_blocked
+            .then(|| "Slurm cannot read new files yet without killing a job or a reservation".to_owned());
         let kept = self
             .keeps_old_lines()
             .then(|| format!("the old lines of {} stay for now", slurm.kept.describe()));

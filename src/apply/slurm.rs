@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::daemon;
-use super::files::{Files, jobs_in_the_way};
+use super::files::{Files, all_claims, in_the_way};
 use super::trial::{self, Reload};
+use super::{addresses, daemon};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, Claim, Declared, FileKind, Hardware, Leaving};
 use azbatch_core::model::{Activity, BadInput, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Slurm};
 use azbatch_core::plan::drift::is_dropped;
 use azbatch_core::release::Release;
 use azbatch_slurm::folder::{FileChange, Folder};
-use azbatch_slurm::{Client, installation};
+use azbatch_slurm::{Client, Reservation, installation};
 
 /// What slurmctld says.
 #[derive(Default)]
@@ -22,7 +22,9 @@ struct Running {
     settings: BTreeMap<String, String>,
     nodes: BTreeMap<String, Node>,
     partitions: Vec<(String, bool)>,
+    partition_states: BTreeMap<String, String>,
     claims: Vec<Claim>,
+    reservations: Vec<Reservation>,
 }
 
 pub(super) struct SlurmStep {
@@ -34,7 +36,7 @@ pub(super) struct SlurmStep {
     pub to_close: Leaving,
     /// What keeps its old lines for now.
     pub kept: Leaving,
-    /// The jobs in the way, as sentences.
+    /// The jobs and reservations in the way, as sentences.
     pub jobs: Vec<String>,
     /// Reading the files again would kill one of `jobs`, so they are not written yet.
     pub is_blocked: bool,
@@ -61,15 +63,23 @@ impl SlurmStep {
         refuse_to_move_state(&files, running.is_some())?;
 
         // The jobs of a slurmctld that is stopped are unknown, so all is kept until it has been started.
-        let kept = running
-            .as_ref()
-            .map_or_else(|| files.leaving.clone(), |it| files.leaving.to_keep(&it.claims, &it.nodes));
+        let kept = running.as_ref().map_or_else(
+            || files.leaving.clone(),
+            |it| files.leaving.to_keep(&all_claims(&it.claims, &it.reservations), &it.nodes),
+        );
         files.keep(&kept);
         let (wanted, mut changes) = (files.declared()?, folder.changes(&files.generated)?);
         if files.target.fragment && !files.target.site.includes_fragment() {
             let old = folder.read(FileKind::Slurm)?;
             let new = genconf::appended(old.as_deref().unwrap_or_default(), b"Include azbatch.conf\n");
             changes.push(FileChange { path: folder.path(FileKind::Slurm), old, new });
+        }
+        let controllers = running
+            .as_ref()
+            .map_or_else(|| wanted.controllers(), |it| addresses::running_controllers(&it.settings));
+        for mismatch in addresses::mismatches(config, &controllers) {
+            ensure!(!mismatch.is_certain, BadInput(mismatch.text));
+            warnings.push(mismatch.text);
         }
         let is_due = |running: &Running| {
             let is_lost = |name: &String| running.partitions.iter().all(|(known, _)| known != name);
@@ -95,6 +105,9 @@ impl SlurmStep {
         }
 
         let running = running.unwrap_or_default();
+        if reload.is_some() {
+            running.refuse_to_open_partitions(&files, &wanted)?;
+        }
         let blockers = reload.map_or(Vec::new(), |reload| running.blockers(&wanted, reload));
         let is_ours = |name: &&String| files.installed.main.partitions.contains_key(*name);
         let partitions = running.partitions.iter().map(|(name, _)| name);
@@ -108,7 +121,7 @@ impl SlurmStep {
                 .cloned()
                 .collect(),
             is_blocked: !blockers.is_empty(),
-            jobs: [jobs_in_the_way(&files.leaving, &running.claims), blockers].concat(),
+            jobs: [in_the_way(&files.leaving, &running.claims, &running.reservations), blockers].concat(),
             changes,
             reload,
             kept,
@@ -135,7 +148,12 @@ impl SlurmStep {
             // Should the config be put back, only reading the files again would open them.
             trial::begin(folder, &[])?;
         }
-        self.to_close.partitions.iter().try_for_each(|name| slurm.close_partition(name))?;
+        for name in &self.to_close.partitions {
+            slurm.close_partition(
+                name,
+                self.running.partition_states.get(name).is_some_and(|it| it == "DOWN"),
+            )?;
+        }
 
         // The reconciler puts its own nodes back in service.
         set_marks(
@@ -168,12 +186,57 @@ fn ask(config: &Config, folder: &Folder) -> Result<Running> {
     let settings = slurm.settings().context("slurmctld runs but cannot be asked, so nothing was changed")?;
     azbatch_controller::cluster_name::check(config, &slurm)?;
     // Jobs are read last: a node that was closed by then can have got none since.
-    Ok(Running { settings, nodes: slurm.nodes()?, partitions: slurm.partitions()?, claims: slurm.claims()? })
+    Ok(Running {
+        settings,
+        nodes: slurm.nodes()?,
+        partitions: slurm.partitions()?,
+        partition_states: slurm.partition_states()?,
+        reservations: slurm.reservations()?,
+        claims: slurm.claims()?,
+    })
 }
 
 impl Running {
     fn release(&self) -> Release {
         self.settings.get("SLURM_VERSION").and_then(|it| it.parse().ok()).unwrap_or(Release::OLDEST)
+    }
+
+    /// Slurm forgets a State that was set with scontrol when it reads its files.
+    fn refuse_to_open_partitions(&self, files: &Files, wanted: &Declared) -> Result<()> {
+        let keeps = |flags: &str| flags.to_ascii_lowercase().contains("keeppart");
+        // These flags call for a restart, at which older releases need not heed them.
+        let is_kept = self.release() >= Release(24, 11)
+            && self.settings.get("ReconfigFlags").is_some_and(|it| keeps(it))
+            && wanted.setting("ReconfigFlags").is_some_and(keeps);
+        let state_in = |declared: &Declared, name: &str| {
+            Some(declared.partitions.get(name)?.get("State").unwrap_or("UP").to_ascii_uppercase())
+        };
+        for (name, now) in &self.partition_states {
+            let Some(next) = state_in(wanted, name) else { continue };
+            if now == "UP" || next == "INACTIVE" || *now == next {
+                continue;
+            }
+            let cause =
+                format!("the partition {name} is {now}, and would be {next} once Slurm reads the new files");
+            ensure!(
+                !files.leaving.partitions.contains(name),
+                BadInput(format!(
+                    "{cause}, since it is leaving and still in use; move or cancel its jobs and reservations, or let \
+                     them run with `scontrol update PartitionName={name} State=DRAIN`"
+                ))
+            );
+            // The config may change a State that it gave, and an earlier step may have closed the partition.
+            let is_our_doing = state_in(&files.installed.main, name)
+                .is_some_and(|old| old == *now || (now == "DRAIN" && trial::was_cut_short(files.folder)));
+            ensure!(
+                is_kept || is_our_doing,
+                BadInput(format!(
+                    "{cause}; to keep it so, put State={now} in its line of your own file, or `options.State = \"{now}\"` \
+                     in its table of the config; or run `scontrol update PartitionName={name} State={next}`"
+                ))
+            );
+        }
+        Ok(())
     }
 
     fn still_open(&self, leaving: &Leaving) -> Leaving {
@@ -197,7 +260,7 @@ impl Running {
     /// The jobs that a reload on the `wanted` files would kill, because those were changed by other hands.
     fn blockers(&self, wanted: &Declared, reload: Reload) -> Vec<String> {
         let lost = Leaving::lost(&self.nodes, &self.partitions, wanted);
-        let mut blockers = jobs_in_the_way(&lost, &self.claims);
+        let mut blockers = in_the_way(&lost, &self.claims, &self.reservations);
 
         let select = wanted.setting("SelectType").zip(self.settings.get("SelectType"));
         let selects_anew = select.is_some_and(|(new, old)| !new.eq_ignore_ascii_case(old));

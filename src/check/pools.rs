@@ -167,9 +167,10 @@ fn check_subnet(set: &NodeSet, details: &PoolDetails, mut test: Test) {
 
 fn check_start_task(config: &Config, set: &NodeSet, details: &PoolDetails, drivable: bool, mut test: Test) {
     let attach = format!("slurm-azbatch pool attach {}", set.name);
+    const APPLY: &str = "slurm-azbatch apply";
     let task = &details.json["startTask"];
     if task.is_null() {
-        test.problem("there is none, so no VM will run slurmd", attach);
+        test.problem("there is none, so no VM will run slurmd", if drivable { APPLY } else { &attach });
     } else if details.state.ignores_start_task {
         test.problem(
             "waitForSuccess is false, so a VM's failure would go unseen",
@@ -179,7 +180,7 @@ fn check_start_task(config: &Config, set: &NodeSet, details: &PoolDetails, driva
         test.warning("it does not run node-agent", format!("unless it starts slurmd by itself: {attach}"));
     } else if drivable {
         match is_outdated(config, &set.source) {
-            Ok(true) => test.problem("it is not what [agent] and this controller now call for", attach),
+            Ok(true) => test.problem("it is not what [agent] and this controller now call for", APPLY),
             Ok(false) => {}
             Err(error) => test.relay(Status::Problem, &format!("{error:#}")),
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::findings::{Findings, Status, Test};
+use crate::apply::addresses;
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, FileKind, Generated, Hardware, ShapedSet};
 use azbatch_core::hostlist;
@@ -46,6 +47,9 @@ pub(super) fn check_slurm(
         }
     };
     check_settings(config, generated, &settings, &mut test);
+    for mismatch in addresses::mismatches(config, &addresses::running_controllers(&settings)) {
+        test.relay(if mismatch.is_certain { Status::Problem } else { Status::Warning }, &mismatch.text);
+    }
     check_programs(&settings, &mut test);
     generated.inspect(|generated| check_companions(config, generated, &mut test));
     // A config that gives no shapes has been reported already.

@@ -52,12 +52,12 @@ pub(super) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcom
 
     let (actions, remaining) = (plan.actions(), plan.remaining());
     let has_work = !actions.is_empty() || !remaining.is_empty();
+    // A run that neither asks nor waits says at its end what has to wait.
+    let tells_later = arguments.yes && !arguments.wait && !arguments.dry_run && !actions.is_empty();
+    let shown = if tells_later || arguments.quiet { &[][..] } else { &remaining };
     if !arguments.quiet {
-        let lists = [
-            list("To do:", &actions),
-            list("Has to wait:", &remaining),
-            list("Under way:", &plan.under_way()),
-        ];
+        let lists =
+            [list("To do:", &actions), list("Has to wait:", shown), list("Under way:", &plan.under_way())];
         let verdict = if has_work { "" } else { "Nothing to do: the cluster matches the config.\n" };
         print(&format!("{}{}{verdict}", plan.diff(), lists.concat()))?;
     }
@@ -66,8 +66,8 @@ pub(super) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcom
     }
     if !actions.is_empty() || (arguments.wait && has_work) {
         confirm::ask("Apply this?", arguments.yes)?;
-    } else if !arguments.wait || plan.under_way().is_empty() {
-        return print(&if arguments.quiet { what_remains(&remaining) } else { String::new() })
+    } else {
+        return print(&if arguments.quiet { what_remains(&remaining, shown) } else { String::new() })
             .map(|()| Outcome::Done);
     }
 
@@ -80,7 +80,7 @@ pub(super) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcom
     }
     let done =
         if remaining.is_empty() && !arguments.quiet { "Done: the cluster matches the config.\n" } else { "" };
-    print(&format!("{}{done}", what_remains(&remaining)))?;
+    print(&format!("{}{done}", what_remains(&remaining, shown)))?;
     Ok(Outcome::Done)
 }
 
@@ -111,7 +111,7 @@ fn take_steps<'a>(
 
         let (actions, remaining) = (plan.actions(), plan.remaining());
         let is_over = match arguments.wait {
-            true => remaining.is_empty() && plan.under_way().is_empty(),
+            true => remaining.is_empty(),
             false => remaining.is_empty() || plan.waits_for_jobs() || !is_early,
         };
         if actions.is_empty() && is_over {
@@ -146,6 +146,11 @@ fn list(heading: &str, lines: &[String]) -> String {
     if items.is_empty() { items } else { format!("{heading}\n{items}") }
 }
 
-fn what_remains(remaining: &[String]) -> String {
-    list("Not finished; run `slurm-azbatch apply` again later, or with --wait:", remaining)
+fn what_remains(remaining: &[String], shown: &[String]) -> String {
+    const ADVICE: &str = "Not finished; run `slurm-azbatch apply` again later, or with --wait";
+    if !remaining.is_empty() && remaining == shown {
+        format!("{ADVICE}.\n")
+    } else {
+        list(&format!("{ADVICE}:"), remaining)
+    }
 }

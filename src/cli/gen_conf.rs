@@ -8,7 +8,7 @@ use clap::Parser;
 
 use super::{Outcome, print, progress};
 use crate::apply::daemon;
-use crate::apply::files::{Files, jobs_in_the_way};
+use crate::apply::files::{Files, all_claims, in_the_way};
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, File, FileKind, Generated, Leaving};
@@ -118,15 +118,16 @@ fn spare_jobs(config: &Config, files: &mut Files, installs: bool) -> Result<Vec<
     }
     let (slurm, _file) = daemon::client(config, files.folder)?;
     let (claims, nodes, partitions) = (slurm.claims()?, slurm.nodes()?, slurm.partitions()?);
+    let reservations = slurm.reservations()?;
     let mut lines = Vec::new();
     if installs {
-        let mut kept = files.leaving.to_keep(&claims, &nodes);
+        let mut kept = files.leaving.to_keep(&all_claims(&claims, &reservations), &nodes);
         // A job may have listed a partition besides the one that Slurm shows, and dies if that goes.
         if claims.iter().any(|claim| !claim.pending) {
             kept.partitions.clone_from(&files.leaving.partitions);
         }
         files.keep(&kept);
-        lines = jobs_in_the_way(&kept, &claims);
+        lines = in_the_way(&kept, &claims, &reservations);
         if !kept.is_empty() {
             lines.push(format!(
                 "the old lines of {} stay, for `slurm-azbatch apply` to remove",
@@ -135,9 +136,9 @@ fn spare_jobs(config: &Config, files: &mut Files, installs: bool) -> Result<Vec<
         }
     }
     let declared = files.declared()?;
-    let harmed = jobs_in_the_way(&Leaving::lost(&nodes, &partitions, &declared), &claims);
+    let harmed = in_the_way(&Leaving::lost(&nodes, &partitions, &declared), &claims, &reservations);
     let advice = (!harmed.is_empty())
-        .then_some("Slurm would kill these jobs on reading the new files; use `slurm-azbatch apply`");
+        .then_some("Slurm would kill these on reading the new files; use `slurm-azbatch apply`");
     Ok(lines.into_iter().chain(harmed).chain(advice.map(str::to_owned)).collect())
 }
 

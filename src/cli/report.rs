@@ -12,8 +12,9 @@ use jiff::tz::TimeZone;
 use super::{Outcome, print, print_json, print_with};
 use azbatch_core::config::Config;
 use azbatch_core::config::values::parse_time;
+use azbatch_core::genconf::Leaving;
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{BadInput, Clock, Job, JobId, Slurm, Time};
+use azbatch_core::model::{BadInput, Clock, Job, JobId, JobState, Slurm, Time};
 use azbatch_report::cost::{By, Costing, Question};
 use azbatch_report::status::{Facts, Status};
 use azbatch_report::why::{Present, Subject, recorded_job};
@@ -170,8 +171,21 @@ fn why(config: &Config, subject: &str, all: bool, json: bool) -> Result<()> {
     let (nodes, jobs) = (slurm.nodes().inspect_err(warn).ok(), slurm.jobs().inspect_err(warn).ok());
     let (ledger, now) = (&read_ledger(config)?, SystemClock.now());
     let liveness = Liveness::read(&config.state_dir, now);
-    let story = Present { config, ledger, nodes, jobs, liveness, now }.story(subject, all)?;
+    let is_it =
+        |job: &&Job| matches!(subject, Subject::JobId(id) if id == job.id) && job.state == JobState::Pending;
+    let left = jobs.iter().flatten().find(is_it).and_then(|job| needed_and_left(config, &slurm, job));
+    let story = Present { config, ledger, nodes, jobs, left: left.unwrap_or_default(), liveness, now }
+        .story(subject, all)?;
     if json { print_json(&story) } else { print_with(|out| story.write_text(out, &TimeZone::system())) }
+}
+
+/// What the job needs that has left the config, if Slurm's files can be read here.
+fn needed_and_left(config: &Config, slurm: &azbatch_slurm::Client, job: &Job) -> Option<Leaving> {
+    let leaving = crate::apply::files::leaving(config).ok().filter(|it| !it.is_empty())?;
+    let name = job.display_id.clone().unwrap_or_else(|| job.id.to_string());
+    let mut claims = slurm.claims().ok()?;
+    claims.retain(|claim| claim.job == name);
+    Some(leaving.needed_by(&claims))
 }
 
 /// The job's own number for a task of an array, or for a part of a heterogeneous job.

@@ -54,6 +54,7 @@ fn a_site_adopts_azure_and_changes_it_and_no_job_is_harmed(slurm: Slurm) {
 
 fn adopts(cluster: &Cluster) {
     cluster.write_config(&(pool_a(2) + NIGHT));
+    a_wrong_address_of_the_controller_is_refused(cluster);
     let before = files(cluster);
     let plan = exits(cluster, 3, "slurm-azbatch apply --dry-run");
     assert_holds(
@@ -61,6 +62,8 @@ fn adopts(cluster: &Cluster) {
         &["+NodeName=a-[0-1] ", "+Include azbatch.conf", "change pool a: ", "ResumeProgram, "],
     );
     assert_holds(&exits(cluster, 2, "slurm-azbatch apply"), &["--yes"]);
+    let unadopted = ["no VM will run slurmd\n                      fix: slurm-azbatch apply"];
+    assert_holds(&exits(cluster, 3, "slurm-azbatch check"), &unadopted);
     assert_eq!(files(cluster), before);
 
     assert_holds(&apply(cluster), &["Done"]);
@@ -68,6 +71,22 @@ fn adopts(cluster: &Cluster) {
     let before = state();
     assert_holds(&apply(cluster), &["Nothing to do"]);
     assert_eq!(state(), before);
+}
+
+fn a_wrong_address_of_the_controller_is_refused(cluster: &Cluster) {
+    const CONFIG: &str = "/etc/slurm/azbatch.toml";
+    let right = cluster.head().read(CONFIG).unwrap();
+    let give =
+        |address: &str| cluster.head().write(CONFIG, right.replace("(10.0.0.4)", &format!("({address})")));
+    let finding = || cluster.sh("slurm-azbatch check | grep 'SlurmctldHost has 10.0.0.4'");
+    give("10.0.0.44");
+    assert_holds(&exits(cluster, 2, "slurm-azbatch apply --yes"), &["head at 10.0.0.44"]);
+    assert_holds(&finding(), &["PROBLEM"]);
+    // A public address may be translated to the controller's.
+    give("192.0.2.4");
+    assert_holds(&exits(cluster, 3, "slurm-azbatch apply --dry-run"), &["head at 192.0.2.4"]);
+    assert_holds(&finding(), &["warning"]);
+    give("10.0.0.4");
 }
 
 fn adds_a_pool_to_its_own_partition(cluster: &Cluster) {
@@ -125,6 +144,7 @@ fn changes_the_start_task(cluster: &Cluster, busy: u32) {
     cluster.wait_for_pool_size("b", 0);
     cluster.wait_for_node("a-0", "DRAIN");
     assert_holds(&status(cluster), &["1 outdated"]);
+    assert_holds(&exits(cluster, 0, "timeout 60 slurm-azbatch apply --yes --wait"), &["Nothing to do"]);
 
     finish(cluster, busy);
     let job = cluster.sbatch(&["-p", "azure", "-w", "a-0"], "id -u bo");

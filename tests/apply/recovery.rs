@@ -30,6 +30,8 @@ fn a_job_outlives_bad_files_interruptions_and_changes_by_hand(slurm: Slurm) {
     a_key_that_slurm_does_not_know_is_refused_before_any_write(cluster);
     files_that_slurmctld_dies_on_are_taken_back(cluster);
     a_run_that_is_killed_is_finished_by_the_next(cluster);
+    a_partition_that_is_down_is_not_opened(cluster);
+    a_reservation_keeps_its_node(cluster);
     a_job_goes_on_when_its_node_moves_to_another_partition(cluster, job);
     gen_conf_spares_the_job_too(cluster, job);
     a_stopped_slurmctld_is_started_and_an_emptied_file_is_made_anew(cluster, job);
@@ -75,6 +77,62 @@ fn a_run_that_is_killed_is_finished_by_the_next(cluster: &Cluster) {
     assert!(cluster.head().read(SLURM_CONF).unwrap().contains("a-[0-5]") && !has_node(cluster, "a-5"));
     apply(cluster);
     assert!(has_node(cluster, "a-5") && !files(cluster).contains("undo"));
+}
+
+fn a_partition_that_is_down_is_not_opened(cluster: &Cluster) {
+    let tables = "[partitions.batch]\npools = ['a']\n[partitions.p]\npools = ['a']\n";
+    let state = || cluster.run(&["sinfo", "-h", "-p", "p", "-o", "%a"]).trim().to_owned();
+    cluster.write_config(&(config(6, "") + tables));
+    assert_holds(&apply(cluster), &["such as MaxTime"]);
+    cluster.sh("scontrol update PartitionName=p State=DOWN");
+    let (job, before) = (submit(cluster, "-p p"), cluster.head().read(SLURM_CONF));
+    for (new, fix) in
+        [(config(7, "") + tables, "options.State = \"DOWN\""), (config(6, ""), "move or cancel")]
+    {
+        cluster.write_config(&new);
+        assert_holds(&exits(cluster, 2, "slurm-azbatch apply --yes"), &["the partition p is DOWN", fix]);
+        assert_eq!((cluster.head().read(SLURM_CONF), state()), (before.clone(), "down".to_owned()));
+    }
+    assert_holds(&exits(cluster, 0, &format!("slurm-azbatch why {job}")), &["p has left the config"]);
+
+    cluster.write_config(&(config(7, "") + tables + "options.State = 'DOWN'"));
+    apply(cluster);
+    assert!(state() == "down" && cluster.job(job).is("PENDING"));
+    cluster.run(&["scancel", &job.to_string()]);
+    cluster.write_config(&(config(7, "") + tables));
+    apply(cluster);
+    assert_eq!(state(), "up");
+
+    // Under the flag, a release either keeps the state or is refused.
+    let flags = "ReconfigFlags = 'KeepPartState'";
+    cluster.write_config(&(config(7, flags) + tables));
+    apply(cluster);
+    cluster.sh("scontrol update PartitionName=p State=DOWN");
+    cluster.write_config(&(config(6, flags) + tables));
+    let is_refused = cluster.run(&["scontrol", "--version"]).split(' ').nth(1).unwrap() < "24.11";
+    exits(cluster, if is_refused { 2 } else { 0 }, "slurm-azbatch apply --yes");
+    assert_eq!(state(), "down");
+    cluster.write_config(&config(6, ""));
+    assert_holds(&apply(cluster), &["Done"]);
+}
+
+fn a_reservation_keeps_its_node(cluster: &Cluster) {
+    let create = "scontrol create reservation Users=root Duration=60";
+    cluster.sh(&format!("{create} ReservationName=course StartTime=now+400days Nodes=a-5"));
+    cluster.sh(&format!("{create} ReservationName=works StartTime=now+500days Nodes=ALL Flags=MAINT"));
+    let held = submit(cluster, "-w a-5 --hold");
+    cluster.write_config(&config(4, ""));
+    assert_holds(&exits(cluster, 0, &format!("slurm-azbatch why {held}")), &["it asks for a-5"]);
+    cluster.run(&["scancel", &held.to_string()]);
+    let said = apply(cluster);
+    assert_eq!(said.matches("reservation course needs a-5").count(), 1, "{said}");
+    assert!(has_node(cluster, "a-5") && !has_node(cluster, "a-4"));
+    assert_holds(&cluster.sh("scontrol show reservations"), &["=course", "Nodes=a-5 ", "=works"]);
+
+    cluster.sh("scontrol delete ReservationName=course");
+    assert_holds(&apply(cluster), &["Done"]);
+    assert!(!has_node(cluster, "a-5"));
+    cluster.sh("scontrol delete ReservationName=works");
 }
 
 fn a_job_goes_on_when_its_node_moves_to_another_partition(cluster: &Cluster, job: u32) {

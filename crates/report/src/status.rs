@@ -302,7 +302,10 @@ impl Status {
     fn notes(&self, pool: &PoolStatus) -> Vec<String> {
         let mut notes = Vec::new();
         if !pool.configured {
-            notes.push(format!("the config has no {} table for it, so it is being emptied", pool.priority));
+            notes.push(format!(
+                "this Batch pool has left the config as a source of {} VMs, so it is being emptied",
+                pool.priority
+            ));
         }
         if let Some(Cooldown { until, reason }) = &pool.cooldown {
             notes.push(format!("cooling down for another {}: {reason}", span(until.0.since(self.at.0))));
@@ -413,7 +416,7 @@ b     -     dedicated     0/4        0      0     0     0        0     0.00
 old   -     dedicated     0/0        0      0     0     0        1  unknown
 
 b: cooling down for another 10m: no \"quota\"
-old: the config has no dedicated table for it, so it is being emptied
+old: this Batch pool has left the config as a source of dedicated VMs, so it is being emptied
 `slurm-azbatch apply` is due: b-[0-3]: not in Slurm
 Cost: an unknown amount an hour, 7.50 USD this month
 Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service

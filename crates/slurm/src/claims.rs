@@ -1,5 +1,7 @@
 //! What the jobs need of Slurm's files, and the few commands that change a running cluster's make-up.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 
 use crate::client::Client;
@@ -7,6 +9,18 @@ use crate::jobs::{parse_state, unless_null};
 use azbatch_core::genconf::Claim;
 use azbatch_core::hostlist;
 use azbatch_core::model::JobState;
+
+/// Slurm deletes a reservation on reading files that lack its nodes or its partition.
+pub struct Reservation {
+    pub name: String,
+    pub nodes: Vec<String>,
+    /// Empty if it has none.
+    pub partition: String,
+}
+
+fn field<'a>(line: &'a str, key: &str) -> &'a str {
+    unless_null(line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap_or_default())
+}
 
 impl Client {
     /// One for each job that has not ended.
@@ -30,14 +44,31 @@ impl Client {
         outcome.context("cannot list Slurm's jobs").map(|()| claims)
     }
 
+    pub fn reservations(&self) -> Result<Vec<Reservation>> {
+        let listing = self.scontrol(&["--oneliner", "show", "reservations"]);
+        let listing = listing.context("cannot list Slurm's reservations")?;
+        let reservation = |line: &str| {
+            let (name, rest) = line.strip_prefix("ReservationName=")?.split_once(" StartTime=")?;
+            // Slurm works out the nodes of these anew when it reads its files.
+            let follows = field(rest, "Flags=").split(',').any(|it| matches!(it, "ALL_NODES" | "PART_NODES"));
+            let nodes = hostlist::expand(if follows { "" } else { field(rest, "Nodes=") });
+            let (name, partition) = (name.to_owned(), field(rest, "PartitionName=").to_owned());
+            Some(nodes.map(|nodes| Reservation { name, nodes, partition }))
+        };
+        Ok(listing.lines().filter_map(reservation).collect::<Result<_, _>>()?)
+    }
+
+    /// Each partition's State: UP, DOWN, DRAIN or INACTIVE.
+    pub fn partition_states(&self) -> Result<BTreeMap<String, String>> {
+        let listing = self.scontrol(&["--all", "--oneliner", "show", "partitions"])?;
+        let lines = listing.lines().filter(|line| line.starts_with("PartitionName="));
+        Ok(lines.map(|line| (field(line, "PartitionName=").into(), field(line, "State=").into())).collect())
+    }
+
     /// Each partition's name, and whether jobs can be submitted to it.
     pub fn partitions(&self) -> Result<Vec<(String, bool)>> {
-        let listing = self.scontrol(&["--all", "--oneliner", "show", "partitions"])?;
-        let partition = |line: &str| {
-            let name = line.strip_prefix("PartitionName=")?.split(' ').next()?;
-            Some((name.to_owned(), !line.contains(" State=DRAIN") && !line.contains(" State=INACTIVE")))
-        };
-        Ok(listing.lines().filter_map(partition).collect())
+        let states = self.partition_states()?.into_iter();
+        Ok(states.map(|(name, state)| (name, !matches!(&*state, "DRAIN" | "INACTIVE"))).collect())
     }
 
     /// Makes slurmctld save its partitions, by an update that changes nothing.
@@ -50,9 +81,10 @@ impl Client {
         }
     }
 
-    /// Lets the jobs in it run, and takes no more.
-    pub fn close_partition(&self, name: &str) -> Result<()> {
-        self.scontrol(&["update", &format!("PartitionName={name}"), "State=DRAIN"]).map(drop)
+    /// It takes no more jobs. Those in it may start, unless it is down.
+    pub fn close_partition(&self, name: &str, is_down: bool) -> Result<()> {
+        let state = if is_down { "State=INACTIVE" } else { "State=DRAIN" };
+        self.scontrol(&["update", &format!("PartitionName={name}"), state]).map(drop)
     }
 
     /// Slurm refuses while a job is in it. Otherwise it takes the name out of the jobs that listed it too.

@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 use azbatch_core::model::{Job, JobUpdate, Node, NodeUpdate, Slurm};
+pub use claims::Reservation;
 pub use client::Client;
 pub use nodes::StateWords;
 pub use programs::{check_syntax, find_program, installed_release};

@@ -2,7 +2,7 @@
 //!
 //! What is waited for, until when and what follows are the planner's answers, read from the ledger.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -13,7 +13,7 @@ use crate::jobs::{note_explains_wait, note_on};
 use crate::out_of_service::{self, OutOfService};
 use azbatch_core::config::values::Limit;
 use azbatch_core::config::{NodeSet, NodeSetId, Source};
-use azbatch_core::hostlist::compress_sorted;
+use azbatch_core::hostlist::{self, compress_sorted};
 use azbatch_core::model::event::{Event, EventKind};
 use azbatch_core::model::ledger::{Cause, PoolRecord};
 use azbatch_core::model::reasons::{Cap, Wait};
@@ -55,20 +55,34 @@ impl Present<'_> {
     }
 
     fn pending(&self, job: &Job) -> Outlook {
-        let mut next = Vec::from_iter(own_obstacle(job).map(soon));
+        let misfit = self.misfit(job);
+        let mut next = Vec::from_iter(misfit.iter().cloned().chain(own_obstacle(job)).map(soon));
         next.extend(job.eligible.filter(|&time| time > self.now).map(|time| at(time, "Slurm lets it start")));
+        let state = format!("is pending ({})", job.reason);
+        if misfit.is_some() {
+            return (with_old_note(state, job), next);
+        }
         let asked_for = |name: &str| job.partition.split(',').any(|partition| partition == name);
         let partitions = || self.config.partitions.iter().filter(|partition| asked_for(&partition.name));
         let mut held_back = Vec::new();
         for pool in &self.config.node_sets {
             if partitions().any(|partition| partition.node_sets.contains(&pool.id)) {
                 let obstacles = self.obstacles(&pool.source);
-                held_back.extend(if obstacles.is_empty() { self.drained_nodes(pool.id) } else { obstacles });
+                held_back.extend(if obstacles.is_empty() {
+                    self.drained_nodes(pool.id, job)
+                } else {
+                    obstacles
+                });
             }
         }
         next.extend(self.stalled().filter(|_| !held_back.is_empty()));
         next.extend(held_back);
-        let state = format!("is pending ({})", job.reason);
+        if let Some(nodes) = unavailable_nodes(job).filter(|_| next.is_empty()) {
+            next.push(soon(format!(
+                "Slurm finds {} unavailable; `sinfo -R` says why",
+                compress_sorted(nodes)
+            )));
+        }
         if next.is_empty() {
             let step = soon("no pool is held back, so it is up to Slurm's scheduler");
             return (with_old_note(state, job), vec![step]);
@@ -79,9 +93,40 @@ impl Present<'_> {
         }
     }
 
+    /// Why the job does not fit the cluster as it now is, whatever state the pools are in.
+    fn misfit(&self, job: &Job) -> Option<String> {
+        let update = format!("scontrol update JobId={}", job.id);
+        if job.partition.split(',').all(|name| self.left.partitions.contains(name)) {
+            return Some(format!(
+                "its partition {} has left the config, so it can start only on nodes that stay; to move it: \
+                 {update} Partition=NAME",
+                job.partition
+            ));
+        }
+        if !self.left.dropped_nodes.is_empty() {
+            let nodes = compress_sorted(&self.left.dropped_nodes);
+            return Some(format!(
+                "it asks for {nodes}, which the config no longer has; to move it: {update} ReqNodeList="
+            ));
+        }
+        let cause = match job.reason.as_str() {
+            "BadConstraints" => "no nodes have the features or resources that it asks for",
+            "PartitionNodeLimit" => {
+                "its partition does not have or allow the number of nodes that it asks for"
+            }
+            "PartitionConfig" => "it asks for more than its partition has or allows",
+            _ => return None,
+        };
+        Some(format!("it cannot start until it or the config is changed: {cause}"))
+    }
+
     /// A pool that can still buy some VMs may yet have too few nodes in service for a large job.
-    fn drained_nodes(&self, pool: NodeSetId) -> Vec<Step> {
-        let is_its = |(name, _): &(&String, _)| self.config.node_set_of(name).is_some_and(|it| it.id == pool);
+    fn drained_nodes(&self, pool: NodeSetId, job: &Job) -> Vec<Step> {
+        let named = unavailable_nodes(job);
+        let is_its = |(name, _): &(&String, _)| {
+            self.config.node_set_of(name).is_some_and(|it| it.id == pool)
+                && named.as_ref().is_none_or(|named| named.contains(*name))
+        };
         let step = |OutOfService { nodes, reason, .. }| {
             soon(format!("no job goes to {nodes} until this has cleared: {reason}"))
         };
@@ -236,6 +281,12 @@ impl Present<'_> {
 
 fn pool_error(name: &str, pool: &PoolRecord) -> Option<Step> {
     pool.error.as_ref().map(|error| soon(format!("{name} is used again once this has cleared: {error}")))
+}
+
+/// The nodes that Slurm says the job waits for, if it names any.
+fn unavailable_nodes(job: &Job) -> Option<BTreeSet<String>> {
+    let names = hostlist::expand(job.reason.split_once("UnavailableNodes:")?.1.trim()).ok()?;
+    (!names.is_empty()).then(|| names.into_iter().collect())
 }
 
 /// What keeps a job pending however many nodes there are.

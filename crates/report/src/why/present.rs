@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use azbatch_core::config::Config;
+use azbatch_core::genconf::Leaving;
 use azbatch_core::model::ledger::Ledger;
 use azbatch_core::model::{Job, Node, Time};
 use azbatch_state::ledger::Liveness;
@@ -14,6 +15,8 @@ pub struct Present<'a> {
     /// Each is `None` if Slurm does not answer, or hides it from this user.
     pub nodes: Option<BTreeMap<String, Node>>,
     pub jobs: Option<Vec<Job>>,
+    /// What the job in question needs that has left the config.
+    pub left: Leaving,
     pub liveness: Liveness,
     pub now: Time,
 }

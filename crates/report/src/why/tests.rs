@@ -1,5 +1,6 @@
 use anyhow::Result;
 use azbatch_core::config::Config;
+use azbatch_core::genconf::Leaving;
 use azbatch_core::model::event::{EventKind, JobRun};
 use azbatch_core::model::reasons::{Cap, Failure, Wait};
 use azbatch_state::history::History;
@@ -70,6 +71,7 @@ fn tell_from(
         ledger: &ledger(&config),
         nodes: Some(nodes),
         jobs: Some(jobs),
+        left: Leaving::default(),
         liveness: Liveness { running: true, last_round: None },
         now: minute(31),
     };
@@ -265,6 +267,43 @@ fn a_job_that_must_be_changed_is_not_left_to_the_scheduler() {
     for reason in ["DependencyNeverSatisfied", "PartitionTimeLimit"] {
         let story = tell(Subject::JobId(9), false, resizing, vec![pending(reason)]).unwrap();
         assert!(story.contains("Next: it cannot start until") && !story.contains("scheduler"), "{story}");
+    }
+}
+
+#[test]
+fn a_job_that_no_longer_fits_is_told_so_and_no_other_node_is_blamed() {
+    let dir = tempfile::tempdir().unwrap();
+    let config = &test_config(dir.path(), "");
+    let next = |reason: &str, left| {
+        let drained = Node { drained: true, reason: Some("bad disk".into()), ..Node::default() };
+        let (nodes, liveness) =
+            (Some([("a-0".into(), drained)].into()), Liveness { running: true, last_round: None });
+        let present = Present {
+            config,
+            ledger: &Ledger::default(),
+            nodes,
+            jobs: None,
+            left,
+            liveness,
+            now: minute(31),
+        };
+        let (_, steps) = present.outlook_of_job(Some(&pending(reason)));
+        steps.into_iter().map(|step| step.text).collect::<Vec<_>>().join("\n")
+    };
+    let none = Leaving::default;
+    for (reason, left, cause) in [
+        ("BadConstraints", none(), "no nodes have the features"),
+        ("PartitionNodeLimit", none(), "number of nodes"),
+        ("PartitionConfig", none(), "more than its partition has"),
+        ("ReqNodeNotAvail, UnavailableNodes:a-4", none(), "a-4 unavailable"),
+        ("Resources", Leaving { dropped_nodes: ["a-4".into()].into(), ..none() }, "it asks for a-4"),
+        ("Resources", Leaving { partitions: ["p".into()].into(), ..none() }, "p has left the config"),
+    ] {
+        let told = next(reason, left);
+        assert!(told.contains(cause) && !told.contains('\n') && !told.contains("a-0"), "{told}");
+    }
+    for reason in ["Resources", "ReqNodeNotAvail, UnavailableNodes:a-[0,4]"] {
+        assert!(next(reason, none()).contains("no job goes to a-0"));
     }
 }
 
