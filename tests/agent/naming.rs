@@ -132,3 +132,41 @@ fn a_vm_that_lacks_a_gpu_says_so_since_its_slurmd_cannot() {
     });
     assert!(!rig.cluster.node("g-0").is("DRAIN"), "a drain would cost the waiting job its place");
 }
+
+/// Test hosts share the kernel's uptime, so a time namespace makes this one seem to have booted just now.
+fn boot_afresh(rig: &Rig) {
+    let uptime = rig.vm.read("/proc/uptime").unwrap();
+    let offset = format!("--boottime=-{}", uptime.split('.').next().unwrap());
+    stdout_of(&mut rig.start_task_under("unshare", &["--time", "--fork", &offset]));
+}
+
+#[test]
+fn a_vm_that_booted_after_the_request_reports_its_true_boot_and_its_job_survives_reconfigures() {
+    for slurm in [Slurm::Installed, Slurm::main()] {
+        let rig = Rig::new(slurm);
+        rig.bind("a-0", "10.1.0.7");
+        // Slurm compares boot times to the second.
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        boot_afresh(&rig);
+        rig.announce_until_registered("a-0");
+        assert_eq!(rig.next_slurmd(None).1, "/usr/sbin/slurmd -D -N a-0 --conf-server 10.0.0.4:6817");
+
+        let job = rig.start_job("echo started; until [ -e /shared/finish ]; do sleep 0.2; done");
+        rig.cluster.run(&["scontrol", "reconfigure"]);
+        rig.vm.write("/shared/finish", "");
+        assert_eq!(rig.cluster.wait_for_job(job, "COMPLETED").get("Restarts"), "0");
+    }
+}
+
+#[test]
+fn a_young_vm_that_booted_before_the_request_still_registers() {
+    let rig = Rig::new(Slurm::main());
+    boot_afresh(&rig);
+    // Slurm compares boot times to the second.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    rig.bind("a-0", "10.1.0.7");
+    rig.announce_until_registered("a-0");
+    assert!(
+        rig.service_log().contains("Slurm still waits for a-0") && rig.next_slurmd(None).1.ends_with("-b")
+    );
+}

@@ -57,7 +57,19 @@ impl Rig {
 
     /// `node-agent start`, which still lacks a munge key.
     pub fn keyless_start_task(&self) -> Command {
-        let mut command = self.vm.command(AGENT);
+        self.add_start_words(self.vm.command(AGENT))
+    }
+
+    /// The whole start task, run by another program.
+    pub fn start_task_under(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = self.vm.command(program);
+        command.args(arguments).arg(AGENT);
+        let mut command = self.add_start_words(command);
+        command.args(["--munge-key-file", MUNGE_KEY]);
+        command
+    }
+
+    fn add_start_words(&self, mut command: Command) -> Command {
         command.args(["start", "--cluster", "demo", "--controller", "head(10.0.0.4)"]);
         command.args(["--metadata-url", &self.metadata.url()]);
         command

@@ -40,6 +40,7 @@ fn a_failed_prolog_or_epilog_and_a_health_check_each_cost_one_vm(slurm: Slurm) {
         site.sbatch(&["--nodelist=a-0", "--no-requeue"], "true");
     };
     is_replaced(&|| fail("epilog"));
+    assert!(site.run(&["slurm-azbatch", "why", "a-0"]).contains("its node was drained (Epilog error"));
     site.wait_until_available("a-0");
     is_replaced(&|| fail("prolog"));
     site.wait_until_available("a-0");
@@ -47,7 +48,7 @@ fn a_failed_prolog_or_epilog_and_a_health_check_each_cost_one_vm(slurm: Slurm) {
 
     site.wait_for_reason("a-1", "NHC: check_fs_mount");
     let status = site.run(&["slurm-azbatch", "status"]);
-    assert!(status.contains("nodes are out of service") && status.contains("3 boots in a row"), "{status}");
+    assert!(status.contains("nodes are out of service") && status.contains("3 VMs in a row"), "{status}");
     site.run(&["touch", "/etc/slurm/azbatch.toml"]);
     site.wait_until_available("a-0");
     assert_eq!(site.srun(&["--nodelist=a-0", "echo", "ran"]), "ran");

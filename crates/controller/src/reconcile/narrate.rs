@@ -74,6 +74,7 @@ fn reason(because: Because) -> &'static str {
         Because::LostBySlurm => "Slurm has lost it",
         Because::RebootIssued => "Slurm has told it to reboot",
         Because::DrainedAndEmpty => "it is drained and its jobs have ended",
+        Because::UpToDateAgain => "it is what the config calls for again",
         Because::RequestedWhileHeldBack => "it was asked for while held back",
         Because::AdminsDrainWasCleared => "powering down cleared someone else's drain",
         Because::OldVmCouldRegister => "only POWERING_DOWN keeps its VM from registering",

@@ -69,6 +69,8 @@ pub struct NodeRecord {
     pub failed_slurmd: Option<Time>,
     /// The fault of its VM for which it is drained.
     pub sickness: Option<Failure>,
+    /// What we last drained it for as outdated, so that the drain can end with its cause.
+    pub outdated: Option<Failure>,
     pub old_reason: Option<OldReason>,
     /// Since when it has been unused, in a state that we end after a while.
     pub idle_since: Option<Time>,

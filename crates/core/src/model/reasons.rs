@@ -146,6 +146,10 @@ pub enum Wait {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum ReleaseReason {
     NodePoweredDown,
+    /// Its node has been powered down after a drain in these words.
+    Sick {
+        fault: String,
+    },
     NodeRequestedAgain,
     NodeUnlisted,
     Surplus,

@@ -77,6 +77,7 @@ impl Display for Failure {
                     or(error, "Batch did not answer")
                 )
             }
+            BootsFailed { count, last } if matches!(**last, Drained { .. }) => format!("{count} VMs in a row fell sick; the last: {last}"),
             BootsFailed { count, last } => format!("{count} boots in a row failed; the last: {last}"),
             Error { message } | Recorded(message) => message.clone(),
             Refused { pool_id, refusal } => format!("Batch pool {pool_id} {refusal}"),
@@ -187,6 +188,7 @@ impl Display for ReleaseReason {
     fn fmt(&self, out: &mut Formatter) -> Result {
         out.write_str(match self {
             ReleaseReason::NodePoweredDown => "Slurm has powered its node down",
+            ReleaseReason::Sick { fault } => return write!(out, "its node was drained ({fault})"),
             ReleaseReason::NodeRequestedAgain => "Slurm has powered its node down and up again",
             ReleaseReason::NodeUnlisted => "Slurm no longer lists its node",
             ReleaseReason::OldStartTask => "it has an old start task",

@@ -97,6 +97,7 @@ pub enum Because {
     RebootIssued,
     DrainedAndEmpty,
     RequestedWhileHeldBack,
+    UpToDateAgain,
     AdminsDrainWasCleared,
     OldVmCouldRegister,
     Unservable,

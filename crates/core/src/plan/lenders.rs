@@ -72,6 +72,12 @@ impl<'a> Lenders<'a> {
         Some(self.profile(source).size.as_str()).filter(|size| !size.is_empty())
     }
 
+    /// Whether the config's size for the source is a known one, or its table says what that size has.
+    pub fn has_a_shape(&self, source: &Source) -> bool {
+        let size = source.vm_size.as_deref().unwrap_or_default();
+        Shape::new(size, VmSize::built_in(size), &self.config[source.owner].shape).is_ok()
+    }
+
     /// One of the source's own nodes, as Slurm declares it.
     pub fn declared(&self, source: &Source) -> Option<&'a Node> {
         self.profile(source).declared

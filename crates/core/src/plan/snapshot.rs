@@ -143,13 +143,14 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Set while the source's Batch pool has another size than the config says. It is then left to run empty.
+    /// A size that gives no shape is a mistake that `apply` refuses, and so changes nothing.
     pub fn other_size(&self, source: &Source) -> Option<Failure> {
         let pool = self.pool_of(source);
         let has = pool.traits.vm_size.as_ref()?;
         let wants = pool
             .sources
             .iter()
-            .filter_map(|it| it.vm_size.as_ref())
+            .filter_map(|it| it.vm_size.as_ref().filter(|_| self.lenders.has_a_shape(it)))
             .find(|it| !it.eq_ignore_ascii_case(has))?;
         Some(Failure::OtherSize { source: source.name.clone(), has: has.clone(), wants: wants.clone() })
     }

@@ -14,7 +14,7 @@ use super::controller::Controller;
 use super::handover::Settings;
 use super::listener::Listener;
 use super::naming::{self, Claim, ListedNode};
-use super::slurmd::Slurmd;
+use super::slurmd::{BootTime, Slurmd};
 use super::this_vm::{NAME_FILE, held_name, own_addresses};
 use super::{eviction, gpus};
 use crate::host::files;
@@ -26,6 +26,10 @@ const AFTER_REQUEST: Duration = Duration::from_millis(1100);
 /// needed when datagrams are lost. A VM that stays unnamed is probably warm, so it asks ever less often.
 const LISTINGS: Range<Duration> = Duration::from_secs(20)..Duration::from_secs(160);
 const RESTARTS: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(60);
+/// A VM that has been up for longer than this was not bought for the request that it is given.
+const YOUNG: Duration = Duration::from_secs(15 * 60);
+/// How long Slurm has to accept a slurmd that reports the true boot time.
+const TRIAL: Duration = Duration::from_secs(5);
 
 pub fn serve() -> Result<()> {
     // The watcher's thread needs them for as long as the process lives.
@@ -52,6 +56,9 @@ struct Service<'a> {
     slurmd: Option<(Slurmd, Instant)>,
     listing: Backoff,
     restart: Backoff,
+    /// The running slurmd reports the true boot time, and may yet be ignored for that.
+    is_on_trial: bool,
+    was_ignored: bool,
 }
 
 impl<'a> Service<'a> {
@@ -67,6 +74,8 @@ impl<'a> Service<'a> {
             slurmd: slurmd.map(|slurmd| (slurmd, Instant::now())),
             listing: Backoff::new(LISTINGS),
             restart: Backoff::new(RESTARTS),
+            is_on_trial: false,
+            was_ignored: false,
         })
     }
 
@@ -74,6 +83,7 @@ impl<'a> Service<'a> {
         self.notice_exit()?;
         let held = held_name();
         names.retain(|name| Some(name) != held.as_ref());
+        names.extend(self.stop_if_ignored()?);
         if self.slurmd.is_none() {
             names.extend(held.filter(|_| self.restart.is_due()));
             if names.is_empty() && self.listing.is_due() {
@@ -86,6 +96,18 @@ impl<'a> Service<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Ends a trial. If slurmd has not registered, this stops it and gives the name under which to start it again.
+    fn stop_if_ignored(&mut self) -> Result<Option<String>> {
+        let due = self.slurmd.as_ref().filter(|(_, started)| self.is_on_trial && started.elapsed() >= TRIAL);
+        let Some(name) = due.map(|(slurmd, _)| slurmd.name.clone()) else { return Ok(None) };
+        let is_ignored = matches!(self.claim(&name)?, Some((_, Claim::FirstStart)));
+        (self.is_on_trial, self.was_ignored) = (false, is_ignored);
+        let Some((slurmd, _)) = self.slurmd.take_if(|_| is_ignored) else { return Ok(None) };
+        info!("Slurm still waits for {name}, so this VM may have booted before it was asked for");
+        slurmd.stop();
+        Ok(Some(name))
     }
 
     fn notice_exit(&mut self) -> Result<()> {
@@ -149,7 +171,13 @@ impl<'a> Service<'a> {
         if let Err(error) = set_host_name(node) {
             warn!("cannot set the host name to {}: {error:#}", node.name);
         }
-        self.slurmd = Some((Slurmd::start(self.settings, node, claim)?, Instant::now()));
+        // A boot time of "now" is rounded, so Slurm can take a second registration soon afterwards for a reboot,
+        // and kill the node's jobs. The true one is therefore tried first wherever it may do.
+        let is_young = nix::sys::sysinfo::sysinfo()?.uptime() < YOUNG;
+        self.is_on_trial = claim == Claim::FirstStart && is_young && !self.was_ignored;
+        let boot =
+            if claim == Claim::FirstStart && !self.is_on_trial { BootTime::Now } else { BootTime::True };
+        self.slurmd = Some((Slurmd::start(self.settings, node, boot)?, Instant::now()));
         Ok(())
     }
 }

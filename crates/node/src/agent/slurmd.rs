@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::handover::{self, Settings};
-use super::naming::{Claim, ListedNode};
+use super::naming::ListedNode;
 use crate::host::files;
 
 const PID_FILE: &str = "slurmd.pid";
@@ -24,9 +24,17 @@ pub(super) struct Slurmd {
     child: Option<Child>,
 }
 
+/// What slurmd tells Slurm about when the VM booted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum BootTime {
+    True,
+    /// For a VM that booted before Slurm asked for its node, which Slurm would otherwise ignore.
+    Now,
+}
+
 impl Slurmd {
-    pub fn start(settings: &Settings, node: &ListedNode, claim: Claim) -> Result<Slurmd> {
-        let (program, arguments) = (settings.slurm_program("slurmd")?, arguments(settings, node, claim));
+    pub fn start(settings: &Settings, node: &ListedNode, boot: BootTime) -> Result<Slurmd> {
+        let (program, arguments) = (settings.slurm_program("slurmd")?, arguments(settings, node, boot));
         info!("starting {} {}", program.display(), arguments.join(" "));
         let child = Command::new(&program)
             .args(arguments)
@@ -72,13 +80,13 @@ impl Slurmd {
     }
 }
 
-fn arguments(settings: &Settings, node: &ListedNode, claim: Claim) -> Vec<String> {
+fn arguments(settings: &Settings, node: &ListedNode, boot: BootTime) -> Vec<String> {
     let port = settings.controller_port;
     let servers: Vec<_> =
         settings.controllers.iter().map(|host| format!("{}:{port}", host.address)).collect();
     let mut arguments =
         ["-D", "-N", &node.name, "--conf-server", &servers.join(",")].map(str::to_owned).to_vec();
-    if claim == Claim::FirstStart {
+    if boot == BootTime::Now {
         arguments.push("-b".into());
     }
     if node.dynamic {

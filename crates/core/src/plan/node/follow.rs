@@ -138,7 +138,10 @@ pub fn all<'a>(
                 record.sickness = None;
                 report.in_service.push(InService { node, source: vms.source, idle });
             }
-            NodeState::Outdated(failure) => draft.drain(name, &failure, Because::Outdated),
+            NodeState::Outdated(failure) => {
+                draft.drain(name, record.outdated.insert(failure), Because::Outdated)
+            }
+            NodeState::UpToDateAgain => draft.update_node(name, NodeUpdate::Undrain, Because::UpToDateAgain),
             NodeState::Sick { fault, idle } => {
                 record.sickness = Some(Failure::Drained { fault });
                 idle.then(|| force_off(node, Because::DrainedAndEmpty, draft));

@@ -65,6 +65,8 @@ pub enum NodeState {
         idle: bool,
     },
     IdleUnderAdminsDrain(Grace),
+    /// We drained it as outdated, and it no longer is.
+    UpToDateAgain,
     /// We have drained it, or its VM is broken, and its jobs have ended.
     Drained,
     /// Batch calls its VM broken, but that may be running a job.
@@ -196,15 +198,21 @@ fn classify_up(node: &NodeFacts) -> NodeState {
     if let Some(fault) = reason_text::fault(shown).filter(|_| admins.is_none() && !down) {
         return NodeState::Sick { fault: fault.to_owned(), idle: !has_job };
     }
+    let outdated = outdated_declaration(shown, node.is_in_config).or(node.vm_is_outdated.clone());
+    let was_outdated = node.record.outdated.as_ref().is_some_and(|it| shown.reason == Some(for_slurm(it)));
     match (shown.drained, node.listed.and_then(broken_vm)) {
         _ if down => NodeState::LostBySlurm(lost(last_verdict(shown))),
+        (true, None)
+            if was_outdated && outdated.is_none() && has_job && node.record.admins_drain.is_none() =>
+        {
+            NodeState::UpToDateAgain
+        }
         (true, broken) if !has_job && (ours || broken.is_some()) => NodeState::Drained,
         (false, Some(failure)) => NodeState::OnBrokenVm(failure),
         _ if shown.power_down_pending && !has_job => NodeState::PowerDownPending,
         (true, _) if has_job => NodeState::Draining,
         (true, _) => NodeState::IdleUnderAdminsDrain(node.grace((node.suspend_time)())),
-        (false, None) => match outdated_declaration(shown, node.is_in_config).or(node.vm_is_outdated.clone())
-        {
+        (false, None) => match outdated {
             Some(failure) => NodeState::Outdated(failure),
             None => NodeState::InService { idle: !has_job },
         },
@@ -402,6 +410,7 @@ mod tests {
             failure: has("evicted").then_some(Failure::Evicted),
             admins_drain: has("remembered").then(|| "bad disk".to_owned()),
             was_for_a_job: has("cancelled"),
+            outdated: has("was-outdated").then_some(Failure::OldShape),
             ..NodeRecord::default()
         };
         let (id, priority, state) = ("vm".to_owned(), Priority::Spot, VmState::Unusable);
@@ -486,7 +495,13 @@ mod tests {
             ("POWERED_DOWN DRAIN", "bad disk", "DrainedByAdmin"),
             ("POWERING_DOWN remembered", "", "AdminsDrainCleared(\"bad disk\")"),
         ];
-        for (words, reason, expected) in table {
+        let old_shape = for_slurm(&Failure::OldShape);
+        let after_a_change = [
+            ("DRAIN ALLOCATED vm job was-outdated", old_shape.as_str(), "UpToDateAgain"),
+            ("DRAIN ALLOCATED vm job was-outdated old-shape", &old_shape, "Draining"),
+            ("DRAIN ALLOCATED vm job was-outdated", "azbatch: eviction notice", "Draining"),
+        ];
+        for (words, reason, expected) in table.into_iter().chain(after_a_change) {
             let state = state_of(words, reason);
             let fits = if expected.starts_with(char::is_uppercase) {
                 state.starts_with(expected)

@@ -80,7 +80,9 @@ pub fn judge_all<'a>(
                 listing_is_older: pool.listing.is_some_and(|listing| !listing.began_after(vm.since)),
                 node_lacks_an_address: shown.is_some_and(|node| node.has_placeholder_address),
             };
-            let Some(change) = judge(&facts) else { continue };
+            let Some(mut change) = judge(&facts) else { continue };
+            let is_off = change == VmChange::Released(ReleaseReason::NodePoweredDown);
+            let sickness = request.filter(|_| is_off).and_then(|it| it.sickness.clone());
             match &change {
                 VmChange::Registered if facts.node == Some(NodeUse::Registered { fits: true }) => {
                     outcomes.extend(source.map(|source| (source, VmOutcome::Registered)));
@@ -92,19 +94,20 @@ pub fn judge_all<'a>(
                 VmChange::Released(ReleaseReason::RemovedByOthers) => {
                     fail_node_if_up(seen, id, vm, Failure::RemovedByOthers, nodes);
                 }
-                VmChange::Released(ReleaseReason::NodePoweredDown) => {
-                    match request.and_then(|it| it.sickness.clone()) {
-                        Some(failure) => sick.extend(source.map(|source| (source, vm.since, failure))),
-                        None if vm.stage == VmStage::Registered => {
-                            outcomes.extend(source.map(|source| (source, VmOutcome::ServedWell)))
-                        }
-                        None => {}
+                VmChange::Released(ReleaseReason::NodePoweredDown) => match sickness.clone() {
+                    Some(failure) => sick.extend(source.map(|source| (source, vm.since, failure))),
+                    None if vm.stage == VmStage::Registered => {
+                        outcomes.extend(source.map(|source| (source, VmOutcome::ServedWell)))
                     }
-                }
+                    None => {}
+                },
                 VmChange::Released(ReleaseReason::NodeRequestedAgain) => {
                     nodes.entry(vm.name.clone().unwrap_or_default()).or_default().released = true;
                 }
                 _ => {}
+            }
+            if let Some(Failure::Drained { fault }) = sickness {
+                change = VmChange::Released(ReleaseReason::Sick { fault });
             }
             change.apply(pool, id, vm, seen.now, draft);
         }
