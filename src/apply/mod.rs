@@ -7,6 +7,7 @@
 pub(crate) mod addresses;
 pub(crate) mod daemon;
 pub(crate) mod files;
+mod new_nodes;
 mod plan;
 mod pools;
 mod slurm;
