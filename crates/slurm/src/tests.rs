@@ -73,7 +73,8 @@ fn node(client: &Client, name: &str) -> Node {
 
 fn every_node_is_listed_and_updated(client: &Client) {
     let (features, partitions) = ("x,y".into(), "p,q".into());
-    let expected = Node { cpus: 8, memory_mib: 1000, gpus: 2, features, partitions, ..Node::default() };
+    let expected =
+        Node { cpus: 8, memory_mib: 1000, gpus: 2, cloud: true, features, partitions, ..Node::default() };
     assert_eq!(node(client, "a-0"), expected);
 
     run(&["scontrol", "create", "NodeName=d-1", "State=CLOUD", "CPUs=2"]);

@@ -55,6 +55,8 @@ impl Slurmctld {
         self.timed_out.push((node.name.clone(), node.since));
         (node.shown.drained, node.shown.power_down_pending) = (false, false);
         self.lose(index, "ResumeTimeout reached");
+        // The releases that keep a Reason also clear this flag here.
+        self.nodes[index].shown.not_responding &= !self.settings.keeps_reasons;
         self.set_power(index, Power::Off);
         self.call(Hook::ResumeFail, index);
     }
