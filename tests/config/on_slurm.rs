@@ -67,7 +67,10 @@ fn slurmctld_starts_without_an_error_on_each_example(slurm: Slurm) {
     let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/etc/examples")).unwrap();
     let examples = folder.map(|file| format!("examples/{}", file.unwrap().file_name().display()));
     for name in examples.chain(["azbatch.toml".to_owned()]) {
-        assert_eq!(restart_on(&cluster, &example(&name)), Vec::<String>::new(), "{name}");
+        let mut errors = restart_on(&cluster, &example(&name));
+        // Test hosts have no init system, and the newest Slurm looks for its reboot program.
+        errors.retain(|error| !error.contains("/sbin/reboot"));
+        assert_eq!(errors, Vec::<String>::new(), "{name}");
     }
 }
 

@@ -80,9 +80,10 @@ fn a_rebooting_node_that_is_idle_again_still_loses_its_vm(slurm: Slurm) {
     site.kill_reconcilers();
     site.run(&["scontrol", "reboot", "a-0"]);
     site.wait_for_node("a-0", "REBOOT_ISSUED");
-    site.update("a-0", &["State=IDLE"]);
+    // The newest Slurm refuses this, and the node is then like any other that reboots.
+    let is_idle = site.head().succeeds(&["scontrol", "update", "NodeName=a-0", "State=IDLE"]);
     let node = site.node("a-0");
-    assert!(node.is("IDLE") && node.is("REBOOT_ISSUED"), "{node:?}");
+    assert!(node.is("IDLE") == is_idle && node.is("REBOOT_ISSUED"), "{node:?}");
 
     site.run(&["slurm-azbatch", "reconcile"]);
     site.wait_for_pool_size("a", 0);

@@ -66,11 +66,12 @@ fn a_node_that_slurm_would_never_schedule_fails_check_until_it_is_repaired(slurm
         Vec::from_iter(about_nodes.map(|it| format!("{}: {}", it["status"], it["message"]).replace('"', "")))
     };
     let drained = "warning: 1 node is out of service (a-1): bad cable";
+    // The newest Slurm no longer marks a node that is resumed while it is off.
+    let is_stranded = site.node("a-0").is("NOT_RESPONDING");
     let found = check();
-    assert!(
-        found[0].starts_with("problem: 1 node is out of service (a-0)") && found[1] == drained,
-        "{found:?}"
-    );
+    assert!(is_stranded || slurm != Slurm::Installed);
+    assert_eq!(found[0].starts_with("problem: 1 node is out of service (a-0)"), is_stranded, "{found:?}");
+    assert_eq!(found.last().unwrap(), drained);
 
     site.run(&["slurm-azbatch", "reconcile"]);
     wait_until("only the drained node is left", || check() == [drained]);

@@ -23,6 +23,7 @@ fn a_vm_with_too_little_memory_is_released_and_the_right_value_named(slurm: Slur
 
 const GPU_POOL: &str = "[pools.g]
 vm_size = 'Standard_NC12s_v3'
+memory = '40G'
 max_nodes = 3
 [partitions.p]
 pools = ['g']
@@ -42,7 +43,7 @@ fn a_vm_that_lacks_a_gpu_is_replaced_and_its_sibling_left_alone(slurm: Slurm) {
     assert!(site.sim().world().vm(short.key).gone.is_some());
     assert!(!site.node("g-2").is("DRAIN"));
     let story = site.run(&["slurm-azbatch", "why", "g-1"]);
-    assert!(story.contains("GPU") && !story.contains("set gpus"), "{story}");
+    assert!(story.contains("gres/gpu count") && !story.contains("set gpus"), "{story}");
 }
 
 #[test]

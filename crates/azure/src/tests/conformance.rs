@@ -143,7 +143,7 @@ fn every_request_that_we_send_fits_the_wire_model() {
     let vms = azure.grow(&batch, 2, 1);
     batch.start_task_output(POOL, &vms[0].id).unwrap();
     batch.set_metadata(POOL, &etag(), &[("a".into(), "b".into())]).unwrap();
-    batch.remove(POOL, &etag(), &[vms[0].id.clone()]).unwrap();
+    batch.remove(POOL, &etag(), &[vms[0].id.clone()], true).unwrap();
     batch.stop_resize(POOL).ok();
     batch.disable_autoscale(POOL).ok();
     batch.pools().unwrap();
