@@ -3,7 +3,7 @@
 //! Paths are those of the VM. Most values become options of the agent, whose own parser checks them
 //! when a start task is built.
 
-use std::net::IpAddr;
+use core::net::IpAddr;
 use std::num::NonZeroU16;
 
 use http::Uri;

@@ -1,8 +1,8 @@
 //! The kinds of value that the config holds. Each checks itself as it is read, so its error has a line.
 
+use core::net::IpAddr;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use http::Uri;
@@ -204,7 +204,7 @@ pub struct MetadataUrl(pub String);
 
 from_text!(MetadataUrl, |text| match parse_url(text)? {
     (url, host) if url.starts_with("https:") || is_loopback(&host) => Ok(MetadataUrl(url)),
-    (url, host) if host.parse().is_ok_and(|ip: std::net::Ipv4Addr| ip.is_link_local()) =>
+    (url, host) if host.parse().is_ok_and(|ip: core::net::Ipv4Addr| ip.is_link_local()) =>
         Ok(MetadataUrl(url)),
     _ => Err("plain http:// is accepted for loopback and link-local addresses only; use https://".to_owned()),
 });

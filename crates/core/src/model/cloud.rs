@@ -1,7 +1,7 @@
 //! Batch pools and their VMs, as the planner sees them.
 
+use core::net::IpAddr;
 use std::fmt;
-use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 

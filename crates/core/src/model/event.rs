@@ -2,7 +2,7 @@
 //!
 //! A crash or a lost ledger can repeat an event or lose one; readers allow for both.
 
-use std::net::IpAddr;
+use core::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 

@@ -2,8 +2,8 @@
 //!
 //! Each `alias` is the name that the field had in format 1.
 
+use core::net::IpAddr;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 

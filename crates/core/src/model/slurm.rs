@@ -1,7 +1,7 @@
 //! Slurm's nodes and jobs, as the planner sees them.
 
+use core::net::{IpAddr, Ipv4Addr};
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
 

@@ -9,8 +9,8 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+use core::net::Ipv4Addr;
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use ipnet::Ipv4Net;

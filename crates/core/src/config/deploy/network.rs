@@ -1,6 +1,6 @@
 //! `[deploy.network]`, and the rules that open ports.
 
-use std::net::Ipv4Addr;
+use core::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
 use ipnet::Ipv4Net;

@@ -1,7 +1,7 @@
 //! `[deploy.file_server]`, `[deploy.controllers]` and `[deploy.logins]`.
 
+use core::net::{IpAddr, Ipv4Addr};
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use ipnet::Ipv4Net;
