@@ -94,7 +94,7 @@ lint:
 conformance:
 	@test -d "$(DATA)" || { echo "usage: make conformance DATA=<folder of reference data>" >&2; exit 2; }
 	SDK_BIN="$$(scripts/python-tools azure-sdk azure-batch==15.1.0 azure-identity==1.27.1)" \
-	ARM_BIN="$$(scripts/python-tools arm jsonschema==4.25.1 azure-mgmt-keyvault==10.3.1)" \
+	ARM_BIN="$$(scripts/python-tools arm jsonschema==4.25.1 azure-mgmt-keyvault==14.0.1)" \
 	DATA="$(abspath $(DATA))" $(CARGO) test --locked --no-fail-fast $(AS_ROOT) --test 'conformance_*'
 	DATA="$(abspath $(DATA))" $(CARGO) test --locked $(AS_ROOT) --package azbatch-azure --features conformance conformance
 

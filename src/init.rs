@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use azbatch_azure::PoolDetails;
-use azbatch_azure::hardware::hardware_of;
+use azbatch_azure::hardware::{concerns_of, hardware_of};
 use azbatch_core::config::{Writer, suggest};
 use azbatch_core::genconf::{Declared, Hardware, MOST_COUPLED_VMS};
 use azbatch_core::model::BadInput;
@@ -136,6 +136,9 @@ fn write_pool(
         out.comment(
             "This pool has VMs or autoscale, so it may be in use. `pool attach` will ask for your consent.",
         );
+    }
+    for (_, concern) in concerns_of(pool) {
+        out.comment(&format!("Warning: {concern}."));
     }
     out.set_some("prefix", Some(prefix(&pool.id, prefixes)).filter(|prefix| *prefix != pool.id));
     let name = hardware.vm_size.as_deref().unwrap_or_default();

@@ -6,6 +6,8 @@ mod support;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use azbatch_core::images;
+use azbatch_core::shapes::{Series, VmSize};
 use batch_sim::{Account, Response, Server, Switches, Timing, World};
 use serde_json::{Value, json};
 use support::{Folder, assert_holds};
@@ -82,7 +84,12 @@ fn node_line(folder: &Folder, account: &str, size: &str) -> Option<BTreeMap<Stri
 fn assert_agrees(line: &BTreeMap<String, String>, size: &Listed, slack: f64) {
     let number = |key: &str| line[key].parse::<f64>().unwrap();
     let gpus = line.get("Gres").map_or(0.0, |gres| gres.rsplit(':').next().unwrap().parse().unwrap());
-    let listed_gpus = if size.name.starts_with("Standard_NP") { 0.0 } else { size.gpus };
+    // The lists count NP's FPGAs as GPUs, and leave out NG's GPU.
+    let listed_gpus = match &size.name[..11.min(size.name.len())] {
+        "Standard_NP" => 0.0,
+        "Standard_NG" => 1.0,
+        _ => size.gpus,
+    };
     assert_eq!((number("CPUs"), gpus), (size.vcpus, listed_gpus), "{}", size.name);
     let whole_cores = size.threads.filter(|threads| size.vcpus % threads == 0.0);
     assert!(whole_cores.is_none_or(|threads| threads == number("ThreadsPerCore")), "{}", size.name);
@@ -107,18 +114,56 @@ fn the_built_in_table_agrees_with_azures_lists() {
 }
 
 #[test]
-fn the_built_in_table_has_every_d_e_f_hb_hx_nc_and_nd_size_that_batch_offers() {
-    let folder = Folder::new();
-    let series = ["D", "E", "F", "HB", "HX", "NC", "ND"].map(|series| format!("Standard_{series}"));
-    let wanted = batch_list()
-        .into_iter()
-        .map(|size| size.name)
-        .filter(|name| series.iter().any(|it| name.starts_with(it)));
-    let current = wanted.filter(|name| !name.starts_with("Standard_DC"));
-    let missing: Vec<_> = current
-        .filter(|name| node_line(&folder, "endpoint = 'http://127.0.0.1:1'", name).is_none())
-        .collect();
-    assert_eq!(missing, Vec::<String>::new());
+fn the_built_in_table_has_every_size_that_batch_offers() {
+    let names = batch_list().into_iter().map(|size| size.name);
+    assert_eq!(Vec::from_iter(names.filter(|name| VmSize::built_in(name).is_none())), [""; 0]);
+}
+
+#[test]
+fn generations_families_infiniband_and_disks_agree_with_azures_lists() {
+    let plain = |family: &str| family.replace([' ', '_'], "").to_ascii_lowercase();
+    let agrees = |name: &str, family: &Value, generations: &str| {
+        let series = Series::of(name);
+        assert_eq!(plain(&series.family), plain(family.as_str().unwrap()), "{name}");
+        let default = if images::for_size(name).to_string().ends_with("gen1") { "V1" } else { "V2" };
+        assert!(generations.contains(default), "{name} boots {generations}");
+        assert!(series.only_generation.is_none() || generations.matches('V').count() == 1, "{name}");
+    };
+    let from_batch = rows("azure/skus/batch-vm-sizes-tes.json");
+    for row in &from_batch {
+        agrees(row["VmSize"].as_str().unwrap(), &row["VmFamily"], &row["HyperVGenerations"].to_string());
+    }
+    let mut compared = 0;
+    for row in rows("azure/skus/compute-skus-eastus-2020.json") {
+        let name = row["name"].as_str().unwrap();
+        let capabilities = || row["capabilities"].as_array().unwrap().iter();
+        let capability = |key| capabilities().find(|it| it["name"] == key)?["value"].as_str();
+        if row["resourceType"] != "virtualMachines" || VmSize::built_in(name).is_none() {
+            continue;
+        }
+        // The v4 sizes were new in 2020, and have gained generation 2 since.
+        if !name.ends_with("_v4") {
+            agrees(name, &row["family"], capability("HyperVGenerations").unwrap());
+        }
+        let series = Series::of(name);
+        for (key, ours) in [("RdmaEnabled", series.rdma), ("PremiumIO", series.takes_premium_disks)] {
+            assert!(capability(key).is_none_or(|flag| (flag == "True") == ours), "{key} of {name}");
+        }
+        compared += 1;
+    }
+    assert!(compared > 250, "only {compared} sizes are in the table");
+}
+
+#[test]
+fn the_simulators_sizes_agree_with_batchs_list() {
+    let (world, listed) = (World::new(1, Switches::default(), Timing::instant()), batch_list());
+    let pairs =
+        world.sizes.iter().filter_map(|ours| Some((ours, listed.iter().find(|it| it.name == ours.name)?)));
+    assert!(pairs.clone().count() > 25);
+    for (ours, size) in pairs {
+        let figures = (f64::from(ours.vcpus_available), ours.memory_gb, f64::from(ours.gpus));
+        assert_eq!(figures, (size.vcpus, size.gib, size.gpus), "{}", size.name);
+    }
 }
 
 #[test]
@@ -158,7 +203,10 @@ fn the_slurm_and_nfs_recipe_imports_and_gen_conf_runs_offline_on_it() {
         &["slurm.yaml:4: slurm.location", "slurm.storage_account_settings", "18.04-LTS is retired"],
     );
     ran.ok();
-    assert_holds(&folder.read("azbatch.toml"), &["disk_size_gb = 1023", "canonical:ubuntu-24_04-lts:server"]);
+    assert_holds(
+        &folder.read("azbatch.toml"),
+        &["disk_size_gb = 1023", "canonical:ubuntu-24_04-lts:server-gen1"],
+    );
     let lines = [
         "ClusterName=myslurmcluster\n",
         "SuspendTime=1800\nSuspendExcNodes=slurmpool-[0-31]:4\n",

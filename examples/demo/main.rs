@@ -11,7 +11,7 @@ use batch_sim::{PoolSpec, Timing};
 use testbed::{Binaries, Cluster, Slurm};
 use timeline::Timeline;
 
-const POOLS: [(&str, &str); 2] = [("x32core64G", "Standard_F32s_v2"), ("x8core16G", "Standard_F8s_v2")];
+const POOLS: [(&str, &str); 2] = [("x32core64G", "Standard_D32lds_v5"), ("x8core16G", "Standard_D8lds_v5")];
 
 const WELCOME: &str = "
 You are root on the controller. Try:

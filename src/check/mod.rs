@@ -42,8 +42,10 @@ fn check_config(
         return None;
     }
     let folder = installation::slurm_folder(config);
+    let mut guesses = Vec::new();
     let target =
-        folder.has_sites_own().and_then(|own| installation::target(config, &folder, own, &mut Vec::new()));
+        folder.has_sites_own().and_then(|own| installation::target(config, &folder, own, &mut guesses));
+    guesses.iter().for_each(|guess| test.relay(Status::Warning, guess));
     let target = target.inspect_err(|error| test.relay(Status::Problem, &format!("{error:#}"))).ok()?;
     let generated = genconf::generate(config, hardware, &target);
     match &generated {

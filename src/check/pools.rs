@@ -8,6 +8,7 @@ use azbatch_azure::hardware::{self, Lookup};
 use azbatch_azure::{Batch, PoolDetails, SupportedImage};
 use azbatch_core::config::{self, AgentConfig, Config, Delivery, Mistake, NodeSet};
 use azbatch_core::genconf::Hardware;
+use azbatch_core::images::Concern;
 use azbatch_core::model::{Account, Auth, Counts};
 use azbatch_core::plan::ownership::{self, Identity};
 use azbatch_core::shapes::{Shape, VmSize};
@@ -50,7 +51,9 @@ pub(super) fn check_account(
         let drivable = check_ownership(config, set, details, findings);
         check_subnet(set, details, findings.test("subnet", &set.name));
         check_start_task(config, set, details, drivable, findings.test("start-task", &set.name));
-        check_image(details, images, Timestamp::now(), findings.test("image", &set.name));
+        let mut test = findings.test("image", &set.name);
+        check_fit(config, details, &mut test);
+        check_image(details, images, Timestamp::now(), test);
     }
     if signed_in.is_some() {
         let sized: Vec<_> = sets.iter().map(|&set| (set, &hardware[set.id.0])).collect();
@@ -194,8 +197,14 @@ fn check_identities(agent: &AgentConfig, details: &PoolDetails, test: &mut Test)
     let assigned =
         details.json["identity"]["userAssignedIdentities"].as_array().map_or(&[][..], Vec::as_slice);
     let mut require = |key: &str, field: &str, wanted: &str| {
-        // Batch need not show an identity's client id.
-        if !assigned.iter().any(|it| it[field].as_str().is_none_or(|id| id.eq_ignore_ascii_case(wanted))) {
+        if assigned.iter().any(|it| it[field].as_str().is_some_and(|id| id.eq_ignore_ascii_case(wanted))) {
+            return;
+        }
+        if assigned.iter().any(|it| it[field].is_null()) {
+            let cause =
+                format!("Batch does not show whether the pool has the identity that [agent] `{key}` names");
+            test.skip(cause, "compare them with `az identity show`");
+        } else {
             test.problem(
                 format!("the pool lacks the identity that [agent] `{key}` names"),
                 "assign it while the pool is empty, or correct the key",
@@ -225,6 +234,22 @@ fn is_outdated(config: &Config, source: &config::Source) -> anyhow::Result<bool>
     Ok(plan.changes.iter().any(|change| change.contains("start task")))
 }
 
+/// These are only warnings, since the pool exists and may have been made to work in ways that we cannot see.
+fn check_fit(config: &Config, details: &PoolDetails, test: &mut Test) {
+    for (concern, text) in hardware::concerns_of(details) {
+        match concern {
+            // A subscription that has such a pool is not a new one.
+            Concern::Closed => {}
+            Concern::NoDriver { .. } if config.agent.options.script.is_some() => {}
+            _ => test.relay(Status::Warning, &text),
+        }
+    }
+    if details.json["upgradePolicy"]["automaticOSUpgradePolicy"]["enableAutomaticOSUpgrade"] == true {
+        let cause = "Batch's automatic OS upgrade is on, and does not wait for Slurm's jobs";
+        test.warning(cause, "turn it off in the pool's upgrade policy");
+    }
+}
+
 fn check_image(details: &PoolDetails, supported: &[SupportedImage], now: Timestamp, mut test: Test) {
     const FIX: &str =
         "create the pool again with a current image; `az batch pool supported-images list` names them";
@@ -235,9 +260,14 @@ fn check_image(details: &PoolDetails, supported: &[SupportedImage], now: Timesta
         None => listed.node_agent.eq_ignore_ascii_case(agent),
     };
     let name = details.image.as_ref().map_or_else(|| format!("an image for {agent}"), ToString::to_string);
-    let end_of = |listed: &SupportedImage| listed.end_of_life.as_ref().and_then(|end| end.parse().ok());
+    let end_of =
+        |listed: &SupportedImage| listed.end_of_life.as_deref().map_or(Ok(Timestamp::MAX), str::parse);
+    let Ok(ends) = supported.iter().filter(is_like_ours).map(end_of).collect::<Result<Vec<_>, _>>() else {
+        let fix = "look it up with `az batch pool supported-images list`";
+        return test.skip(format!("the day on which Batch's support for {name} ends cannot be read"), fix);
+    };
     let day = |end: Timestamp| end.strftime("%F").to_string();
-    match supported.iter().filter(is_like_ours).map(|listed| end_of(listed).unwrap_or(Timestamp::MAX)).max() {
+    match ends.into_iter().max() {
         None => test.problem(format!("Batch does not list {name} as supported"), FIX),
         Some(end) if end <= now => {
             test.problem(format!("Batch's support for {name} ended on {}", day(end)), FIX)

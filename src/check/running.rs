@@ -51,7 +51,10 @@ pub(super) fn check_slurm(
         test.relay(if mismatch.is_certain { Status::Problem } else { Status::Warning }, &mismatch.text);
     }
     check_programs(&settings, &mut test);
-    generated.inspect(|generated| check_companions(config, generated, &mut test));
+    match generated {
+        Some(generated) => check_companions(config, generated, &mut test),
+        None => test.skip("the config gives no files to compare Slurm with", "mend what `config` reports"),
+    }
     // A config that gives no shapes has been reported already.
     let sets = genconf::shaped_sets(config, hardware, &mut Vec::new()).unwrap_or_default();
     let partitions = generated.map_or_else(|| config.partitions.clone(), |it| it.partitions.clone());
@@ -180,7 +183,13 @@ pub(super) fn check_reconciler(config: &Config, findings: &mut Findings) {
         Ok(false) => {
             test.problem("nothing supervises it, so after a crash VMs bill until the next hook runs", FIX)
         }
-        Ok(true) if liveness.last_round.is_some() && !liveness.is_fresh(now) => {
+        Ok(true) if liveness.last_round.is_none() => {
+            test.skip(
+                "it runs, but no finished round is on record",
+                "if it has just started, run this again",
+            );
+        }
+        Ok(true) if !liveness.is_fresh(now) => {
             test.problem("it runs, but has finished no round for minutes", "read its log, and restart it");
         }
         Ok(true) => test.otherwise("`reconcile --follow` is running"),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::{Outcome, print};
 use crate::init::{self, Choices};
 use azbatch_azure::Batch;
+use azbatch_azure::hardware::concerns_of;
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{Declared, FileKind};
 use azbatch_core::model::BadInput;
@@ -78,8 +79,12 @@ pub(super) fn run(arguments: Arguments) -> Result<Outcome> {
     let batch = Batch::new(account)?;
     let pools = batch.pools().with_context(|| format!("cannot list the pools of {}", account.endpoint))?;
     let us = Identity::of_command(&head, &azbatch_sys::place::look(&head));
-    let text = init::config(&choices, &init::chosen(&choices, pools)?, &us);
-    parse(&text)?;
+    let pools = init::chosen(&choices, pools)?;
+    let text = init::config(&choices, &pools, &us);
+    let config = parse(&text)?;
+    for pool in pools.iter().filter(|pool| config.sources().any(|source| source.pool_id == pool.id)) {
+        concerns_of(pool).iter().for_each(|(_, concern)| log::warn!("pool {}: {concern}", pool.id));
+    }
     match arguments.output {
         Some(file) => azbatch_sys::fs::write_atomic(&file, text, 0o644)?,
         None => print(&text)?,

@@ -9,7 +9,7 @@ use super::{Outcome, progress};
 use azbatch_core::config::deploy::Image;
 use azbatch_core::config::{Config, Delivery, Source};
 use azbatch_core::model::BadInput;
-use azbatch_deploy::resources::pools::{self, Deletion, Placement};
+use azbatch_deploy::resources::pools::{self, Creation, Deletion, Placement};
 use azbatch_deploy::resources::{self, Blueprint, Part, Scope};
 use azbatch_node::agent::attach::{self, Attachment, Consent};
 use azbatch_sys::confirm;
@@ -140,7 +140,7 @@ pub(super) struct Create {
     /// Without [deploy]: the resource id of the subnet from which VMs reach the controllers
     #[arg(long, value_name = "ID")]
     subnet: Option<String>,
-    /// Without [deploy]: publisher:offer:sku, or a gallery image's id [default: Ubuntu 24.04]
+    /// Without [deploy]: publisher:offer:sku, or a gallery image's id [default: one that suits the size]
     #[arg(long, requires = "subnet", value_parser = |text: &str| Image::try_from(text.to_owned()))]
     image: Option<Image>,
     /// Without [deploy]: Batch's agent for the image [default: ask Batch]
@@ -180,21 +180,23 @@ pub(super) fn create(config: &Config, arguments: Create) -> Result<()> {
             return Ok(());
         }
     };
-    let placement =
-        Placement { subnet_id, image: arguments.image.unwrap_or_default(), node_agent: arguments.node_agent };
+    let placement = Placement { subnet_id, image: arguments.image, node_agent: arguments.node_agent };
     let task = attach::local_start_task(config)?;
-    sources.iter().try_for_each(|source| pools::size_for_new(config, source).map(drop))?;
+    let plan = |source: &&Source| Creation::plan(config, source, &placement, &task);
+    let creations = sources.iter().map(plan).collect::<Result<Vec<_>>>()?;
     if config.agent.options.munge_key_secret.is_some() {
         log::warn!(
             "munge_key_secret needs a pool with an identity, which only Resource Manager can give; \
              add one to each new pool while it is empty"
         );
     }
-    for source in sources {
+    for (source, creation) in sources.iter().zip(creations) {
         let id = &source.pool_id;
-        let made = pools::create(config, source, &placement, &task)
+        let made = creation
+            .map(|it| it.carry_out())
+            .transpose()
             .with_context(|| format!("cannot make pool {id}"))?;
-        progress(&format!("{id}: {}", if made { "made" } else { "exists already" }));
+        progress(&format!("{id}: {}", if made.is_some() { "made" } else { "exists already" }));
     }
     Ok(())
 }

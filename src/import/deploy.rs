@@ -4,16 +4,13 @@ use ipnet::Ipv4Net;
 use toml::{Table, Value};
 
 use super::folder::{Folder, STAND_IN};
-use super::pools::Pool;
+use super::pools::{Pool, write_image};
 use super::yaml::Place;
 use azbatch_core::config::Writer;
-use azbatch_core::config::deploy::{Image, export_option_problem, public_key_problem};
+use azbatch_core::config::deploy::{export_option_problem, public_key_problem};
 use azbatch_core::config::values::made_of;
 use azbatch_core::model::BadInput;
 
-const CURRENT_IMAGE: &str = "canonical:ubuntu-24_04-lts:server";
-/// With drivers for GPUs and InfiniBand.
-const CURRENT_HPC_IMAGE: &str = "microsoft-dsvm:ubuntu-hpc:2404";
 const FIRST_UID: u32 = 2000;
 
 pub(super) fn write(
@@ -262,36 +259,4 @@ fn write_share(
         |text: &str| is_range(text) && text.parse::<Ipv4Net>().map_or(true, |range| range.prefix_len() >= 8);
     out.set_some("clients", Some(storage.get("network_security.nfs").texts_if(is_narrow)));
     Ok(())
-}
-
-/// Keeps an image that Batch still runs, and names a current one in place of any other.
-fn write_image(pool: &Pool, out: &mut Writer, notes: &mut Vec<String>) {
-    let Some(specification) = &pool.specification else { return };
-    let machine = specification.get("vm_configuration");
-    let parts = ["publisher", "offer", "sku"].map(|part| machine.get("platform_image").get(part).text());
-    let platform = parts.into_iter().collect::<Option<Vec<_>>>().map(|parts| parts.join(":"));
-    let agent = machine.get("custom_image.node_agent").text();
-    let custom = machine.get("custom_image.arm_image_id").text().zip(agent);
-    let is_current =
-        |name: &String| Image::try_from(name.clone()).is_ok_and(|image| image.node_agent().is_some());
-    let retired_agents = ["centos", "windows", "ubuntu 1", "ubuntu 20", "debian 8", "debian 9", "debian 10"];
-
-    out.table(&["deploy", "pools", &pool.name]);
-    if let Some((id, agent)) =
-        custom.filter(|(_, agent)| !retired_agents.iter().any(|old| agent.contains(old)))
-    {
-        out.set("image", id);
-        out.set("node_agent", agent);
-    } else if let Some(name) = platform.clone().filter(is_current) {
-        out.set("image", name);
-    } else {
-        let needs_drivers = pool.size().is_some_and(|size| size.rdma || size.gpus > 0);
-        let image = if needs_drivers { CURRENT_HPC_IMAGE } else { CURRENT_IMAGE };
-        let old = platform.unwrap_or_else(|| "this image".to_owned());
-        out.set_with_note("image", image, &format!("in place of {old}"));
-        notes.push(format!(
-            "{machine}: {} is retired, or not one that we know; {image} takes its place",
-            old.escape_debug()
-        ));
-    }
 }

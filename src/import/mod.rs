@@ -10,8 +10,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use azbatch_core::config::deploy::Role;
 use azbatch_core::config::values::made_of;
 use azbatch_core::config::{Config, Writer};
+use azbatch_core::images::Review;
 use azbatch_core::model::BadInput;
 use folder::{Folder, STAND_IN};
 
@@ -32,7 +34,14 @@ pub(crate) fn shipyard(path: &Path, controllers: &[String]) -> Result<Imported> 
     let config = convert(&folder, controllers, &mut notes)?;
 
     let parse = |text: &str| Config::parse(text, Path::new("azbatch.toml"));
-    if let Err(error) = parse(&config) {
+    let parsed = parse(&config);
+    if let Ok(config) = &parsed {
+        let Review { refusals, warnings } = Review::of(config, config.sources(), Role::ALL);
+        let refused = config.describe(&refusals).into_iter();
+        notes.extend(refused.map(|it| format!("the result needs an edit before this can be made: {it}")));
+        notes.extend(config.describe(&warnings));
+    }
+    if let Err(error) = parsed {
         // A fault in [deploy] alone is for the user to mend in the result, which is of use without it.
         let without_deploy = convert(&folder, &[STAND_IN.to_owned()], &mut Vec::new())?;
         if !controllers.is_empty() || parse(&without_deploy).is_err() {

@@ -3,9 +3,11 @@
 use super::folder::{Folder, STAND_IN};
 use super::yaml::Place;
 use azbatch_core::config::Writer;
+use azbatch_core::config::deploy::Image;
 use azbatch_core::config::values::{keyword, made_of, parse_url};
+use azbatch_core::images;
 use azbatch_core::model::{BadInput, Priority};
-use azbatch_core::shapes::VmSize;
+use azbatch_core::shapes::{Series, Standing, VmSize};
 
 pub(super) struct Pool<'a> {
     /// Of our table.
@@ -26,7 +28,7 @@ pub(super) struct Pool<'a> {
 }
 
 impl Pool<'_> {
-    pub fn size(&self) -> Option<&'static VmSize> {
+    fn size(&self) -> Option<&'static VmSize> {
         VmSize::built_in(self.vm_size.as_deref()?)
     }
 }
@@ -181,4 +183,44 @@ pub(super) fn write(pools: &[Pool], deploys: bool, out: &mut Writer) {
         let assumed = pool.size().is_some_and(|size| size.rdma);
         out.set_some("inter_node", pool.inter_node.filter(|&coupled| coupled || assumed));
     }
+}
+
+/// Keeps an image that Batch still runs and that suits the size. Shipyard installed the GPUs' driver itself, so
+/// a plain image that served there may not do here.
+pub(super) fn write_image(pool: &Pool, out: &mut Writer, notes: &mut Vec<String>) {
+    let Some(specification) = &pool.specification else { return };
+    let machine = specification.get("vm_configuration");
+    let parts = ["publisher", "offer", "sku"].map(|part| machine.get("platform_image").get(part).text());
+    let platform = parts.into_iter().collect::<Option<Vec<_>>>().map(|parts| parts.join(":"));
+    let agent = machine.get("custom_image.node_agent").text();
+    let custom = machine.get("custom_image.arm_image_id").text().zip(agent);
+    let retired_agents = ["centos", "windows", "ubuntu 1", "ubuntu 20", "debian 8", "debian 9", "debian 10"];
+    let size = pool.vm_size.as_deref().unwrap_or_default();
+    let series = Series::of(size);
+    let current =
+        platform.clone().and_then(|name| Image::try_from(name).ok()).filter(|it| it.node_agent().is_some());
+
+    out.table(&["deploy", "pools", &pool.name]);
+    if let Some((id, agent)) =
+        custom.filter(|(_, agent)| !retired_agents.iter().any(|old| agent.contains(old)))
+    {
+        out.set("image", id);
+        return out.set("node_agent", agent);
+    }
+    if let Some(image) = current.as_ref().filter(|image| images::suits(&series, image)) {
+        return out.set("image", image.to_string());
+    }
+    // A retired size must make way for a current one of its kind. Without a size, the choice is left open.
+    let image = match images::for_size(size) {
+        _ if series.standing == Standing::Retired && (series.rdma || series.gpu.is_some()) => {
+            Some(images::HPC_IMAGE.to_owned())
+        }
+        image => (!size.is_empty() && images::suits(&series, &image)).then(|| image.to_string()),
+    };
+    let old = platform.unwrap_or_else(|| "this image".to_owned());
+    image.as_deref().inspect(|&image| out.set_with_note("image", image, &format!("in place of {old}")));
+    let why =
+        if current.is_some() { "does not suit the size" } else { "is retired, or not one that we know" };
+    let new = image.as_deref().unwrap_or("the size's default image");
+    notes.push(format!("{machine}: {} {why}; {new} takes its place", old.escape_debug()));
 }

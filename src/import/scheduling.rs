@@ -7,6 +7,7 @@ use super::pools::Pool;
 use super::yaml::Place;
 use azbatch_core::config::Writer;
 use azbatch_core::config::values::{made_of, parse_time};
+use azbatch_core::genconf::{Line, read_lines};
 use azbatch_core::model::BadInput;
 
 pub(super) fn write_slurm(folder: &Folder, controllers: &[String], out: &mut Writer) -> Result<(), BadInput> {
@@ -66,13 +67,9 @@ fn time(at: &Place) -> Result<Option<String>, BadInput> {
     })
 }
 
-/// One string or a list of them, each of one or more `Key=value`.
+/// One string or a list of them, each of one or more `Key=value` as in slurm.conf.
 fn other_options(at: &Place) -> Table {
-    let all_pairs = |text: &str| text.split_whitespace().all(|word| word.contains('='));
-    let pairs = at
-        .texts_if(all_pairs)
-        .into_iter()
-        .flat_map(str::split_whitespace)
-        .filter_map(|it| it.split_once('='));
-    pairs.map(|(key, value)| (key.to_owned(), value.into())).collect()
+    let lines = |text: &str| read_lines(text, "").into_iter().map(Line::into_pairs);
+    let texts = at.texts_if(|text| text.contains('=') && lines(text).all(|pairs| !pairs.is_empty()));
+    texts.into_iter().flat_map(lines).flatten().map(|(key, value)| (key, value.into())).collect()
 }

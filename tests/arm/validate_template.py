@@ -6,9 +6,10 @@ Usage: validate_template.py SCHEMA_FOLDER
 import json
 import re
 import sys
+import typing
 from pathlib import Path
 
-from azure.mgmt.keyvault.v2023_07_01 import models as vault_models
+from azure.mgmt.keyvault import models as vault_models
 from jsonschema import Draft4Validator
 from referencing import Registry, Resource
 from referencing.jsonschema import DRAFT4
@@ -57,27 +58,30 @@ def deepest(error):
 
 def model_problems(model, value):
     """The reference data has no schema for Key Vault, so the official SDK's model stands in."""
+    hints = typing.get_type_hints(model, localns={"_models": vault_models})
     fields = {
-        field["key"]: (name, field["type"])
-        for name, field in model._attribute_map.items()
+        field._rest_name: typing.get_args(hints[name])
+        if typing.get_origin(hints[name]) is typing.Union
+        else (hints[name],)
+        for name, field in model({})._attr_to_rest_field.items()
     }
-    for key, (name, _) in fields.items():
-        if model._validation.get(name, {}).get("required") and key not in value:
+    for key, kinds in fields.items():
+        if type(None) not in kinds and key not in value:
             yield f"{key} is missing"
     for key, item in value.items():
-        kind = fields.get(key, (None, None))[1]
+        kind = fields.get(key, [None])[0]
         if kind is None:
             yield f"{key} is unknown"
-        elif hasattr(vault_models, kind):
-            yield from model_problems(getattr(vault_models, kind), item)
-        elif type(item).__name__ != {"[": "list", "{": "dict"}.get(kind[0], kind):
-            yield f"{key} is not a {kind}"
+        elif hasattr(vault_models, kind.__name__):
+            yield from model_problems(kind, item)
+        elif type(item).__name__ != kind.__name__:
+            yield f"{key} is not a {kind.__name__}"
 
 
 def schema_problems(resource, validators):
     body = {key: value for key, value in resource.items() if key not in TEMPLATE_KEYS}
     kind = (body["type"], body["apiVersion"])
-    if kind == ("Microsoft.KeyVault/vaults", "2023-07-01"):
+    if kind == ("Microsoft.KeyVault/vaults", "2026-02-01"):
         if not re.fullmatch(r"[a-z][a-z0-9]{2,23}", body["name"]):
             yield "the name does not suit a vault"
         body = {

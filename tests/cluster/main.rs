@@ -5,4 +5,6 @@ mod create;
 mod destroy;
 mod parts;
 mod plan;
+mod quota;
 mod site;
+mod sizes;

@@ -111,7 +111,7 @@ fn an_rdma_pool_is_coupled_unless_its_table_declines() {
 fn nodes_that_gen_conf_would_refuse_are_refused_before_anything_is_made() {
     let site = Site::new();
     site.configure(
-        "[pools.new]\nmax_nodes = 2\nvm_size = 'Standard_D8s_v99'
+        "[pools.new]\nmax_nodes = 2\nvm_size = 'Standard_D8s_v99'\ncpus = 8\nmemory = '30G'
          [pools.mpi]\nmax_nodes = 101\nvm_size = 'Standard_HB120rs_v3'",
     );
     for command in ["cluster plan", "cluster create --no-set-up", "pool create"] {

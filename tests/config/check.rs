@@ -90,6 +90,58 @@ fn each_fault_of_a_pool_or_its_account_is_found() {
 }
 
 #[test]
+fn what_cannot_be_read_is_never_ok() {
+    let cluster = healthy(Slurm::main());
+    let (a, account) = (cluster.pool("a"), cluster.account("main"));
+    // This is how Azure treats a controller that `cluster create` made.
+    cluster.sim().services().may_list_sizes = false;
+    cluster.sh("rm -f /var/lib/slurm-azbatch/sizes-*");
+    let set_family = |family: &str, cores| {
+        cluster.sim().world().account_mut(account).quota.family_cores = [(family.into(), cores)].into();
+    };
+    set_family("standardFSv2Family", 0);
+    assert_holds(
+        &findings(&cluster, "problem"),
+        &["a needs 32 cores, and the standardfsv2family quota is 0"],
+    );
+
+    set_family("standardOtherFamily", 100);
+    let identity = json!({"type": "UserAssigned", "userAssignedIdentities": [{"resourceId": "/one"}]});
+    cluster.sim().world().edit_pool(a, |pool| _ = pool.other.insert("identity".into(), identity));
+    cluster.sim().mount(|request| {
+        let image = json!({"publisher": "canonical", "offer": "ubuntu-24_04-lts", "sku": "server"});
+        let listed = json!({"imageReference": image, "nodeAgentSKUId": "u", "batchSupportEndOfLife": "soon"});
+        (request.path == "/supportedimages").then(|| Response::json(200, &json!({ "value": [listed] })))
+    });
+    let agent = "[agent]\nmunge_key_secret = 'https://vault.invalid/secrets/munge'\nidentity = 'one'";
+    cluster.write_config(&format!("{CONFIG}[pools.absent]\nmax_nodes = 1\n{agent}"));
+    let wanted = [
+        "quota main: it is not known which family's quota a draws on",
+        "quota main: it is not known how many cores absent needs",
+        "image a: the day on which",
+        "start-task a: Batch does not show whether",
+        "slurm demo: the config gives no files",
+    ];
+    assert_holds(&findings(&cluster, "skipped"), &wanted);
+}
+
+#[test]
+fn a_gpu_pool_on_the_plain_image_and_automatic_upgrades_are_warnings_only() {
+    let mut pool = in_subnet("g", "Standard_NC8as_T4_v3");
+    let policy = json!({"mode": "automatic", "automaticOSUpgradePolicy": {"enableAutomaticOSUpgrade": true}});
+    pool.other.insert("upgradePolicy".into(), policy);
+    let config = "[pools.g]\nvm_size = 'Standard_NC8as_T4_v3'\nmax_nodes = 1";
+    let cluster = Cluster::builder(Slurm::main(), binaries!()).config(config).pool(pool).start();
+    cluster.start_follower();
+    wait_until("check finds no problem", || findings(&cluster, "problem").is_empty());
+    let wanted = [
+        "image g: canonical:ubuntu-24_04-lts:server has no driver for the GPUs",
+        "automatic OS upgrade is on",
+    ];
+    assert_holds(&findings(&cluster, "warning"), &wanted);
+}
+
+#[test]
 fn a_tightly_coupled_pool_is_held_to_batchs_cap_for_its_kind_of_account() {
     let cluster = healthy(Slurm::main());
     let a = cluster.pool("a");

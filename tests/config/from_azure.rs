@@ -148,6 +148,23 @@ fn init_writes_a_config_from_which_gen_conf_runs_offline() {
 }
 
 #[test]
+fn init_warns_of_each_size_and_image_that_may_not_work() {
+    let pools = [("fine", "D8s_v5"), ("gpu", "NC8as_T4_v3"), ("old", "D4_v3"), ("gone", "NC6s_v3")];
+    let azure =
+        Azure::with(vec![], pools.map(|(id, size)| PoolSpec::new(id, &format!("Standard_{size}"))).into());
+    let ran = azure.init(&[]);
+    let concerns = [
+        "GPUs of Standard_NC8as_T4_v3; give the pool the image microsoft-dsvm:ubuntu-hpc:2404",
+        "Standard_D4_v3 is closed to new subscriptions",
+        "needs a generation 1 image",
+        "Azure has retired Standard_NC6s_v3",
+    ];
+    assert_holds(&ran.stderr, &concerns);
+    assert!(!ran.stderr.contains("pool fine"), "{}", ran.stderr);
+    assert_holds(&ran.ok(), &concerns);
+}
+
+#[test]
 fn init_takes_the_sites_name_and_user_and_avoids_its_partitions_and_nodes() {
     let azure = Azure::with(vec![], vec![PoolSpec::new("cpu", "Standard_F8s_v2")]);
     let site = "ClusterName=Lab\nSlurmctldHost=head\nNodeName=cpu-[1-2]\nPartitionName=batch Nodes=cpu-[1-2] Default=YES";

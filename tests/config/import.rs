@@ -58,6 +58,36 @@ fn deploy_is_filled_with_a_current_image_and_a_narrowed_export() {
 }
 
 #[test]
+fn an_image_that_does_not_suit_its_size_is_replaced_and_old_sizes_are_noted() {
+    let (_folder, ran) = import(&[], |text| text);
+    let notes = ["Azure has retired Standard_NC24rs_v3", "Standard_F8s_v2 is closed", "controllers.vm_size"];
+    assert_holds(&ran.stderr, &notes);
+    for (size, image) in [
+        ("NC8as_T4_v3", "microsoft-dsvm:ubuntu-hpc:2404"),
+        ("ND96isr_MI300X_v5", "microsoft-dsvm:ubuntu-hpc:2404-rocm"),
+        ("D8s_v6", "canonical:ubuntu-24_04-lts:server"),
+    ] {
+        let (_folder, ran) = import(&[], |text| text.replace("STANDARD_F8S_V2", &format!("Standard_{size}")));
+        assert_holds(&ran.stderr, &["22_04-lts does not suit the size"]);
+        let config: toml::Table = ran.ok().parse().unwrap();
+        assert_eq!(config["deploy"]["pools"]["cpus"]["image"].as_str(), Some(image));
+    }
+}
+
+#[test]
+fn a_quoted_option_stays_one_key_and_one_that_slurm_could_not_read_is_left_behind() {
+    let weights = r#"TRESBillingWeights="CPU=1.0, Mem=0.25G""#;
+    let (folder, ran) = import(&[], |text| {
+        text.replace("MaxNodes=4", &format!("MaxNodes=4 {weights}")).replace("GraceTime=30", "GraceTime=30 s")
+    });
+    assert_holds(&ran.stderr, &["elastic_partitions.long.other_options"]);
+    assert_holds(
+        &folder.gen_conf(&["--offline"]).ok(),
+        &[&format!(" AllowGroups=lab MaxNodes=4 {weights}\n")],
+    );
+}
+
+#[test]
 fn placeholders_and_keys_left_behind_are_listed_and_no_secret_is_printed() {
     let (_folder, Ran { stdout, stderr, .. }) = import(&[], |text| text);
     let (placeholders, left_behind) = stderr.split_once("not carried over").unwrap();

@@ -80,8 +80,8 @@ fn requests_reach_the_right_pool(slurm: Slurm) {
     let (small, large) = ("x8core16G", "x32core64G");
     assert_placed(&cluster, &[("-c 4", small), ("-c 8", small), ("-c 9", large), ("-c 32", large)]);
     assert_placed(&cluster, &[("--mem=15G", small), ("--mem=40G", large)]);
-    assert_placed(&cluster, &[("--constraint=dedicated", large), ("--constraint=Standard_F32s_v2", large)]);
-    assert_placed(&cluster, &[("--constraint=spot", small), ("--constraint=standard_f8s_v2", small)]);
+    assert_placed(&cluster, &[("--constraint=dedicated", large), ("--constraint=Standard_D32lds_v5", large)]);
+    assert_placed(&cluster, &[("--constraint=spot", small), ("--constraint=standard_d8lds_v5", small)]);
     assert!(placement(&cluster, "--mem=64G").is_err());
 
     restart_on(&cluster, &example("examples/gpu.toml"));

@@ -23,7 +23,6 @@ fn a_vm_with_too_little_memory_is_released_and_the_right_value_named(slurm: Slur
 
 const GPU_POOL: &str = "[pools.g]
 vm_size = 'Standard_NC12s_v3'
-memory = '40G'
 max_nodes = 3
 [partitions.p]
 pools = ['g']

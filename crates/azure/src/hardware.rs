@@ -7,11 +7,13 @@ use anyhow::{Context, Result};
 use crate::batch::admin::PoolDetails;
 use crate::batch::client::Batch;
 pub use crate::size_list::{Lookup, size_list};
+use azbatch_core::config::deploy::Image;
 use azbatch_core::config::values::made_of;
 use azbatch_core::config::{Config, Mistake, NodeSet};
 use azbatch_core::genconf::Hardware;
+use azbatch_core::images::{self, Concern};
 use azbatch_core::model::Account;
-use azbatch_core::shapes::VmSize;
+use azbatch_core::shapes::{Series, VmSize};
 
 pub struct NodeSetHardware {
     /// One for each of the config's node sets, in their order.
@@ -87,4 +89,20 @@ pub fn hardware_of(details: &PoolDetails, from_azure: &[VmSize]) -> Hardware {
         size.vcpus = details.vcpus_available.filter(|&vcpus| vcpus > 0).unwrap_or(size.vcpus);
     }
     hardware
+}
+
+/// What stands against an existing pool's size and image, each in the form "cause; fix".
+pub fn concerns_of(details: &PoolDetails) -> Vec<(Concern, String)> {
+    let Some(size) = hardware_of(details, &[]).vm_size else { return Vec::new() };
+    let marketplace = details.image.as_ref().and_then(|image| Image::try_from(image.to_string()).ok());
+    let (image, series) = (marketplace.unwrap_or(Image::Gallery(String::new())), Series::of(&size));
+    let describe = |concern: Concern| {
+        let fix = match images::for_size(&size) {
+            _ if !concern.is_about_image() => "move the pool to a current size".to_owned(),
+            other if images::suits(&series, &other) => format!("give the pool the image {other}"),
+            _ => "give the pool an image of your own that fits".to_owned(),
+        };
+        (concern, format!("{}; {fix}", concern.cause(&size, &image)))
+    };
+    images::concerns(&series, &image).into_iter().map(describe).collect()
 }

@@ -3,6 +3,7 @@
 //! `http` makes one exchange, `service` adds credentials (`auth`), retries (`backoff`) and paging, and
 //! each remaining module speaks to one service.
 
+pub mod api_versions;
 mod arm;
 mod auth;
 mod backoff;
@@ -23,7 +24,6 @@ mod vault;
 
 pub use arm::catalog::BatchAccount;
 pub use arm::client::Arm;
-pub use arm::deployments::RESOURCES_API_VERSION;
 pub use batch::admin::{Image, PoolDetails, SupportedImage};
 pub use batch::client::Batch;
 pub use clouds::DEFAULT_METADATA_URL;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::api_versions;
 use super::error::Result;
 use super::http::{Http, Reply, Request};
 use super::url;
@@ -35,8 +36,10 @@ impl InstanceMetadata {
 
     /// The name by which scheduled events refer to this VM.
     pub fn vm_name(&self) -> Result<String> {
-        let reply = self
-            .get("/metadata/instance/compute/name", &[("api-version", "2021-02-01"), ("format", "text")])?;
+        let reply = self.get(
+            "/metadata/instance/compute/name",
+            &[("api-version", api_versions::INSTANCE), ("format", "text")],
+        )?;
         Ok(String::from_utf8_lossy(&reply.body).trim().to_owned())
     }
 
@@ -47,7 +50,7 @@ impl InstanceMetadata {
             events: Vec<ScheduledEvent>,
         }
         Ok(self
-            .get("/metadata/scheduledevents", &[("api-version", "2020-07-01")])?
+            .get("/metadata/scheduledevents", &[("api-version", api_versions::SCHEDULED_EVENTS)])?
             .json::<Document>()?
             .events)
     }

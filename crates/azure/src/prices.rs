@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::api_versions;
 use super::backoff::SHORT_RETRY_TIME;
 use super::clouds::Addresses;
 use super::error::{Error, Result};
@@ -39,7 +40,7 @@ impl Prices {
         Ok(Prices { service: Service::new(account, base, None, SHORT_RETRY_TIME)? })
     }
 
-    /// The list may be case-sensitive, so spell `vm_size` as Compute does: `Standard_F8s_v2`.
+    /// The list may be case-sensitive, so spell `vm_size` as Compute does: `Standard_D8lds_v5`.
     pub fn hourly(&self, region: &str, vm_size: &str, currency: &str) -> Result<HourlyPrices> {
         let filter = format!(
             "serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq {} and armSkuName eq {}",
@@ -47,7 +48,7 @@ impl Prices {
             literal(vm_size)
         );
         let query = [
-            ("api-version", "2023-01-01-preview"),
+            ("api-version", api_versions::PRICES),
             ("currencyCode", &literal(currency)),
             ("$filter", &filter),
         ];

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::arm::client::Arm;
 use azbatch_core::config::Mistake;
-use azbatch_core::config::values::made_of;
 use azbatch_core::model::{Account, Clock, Time};
 use azbatch_core::shapes::VmSize;
 use azbatch_sys::clock::SystemClock;
 use azbatch_sys::fs::StateDir;
 
+const FIX: &str = "to have it read, give the credential the role Reader on the subscription";
 const FORMAT: u32 = 1;
 const FRESH_FOR: Duration = Duration::from_secs(30 * 86_400);
 
@@ -64,7 +64,8 @@ pub fn size_list(
             }
             Err(error) => {
                 let instead = if cached.is_some() { "an earlier copy" } else { "the built-in table" };
-                let message = format!("cannot read Azure's list of sizes, so {instead} is used: {error:#}");
+                let message =
+                    format!("cannot read Azure's list of sizes, so {instead} is used: {error:#}; {FIX}");
                 warnings.push(Mistake::at(&["batch", &account.name, "resource_id"], message));
             }
         }
@@ -83,11 +84,7 @@ fn save(state_dir: &Path, file: &str, cache: &Cache) -> Result<()> {
 fn fetch(account: &Account, resource_id: &str) -> Result<Vec<VmSize>> {
     let arm = Arm::new(account)?;
     let skus = arm.vm_sizes(resource_id, &arm.batch_account(resource_id)?.location)?;
-    let sizes = skus.iter().filter(|sku| made_of(&sku.name, "-_.").is_ok()).filter_map(|sku| {
-        let family = Some(sku.family.as_str()).filter(|family| !family.is_empty());
-        VmSize::from_sku(&sku.name, family, |name| sku.capability(name))
-    });
-    Ok(sizes.collect())
+    Ok(skus.iter().filter_map(|sku| sku.to_size()).collect())
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 use ureq::http::Method;
 
+use super::api_versions;
 use super::backoff::LONG_RETRY_TIME;
 use super::error::{Result, found};
 use super::http::Request;
@@ -52,7 +53,8 @@ impl Vault {
     }
 
     fn url(&self, name: &str) -> String {
-        self.service.url(&format!("/secrets/{}", url::escape_path(name)), &[("api-version", "7.4")])
+        self.service
+            .url(&format!("/secrets/{}", url::escape_path(name)), &[("api-version", api_versions::SECRETS)])
     }
 }
 

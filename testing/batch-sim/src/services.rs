@@ -26,6 +26,8 @@ pub struct Services {
     pub has_managed_identity: bool,
     /// Without a role, a valid token gets 403 from every service.
     pub has_role: bool,
+    /// Both lists of sizes belong to the subscription, so a role on a Batch account cannot read them.
+    pub may_list_sizes: bool,
     pub token_lifetime: Duration,
     pub audiences: Audiences,
     /// Key Vault's secrets, by name.
@@ -65,6 +67,7 @@ impl Default for Services {
             federated_token: "simulated.federated.token".to_owned(),
             has_managed_identity: true,
             has_role: true,
+            may_list_sizes: true,
             token_lifetime: Duration::from_secs(3600),
             audiences: Audiences {
                 batch: "https://batch.core.windows.net/".to_owned(),

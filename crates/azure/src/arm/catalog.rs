@@ -1,25 +1,19 @@
 //! What an account may rent: its quota, and the VM sizes of its region.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
 use super::client::Arm;
+use crate::api_versions;
 use crate::error::{Error, Result};
 use crate::url::literal;
+use azbatch_core::config::values::made_of;
+use azbatch_core::quota::Quota;
+use azbatch_core::shapes::VmSize;
 
-const BATCH_API_VERSION: &str = "2025-06-01";
-const COMPUTE_SKUS_API_VERSION: &str = "2021-07-01";
-
-/// A Batch account's limits. Azure does not say how much of them is in use.
 #[derive(Debug)]
 pub struct BatchAccount {
     pub location: String,
-    /// Absent when the subscription's own quota applies.
-    pub dedicated_cores: Option<u32>,
-    pub spot_cores: Option<u32>,
-    /// By family, in lower case. Empty unless Batch enforces it.
-    pub dedicated_cores_per_family: BTreeMap<String, u32>,
+    pub quota: Quota,
 }
 
 /// A VM size.
@@ -46,6 +40,12 @@ impl Sku {
     pub fn capability(&self, name: &str) -> Option<&str> {
         self.capabilities.iter().find(|it| it.name.eq_ignore_ascii_case(name)).map(|it| it.value.as_str())
     }
+
+    /// `None` for a row that lacks the figures, or whose name could not be a feature in slurm.conf.
+    pub fn to_size(&self) -> Option<VmSize> {
+        let family = Some(self.family.as_str()).filter(|family| !family.is_empty());
+        VmSize::from_sku(&made_of(&self.name, "-_.").ok()?, family, |name| self.capability(name))
+    }
 }
 
 #[derive(Deserialize)]
@@ -57,6 +57,7 @@ struct AccountResource {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Quotas {
+    pool_quota: Option<u32>,
     dedicated_core_quota: Option<u32>,
     low_priority_core_quota: Option<u32>,
     #[serde(rename = "dedicatedCoreQuotaPerVMFamily")]
@@ -74,16 +75,18 @@ struct FamilyQuota {
 
 impl Arm {
     pub fn batch_account(&self, resource_id: &str) -> Result<BatchAccount> {
-        let AccountResource { location, properties } = self.read(resource_id, BATCH_API_VERSION)?;
+        let AccountResource { location, properties } =
+            self.read(resource_id, api_versions::BATCH_MANAGEMENT)?;
         let families = properties.per_family.filter(|_| properties.per_family_enforced != Some(false));
-        Ok(BatchAccount {
-            location,
+        let quota = Quota {
+            pools: properties.pool_quota,
             dedicated_cores: properties.dedicated_core_quota,
             spot_cores: properties.low_priority_core_quota,
             dedicated_cores_per_family: (families.into_iter().flatten())
                 .map(|family| (family.name.to_ascii_lowercase(), family.core_quota))
                 .collect(),
-        })
+        };
+        Ok(BatchAccount { location, quota })
     }
 
     /// The sizes of a region. Compute's list says more, but Batch's roles may read only Batch's.
@@ -99,7 +102,7 @@ impl Arm {
     fn compute_sizes(&self, subscription: &str, location: &str) -> Result<Vec<Sku>> {
         let path = format!("/subscriptions/{subscription}/providers/Microsoft.Compute/skus");
         let filter = format!("location eq {}", literal(location));
-        let url = self.url(&path, &[("api-version", COMPUTE_SKUS_API_VERSION), ("$filter", &filter)]);
+        let url = self.url(&path, &[("api-version", api_versions::VM_SIZES), ("$filter", &filter)]);
         self.service
             .list(&url, |sku: Sku| (sku.resource_type.as_deref() == Some("virtualMachines")).then_some(sku))
     }
@@ -108,7 +111,7 @@ impl Arm {
         let path = format!(
             "/subscriptions/{subscription}/providers/Microsoft.Batch/locations/{location}/virtualMachineSkus"
         );
-        self.service.list(&self.url(&path, &[("api-version", BATCH_API_VERSION)]), Some)
+        self.service.list(&self.url(&path, &[("api-version", api_versions::BATCH_MANAGEMENT)]), Some)
     }
 }
 

@@ -6,21 +6,19 @@ use serde_json::{Value, json};
 
 use super::client::Arm;
 use super::resources::{Polling, reason};
+use crate::api_versions;
 use crate::error::{Error, Result};
-
-/// For deployments, resource groups and their contents.
-pub const RESOURCES_API_VERSION: &str = "2021-04-01";
 
 impl Arm {
     /// Starts a deployment. It is incremental: what the template leaves out stays as it is.
     pub fn deploy(&self, id: &str, template: &Value, parameters: &Value) -> Result<()> {
         let properties = json!({ "mode": "Incremental", "template": template, "parameters": parameters });
-        self.put(id, RESOURCES_API_VERSION, &json!({ "properties": properties }))
+        self.put(id, api_versions::RESOURCES, &json!({ "properties": properties }))
     }
 
     pub fn is_deploying(&self, id: &str) -> Result<bool> {
         Ok(self
-            .get(id, RESOURCES_API_VERSION)?
+            .get(id, api_versions::RESOURCES)?
             .is_some_and(|deployment| !has_ended(&deployment["properties"])))
     }
 
@@ -30,9 +28,9 @@ impl Arm {
         let mut polling = Polling::start();
         loop {
             // The deployment is read before its operations. If it has ended, their states are then final.
-            let deployment = self.read::<Value>(id, RESOURCES_API_VERSION)?["properties"].take();
+            let deployment = self.read::<Value>(id, api_versions::RESOURCES)?["properties"].take();
             let mut failures = Vec::new();
-            for operation in self.list(&format!("{id}/operations"), RESOURCES_API_VERSION)? {
+            for operation in self.list(&format!("{id}/operations"), api_versions::RESOURCES)? {
                 let operation = &operation["properties"];
                 let Some(target) = target(operation) else { continue };
                 let state = state(operation).to_ascii_lowercase();

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 
 use super::wire;
+use crate::api_versions;
 use crate::backoff::SHORT_RETRY_TIME;
 use crate::clouds::Addresses;
 use crate::error::{Error, Result, found};
@@ -14,8 +15,6 @@ use crate::service::Service;
 use crate::url::escape;
 use azbatch_core::model::{Account, Cloud, CloudError, Counts, PoolState, Vm};
 
-/// The first version that shows a pool's hardware profile, which changes the CPU count of its VMs.
-const API_VERSION: &str = "2026-10-01";
 const CONTENT_TYPE: &str = "application/json; odata=minimalmetadata";
 const SHORTEST_RESIZE_TIMEOUT: Duration = Duration::from_secs(300);
 /// How much of the end of a start task's output is fetched.
@@ -33,7 +32,7 @@ impl Batch {
     }
 
     pub(super) fn url(&self, path: &str, query: &[(&str, &str)]) -> String {
-        self.service.url(path, &[&[("api-version", API_VERSION)], query].concat())
+        self.service.url(path, &[&[("api-version", api_versions::BATCH)], query].concat())
     }
 
     pub(super) fn write(

@@ -14,8 +14,8 @@ fn an_accounts_quota_is_read_with_its_families() {
     azure.server.world().account_mut(azure.key).quota.family_cores.insert("standardFSv2Family".into(), 16);
     let id = azure.account.resource_id.as_ref().unwrap();
     let account = Arm::new(&azure.account).unwrap().batch_account(id).unwrap();
-    assert_eq!((account.location.as_str(), account.spot_cores), ("eastus", Some(1_000_000)));
-    assert_eq!(account.dedicated_cores_per_family["standardfsv2family"], 16);
+    assert_eq!((account.location.as_str(), account.quota.spot_cores), ("eastus", Some(1_000_000)));
+    assert_eq!(account.quota.dedicated_cores_per_family["standardfsv2family"], 16);
 }
 
 #[test]

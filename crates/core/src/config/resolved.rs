@@ -124,6 +124,16 @@ impl Config {
         self.node_sets.iter().map(|set| &set.source)
     }
 
+    /// The node sets whose tables share this source's Batch pool.
+    pub fn sets_of_pool<'a>(&'a self, source: &Source) -> impl Iterator<Item = &'a NodeSet> {
+        self.node_sets.iter().filter(|set| set.source.key == source.key)
+    }
+
+    /// The size of a source's Batch pool. Of the tables that share a pool, only one needs to name it.
+    pub fn size_of_pool(&self, source: &Source) -> Option<&str> {
+        self.sets_of_pool(source).find_map(|set| set.source.vm_size.as_deref())
+    }
+
     /// The source to which a Batch pool's VMs of this priority belong.
     pub fn source_at(&self, pool: &PoolKey, priority: Priority) -> Option<&Source> {
         self.sources().find(|source| source.priority == priority && source.key == *pool)

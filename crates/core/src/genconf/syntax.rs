@@ -84,6 +84,11 @@ impl Line {
         self.pairs.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
     }
 
+    /// Its keys with their values, or none if Slurm could not read it.
+    pub fn into_pairs(self) -> Vec<(String, String)> {
+        self.pairs
+    }
+
     /// The value of `key`, if the line starts with that.
     pub fn declares(&self, key: &str) -> Option<&str> {
         self.pairs.first().filter(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::observed::SlurmView;
 use crate::config::{Config, NodeSet, Source};
 use crate::model::{Node, Priority};
-use crate::shapes::{Shape, VmSize};
+use crate::shapes::{Series, Shape, VmSize};
 
 /// Slurm accepts a node that has this share of the memory that it declares.
 const ENOUGH_MEMORY: f64 = 0.9;
@@ -120,7 +120,7 @@ impl<'a> Lenders<'a> {
             && vm.cpus <= node.cpus.saturating_mul(2)
             && vm.gpus == node.gpus
             && same_kind
-            && is_arm(&theirs.size) == is_arm(&ours.size)
+            && Series::of(&theirs.size).is_arm == Series::of(&ours.size).is_arm
             && set.features.iter().all(|feature| lender.features.contains(feature))
     }
 
@@ -165,12 +165,6 @@ pub fn is_at_least(vm: &Node, node: &Node) -> bool {
 
 fn differ(one: &Option<String>, other: &Option<String>) -> bool {
     one.as_ref().zip(other.as_ref()).is_some_and(|(one, other)| !one.eq_ignore_ascii_case(other))
-}
-
-/// Azure marks an Arm size with a `p` after its number of vCPUs, as in `Standard_D8ps_v5`.
-fn is_arm(size: &str) -> bool {
-    let letters = size.split('_').nth(1).and_then(|name| name.rsplit(|it: char| it.is_ascii_digit()).next());
-    letters.is_some_and(|letters| letters.contains('p'))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Finds out about a VM size: from the built-in table, from Azure's list, or from its name.
 
-use super::size::{GpuKind, GpuVendor, VmSize};
+use super::size::{GpuKind, GpuVendor, Marks, VmSize};
 use super::table::SIZES;
 
 impl VmSize {
@@ -29,12 +29,14 @@ impl VmSize {
             vcpus: count("vCPUsAvailable").or(constrained_vcpus(name)).unwrap_or(quota_cores),
             threads_per_core: count("vCPUsPerCore").or(known.map(|size| size.threads_per_core)).unwrap_or(1),
             memory_mib: (gib * 1024.0) as u64,
-            gpus: if is_gpu_series(name) { count("GPUs").unwrap_or(0) } else { 0 },
+            gpus: (count("GPUs").filter(|_| is_gpu_series(name)).or(known.map(|size| size.gpus)))
+                .unwrap_or(0),
             gpu_kind: None,
             rdma: capability("RdmaEnabled")
                 .map_or(known.is_some_and(|size| size.rdma), |flag| flag.eq_ignore_ascii_case("true")),
             family: family.map(str::to_owned),
             quota_cores,
+            marks: Marks::default(),
         })
     }
 }
@@ -99,6 +101,12 @@ mod tests {
     }
 
     #[test]
+    fn gpus_that_azures_list_leaves_out_come_from_the_table() {
+        let size = sku("Standard_ND96is_MI300X_v5", &[("vCPUs", "96"), ("MemoryGB", "1850")]).unwrap();
+        assert_eq!(size.gpus, 8);
+    }
+
+    #[test]
     fn fpgas_are_not_gpus() {
         let size = sku("Standard_NP10s", &[("vCPUs", "10"), ("MemoryGB", "168"), ("GPUs", "1")]).unwrap();
         assert_eq!(size.gpus, 0);
@@ -108,7 +116,7 @@ mod tests {
     fn a_new_size_gets_its_gpu_model_from_its_name() {
         let kind = |vendor, model: Option<&str>| GpuKind { vendor, model: model.map(str::to_owned) };
         assert_eq!(gpu_kind("Standard_ND96isr_B200_v6"), kind(GpuVendor::Nvidia, Some("b200")));
-        assert_eq!(gpu_kind("Standard_NV8ads_V710_v5"), kind(GpuVendor::Amd, Some("v710")));
+        assert_eq!(gpu_kind("Standard_NV8ads_V710_v9"), kind(GpuVendor::Amd, Some("v710")));
         assert_eq!(gpu_kind("Standard_ND40s_v3"), kind(GpuVendor::Nvidia, None));
     }
 

@@ -1,12 +1,13 @@
 //! The shape of a node: the CPUs, memory and GPUs that Slurm is told to expect of a VM size.
 
 mod catalogue;
+mod series;
 mod size;
 mod table;
 
 pub use catalogue::{is_gpu_series, nearest_sizes};
-use size::GpuVendor;
-pub use size::VmSize;
+pub use series::Series;
+pub use size::{GpuKind, GpuVendor, Standing, VmSize};
 
 const GIB: u64 = 1024;
 
@@ -186,6 +187,22 @@ mod tests {
     fn the_margin_is_the_larger_of_one_gib_and_five_percent() {
         assert_eq!(plain("Standard_F8s_v2").memory_mib, 15 * GIB);
         assert_eq!(plain("standard_f32s_v2").memory_mib, 62_259);
+    }
+
+    #[test]
+    fn the_newest_sizes_have_azures_own_figures() {
+        for (name, vcpus, gib, gpus) in [
+            ("Standard_ND96amsr_A100_v4", 96, 1800, 8),
+            ("Standard_NC288ds_xl_RTXPRO6000BSE_v6", 288, 1032, 2),
+            ("Standard_NV24ads_V710_v5", 24, 128, 1),
+            ("Standard_NCC40ads_H100_v5", 40, 320, 1),
+            ("Standard_NC8ads_A10_v4", 8, 100, 1),
+            ("Standard_L96s_v4", 96, 768, 0),
+        ] {
+            let shape = plain(name);
+            let usable = usable_memory(gib * GIB, None).unwrap();
+            assert_eq!((shape.cpus, shape.memory_mib, shape.gpu_count()), (vcpus, usable, gpus), "{name}");
+        }
     }
 
     #[test]

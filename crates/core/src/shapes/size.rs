@@ -18,6 +18,28 @@ pub struct VmSize {
     /// The quota family. Only Azure's list has it.
     pub family: Option<String>,
     pub quota_cores: u32,
+    #[serde(skip)]
+    pub(super) marks: Marks,
+}
+
+/// What only the built-in table says of a size.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Marks {
+    pub only_generation: Option<u8>,
+    pub standing: Standing,
+    pub family: Option<&'static str>,
+}
+
+/// Who can still have a size.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Standing {
+    #[default]
+    Current,
+    /// It will be retired on this day.
+    Until(&'static str),
+    /// New subscriptions cannot have it, and no other gets more quota for it.
+    Closed,
+    Retired,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::size::{GpuKind, GpuVendor, VmSize};
+use super::size::{GpuKind, GpuVendor, Marks, Standing, VmSize};
 
 /// Sizes by lower-case name. Built at first use, since most runs of a hook never need it.
 pub(super) static SIZES: LazyLock<BTreeMap<String, VmSize>> = LazyLock::new(|| {
@@ -15,16 +15,27 @@ fn series_lines() -> impl Iterator<Item = &'static str> {
     include_str!("sizes.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
-fn parse_series(line: &str) -> Option<Vec<VmSize>> {
+fn parse_series(line: &'static str) -> Option<Vec<VmSize>> {
     let mut columns = line.split_whitespace();
     let patterns = columns.next()?;
     let threads_per_core = columns.next()?.parse().ok()?;
-    let hardware = columns.next()?;
-    let rdma = hardware.split(',').any(|item| item == "rdma");
-    let gpu_kind = hardware.split(',').find_map(|item| item.split_once(':')).map(|(vendor, model)| GpuKind {
-        vendor: if vendor == "amd" { GpuVendor::Amd } else { GpuVendor::Nvidia },
-        model: Some(model.to_owned()),
-    });
+    let (mut rdma, mut gpu_kind, mut marks) = (false, None, Marks::default());
+    let gpus_of = |vendor, model: &str| Some(GpuKind { vendor, model: Some(model.to_owned()) });
+    for mark in columns.next()?.split(',') {
+        match mark.split_once([':', '=']).unwrap_or((mark, "")) {
+            ("-", _) => {}
+            ("rdma", _) => rdma = true,
+            ("nvidia", model) => gpu_kind = gpus_of(GpuVendor::Nvidia, model),
+            ("amd", model) => gpu_kind = gpus_of(GpuVendor::Amd, model),
+            ("gen1", _) => marks.only_generation = Some(1),
+            ("gen2", _) => marks.only_generation = Some(2),
+            ("retired", _) => marks.standing = Standing::Retired,
+            ("closed", _) => marks.standing = Standing::Closed,
+            ("until", day) => marks.standing = Standing::Until(day),
+            ("family", name) => marks.family = Some(name),
+            _ => return None,
+        }
+    }
 
     let mut sizes = Vec::new();
     for column in columns {
@@ -47,6 +58,7 @@ fn parse_series(line: &str) -> Option<Vec<VmSize>> {
                     rdma,
                     family: None,
                     quota_cores: quota_cores.parse().ok()?,
+                    marks,
                 });
             }
         }
@@ -65,9 +77,9 @@ mod tests {
     }
 
     #[test]
-    fn exactly_the_n_series_have_gpus_and_each_has_a_model() {
+    fn exactly_the_gpu_series_have_gpus_and_each_has_a_model() {
         for size in SIZES.values() {
-            assert_eq!(size.gpus > 0, size.name.starts_with("Standard_N"), "{}", size.name);
+            assert_eq!(size.gpus > 0, crate::shapes::is_gpu_series(&size.name), "{}", size.name);
             assert_eq!(size.gpus > 0, size.gpu_kind.is_some(), "{}", size.name);
         }
     }

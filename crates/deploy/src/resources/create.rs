@@ -8,12 +8,13 @@ use serde_json::json;
 use super::blueprint::Blueprint;
 use super::changes::changes;
 use super::inventory::{EVERYTHING, Found, Inventory};
-use super::resource::{Kind, Resource, Scope, group_path};
+use super::resource::{Kind, Part, Resource, Scope, group_path};
 use super::template::{self, SSH_KEY_PARAMETER, Template};
-use super::{addresses, power};
+use super::{addresses, pools, power, quota};
 use crate::servers::{self, Progress};
-use azbatch_azure::{Arm, Error, RESOURCES_API_VERSION};
+use azbatch_azure::{Arm, Error, api_versions};
 use azbatch_core::config::deploy::public_key_problem;
+use azbatch_core::images::Review;
 use azbatch_core::model::BadInput;
 
 const LARGEST_KEY_FILE: u64 = 64 << 10;
@@ -31,9 +32,37 @@ pub fn create(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Resul
     }
     let mut changes = changes(blueprint, scope, wanted, &inventory)?;
     changes.notes.iter().for_each(|note| progress(&format!("note: {note}")));
+    check_sizes(blueprint, scope, &changes.deploy)?;
     recover_vault(blueprint, &arm, subscription, &mut changes.deploy)?;
 
-    for template in Template::sequence(changes.deploy) {
+    // An account costs nothing, and only once it exists does Azure tell its quota.
+    let (accounts, mut rest) = changes.deploy.into_iter().partition(|it| it.id.kind == Kind::BatchAccount);
+    deploy(blueprint, accounts, None, progress)?;
+    if scope.has(Part::Pools) {
+        quota::hold_to_quota(blueprint, scope, &inventory, &mut rest)?;
+    }
+    deploy(blueprint, rest, ssh_key, progress)
+}
+
+/// Only what is about to be made is judged, so that a cluster which exists can always be updated.
+fn check_sizes(blueprint: &Blueprint, scope: &Scope, resources: &[Resource]) -> Result<(), BadInput> {
+    let is_made = |id| resources.iter().any(|resource| resource.id == id);
+    let sources = scope.sources.iter().copied().filter(|source| is_made(blueprint.pool(source)));
+    let roles = scope.roles().filter(|&role| {
+        let hosts = blueprint.deploy.hosts(&blueprint.config.cluster, role);
+        hosts.iter().any(|host| is_made(blueprint.named(Kind::Vm, &host.name)))
+    });
+    pools::accept(blueprint.config, &Review::of(blueprint.config, sources, roles))
+}
+
+fn deploy(
+    blueprint: &Blueprint,
+    resources: Vec<Resource>,
+    ssh_key: Option<String>,
+    progress: Progress,
+) -> Result<()> {
+    let (arm, subscription) = blueprint.connect()?;
+    for template in Template::sequence(resources) {
         ensure_group(blueprint, &arm, subscription, &template.group)?;
         progress(&format!("deploying {} resources to {}", template.resources.len(), template.group));
         let mut parameters = json!({});
@@ -113,9 +142,9 @@ pub(super) fn settled_inventory(
 
 fn ensure_group(blueprint: &Blueprint, arm: &Arm, subscription: &str, group: &str) -> Result<()> {
     let id = group_path(subscription, group);
-    if arm.get(&id, RESOURCES_API_VERSION)?.is_none() {
+    if arm.get(&id, api_versions::RESOURCES)?.is_none() {
         let body = json!({ "location": blueprint.deploy.location, "tags": blueprint.tags(None) });
-        arm.put(&id, RESOURCES_API_VERSION, &body)
+        arm.put(&id, api_versions::RESOURCES, &body)
             .with_context(|| format!("cannot make resource group {group}"))?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use super::power::{refuse_to_strand_vms, report_stranded_vms};
 use super::resource::{Id, Kind, Scope, group_path};
 use super::teardown::{Teardown, of_left_overs, teardown};
 use crate::servers::Progress;
-use azbatch_azure::{Arm, RESOURCES_API_VERSION};
+use azbatch_azure::{Arm, api_versions};
 
 /// What is about to be deleted. Show it and ask, before [`Destruction::carry_out`].
 pub struct Destruction<'a> {
@@ -62,7 +62,7 @@ impl<'a> Destruction<'a> {
             if inventory.found.iter().any(stays) {
                 continue;
             }
-            let found = arm.get(&group_path(subscription, &group), RESOURCES_API_VERSION)?;
+            let found = arm.get(&group_path(subscription, &group), api_versions::RESOURCES)?;
             if found.is_some_and(|found| found["tags"][MADE_FOR] == blueprint.config.cluster) {
                 groups.push(group);
             }
@@ -124,10 +124,10 @@ impl<'a> Destruction<'a> {
 
     fn delete_if_empty(&self, group: &str) -> Result<String> {
         let id = group_path(self.subscription, group);
-        if !self.arm.list(&format!("{id}/resources"), RESOURCES_API_VERSION)?.is_empty() {
+        if !self.arm.list(&format!("{id}/resources"), api_versions::RESOURCES)?.is_empty() {
             return Ok(format!("kept resource group {group}, which is not empty"));
         }
-        if let Some(operation) = self.arm.delete(&id, RESOURCES_API_VERSION)? {
+        if let Some(operation) = self.arm.delete(&id, api_versions::RESOURCES)? {
             self.arm.wait(operation)?;
         }
         Ok(format!("deleted resource group {group}"))

@@ -13,6 +13,7 @@ mod destroy;
 mod inventory;
 pub mod pools;
 mod power;
+mod quota;
 mod resource;
 mod status;
 mod teardown;

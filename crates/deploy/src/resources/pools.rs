@@ -4,10 +4,12 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::blueprint::MADE_FOR;
-use azbatch_azure::{Batch, Image as MarketplaceImage};
+use azbatch_azure::Batch;
+use azbatch_azure::hardware::{Lookup, size_list};
 use azbatch_core::config::deploy::Image;
-use azbatch_core::config::{Config, NodeSet, Source};
+use azbatch_core::config::{Config, Source};
 use azbatch_core::genconf::{self, Hardware};
+use azbatch_core::images::{self, PoolImage, Review};
 use azbatch_core::model::{BadInput, Cloud, CloudError, OWNER_KEY, PoolState};
 use azbatch_core::plan::ownership::{self, Identity};
 use azbatch_core::shapes::VmSize;
@@ -16,24 +18,20 @@ use azbatch_node::agent::attach;
 /// Where a pool goes, and what its VMs run, when no `[deploy]` says so.
 pub struct Placement {
     pub subnet_id: String,
-    pub image: Image,
+    /// Without it, the size chooses the image.
+    pub image: Option<Image>,
     pub node_agent: Option<String>,
 }
 
-/// The VM size for a source's Batch pool. Of the tables that share a pool, only one needs to name it.
-pub fn size_for_new<'a>(config: &'a Config, source: &Source) -> Result<&'a str, BadInput> {
-    let size = tables_of_pool(config, source).find_map(|set| set.source.vm_size.as_deref());
+/// The VM size for a source's Batch pool.
+pub(super) fn size_for_new<'a>(config: &'a Config, source: &Source) -> Result<&'a str, BadInput> {
     let missing = "a pool cannot be made without a size; add vm_size";
-    size.ok_or_else(|| config.reject(config[source.owner].mistake("vm_size", missing)))
-}
-
-fn tables_of_pool<'a>(config: &'a Config, source: &Source) -> impl Iterator<Item = &'a NodeSet> {
-    config.node_sets.iter().filter(|set| set.source.key == source.key)
+    config.size_of_pool(source).ok_or_else(|| config.reject(config[source.owner].mistake("vm_size", missing)))
 }
 
 /// Unless a table says otherwise, an RDMA size gets inter-node communication, as gen-conf assumes.
 pub(super) fn is_coupled(config: &Config, source: &Source, size: &str) -> bool {
-    let stated = tables_of_pool(config, source).find_map(|set| set.inter_node);
+    let stated = config.sets_of_pool(source).find_map(|set| set.inter_node);
     stated.unwrap_or_else(|| VmSize::built_in(size).is_some_and(|size| size.rdma))
 }
 
@@ -49,36 +47,86 @@ pub fn check_nodes(config: &Config) -> Result<(), BadInput> {
     genconf::shaped_sets(&known, &hardware, &mut Vec::new()).map(drop).map_err(|it| config.reject(it))
 }
 
-/// Makes an empty pool. Says whether it did: one that exists is left as it is.
-pub fn create(config: &Config, source: &Source, placement: &Placement, start_task: &Value) -> Result<bool> {
-    let (size, batch) = (size_for_new(config, source)?, Batch::new(&source.account)?);
-    if read(&batch, source)?.is_some() {
-        return Ok(false);
+/// Fails if a size or an image cannot work, and otherwise logs what may go wrong.
+pub fn accept(config: &Config, review: &Review) -> Result<(), BadInput> {
+    if let Some(refusal) = review.refusals.first() {
+        return Err(config.reject(refusal.clone()));
     }
-    let image = match &placement.image {
-        Image::Gallery(id) => json!({ "virtualMachineImageId": id }),
-        marketplace => image_reference(marketplace),
-    };
-    let node_agent = placement.node_agent.clone().map_or_else(|| node_agent(&batch, &image), Ok)?;
-    batch.create_pool(&json!({
-        "id": source.pool_id,
-        "vmSize": size,
-        "virtualMachineConfiguration": { "imageReference": image, "nodeAgentSKUId": node_agent },
-        "targetDedicatedNodes": 0,
-        "targetLowPriorityNodes": 0,
-        "enableInterNodeCommunication": is_coupled(config, source, size),
-        "networkConfiguration": { "subnetId": placement.subnet_id },
-        "metadata": marks(config),
-        "startTask": start_task,
-    }))?;
-    Ok(true)
+    config.describe(&review.warnings).iter().for_each(|warning| log::warn!("{warning}"));
+    Ok(())
 }
 
-fn node_agent(batch: &Batch, image: &Value) -> Result<String> {
-    let image = serde_json::from_value::<MarketplaceImage>(image.clone()).ok();
-    let listed = batch.supported_images()?.into_iter().find(|listed| Some(&listed.image) == image.as_ref());
-    let unlisted = || BadInput("Batch does not list this image; name its agent with --node-agent".into());
-    Ok(listed.ok_or_else(unlisted)?.node_agent)
+/// A pool that does not exist yet, and can work.
+pub struct Creation {
+    batch: Batch,
+    pool: Value,
+}
+
+impl Creation {
+    /// `None` if the pool exists, which is then left as it is.
+    pub fn plan(
+        config: &Config,
+        source: &Source,
+        placement: &Placement,
+        start_task: &Value,
+    ) -> Result<Option<Creation>> {
+        let (size, batch) = (size_for_new(config, source)?, Batch::new(&source.account)?);
+        if read(&batch, source)?.is_some() {
+            return Ok(None);
+        }
+        let named =
+            placement.image.clone().map(|image| PoolImage { image, node_agent: None, is_named: true });
+        let chosen = named.or(images::of_pool(config, source)).context("a pool with a size has an image")?;
+        let mut review = Review::default();
+        let unknown = Vec::from_iter(VmSize::built_in(size).is_none().then(|| size.to_owned()));
+        let listed =
+            size_list(&config.state_dir, &source.account, &unknown, Lookup::AskAzure, &mut review.warnings);
+        review.add_pool(config, source, &chosen, &listed);
+        accept(config, &review)?;
+
+        let image = match &chosen.image {
+            Image::Gallery(id) => json!({ "virtualMachineImageId": id }),
+            marketplace => image_reference(marketplace),
+        };
+        let node_agent =
+            placement.node_agent.clone().map_or_else(|| node_agent(&batch, &chosen.image), Ok)?;
+        let pool = json!({
+            "id": source.pool_id,
+            "vmSize": size,
+            "virtualMachineConfiguration": { "imageReference": image, "nodeAgentSKUId": node_agent },
+            "targetDedicatedNodes": 0,
+            "targetLowPriorityNodes": 0,
+            "enableInterNodeCommunication": is_coupled(config, source, size),
+            "networkConfiguration": { "subnetId": placement.subnet_id },
+            "upgradePolicy": no_upgrades(),
+            "metadata": marks(config),
+            "startTask": start_task,
+        });
+        Ok(Some(Creation { batch, pool }))
+    }
+
+    pub fn carry_out(&self) -> Result<()> {
+        match self.batch.create_pool(&self.pool) {
+            Err(error) if error.status() == Some(403) => bail!(
+                "{error}; the credential needs the role Azure Batch Data Contributor on the account, and \
+                 Microsoft.Network/virtualNetworks/subnets/join/action on the subnet, as Network Contributor has"
+            ),
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+/// Batch puts an upgrade off only for its own tasks, so it would reimage VMs under Slurm's jobs.
+pub(super) fn no_upgrades() -> Value {
+    json!({ "mode": "manual", "automaticOSUpgradePolicy": { "enableAutomaticOSUpgrade": false } })
+}
+
+fn node_agent(batch: &Batch, image: &Image) -> Result<String> {
+    let name = image.to_string();
+    let listed =
+        batch.supported_images()?.into_iter().find(|it| it.image.to_string().eq_ignore_ascii_case(&name));
+    let fix = "choose another with --image, or name its agent with --node-agent";
+    Ok(listed.ok_or_else(|| BadInput(format!("Batch does not list {name}; {fix}")))?.node_agent)
 }
 
 /// A pool that may be deleted, as it was when that was decided.

@@ -78,16 +78,16 @@ pub(super) enum Kind {
 
 impl Kind {
     fn describe(self) -> (&'static str, &'static str, &'static str) {
-        const NETWORK: &str = "2025-01-01";
+        use azbatch_azure::api_versions::{BATCH_MANAGEMENT, DISKS, IDENTITIES, NETWORK, ROLES, VAULTS, VMS};
         match self {
-            Kind::Pool => ("Batch pool", "Microsoft.Batch/batchAccounts/pools", "2025-06-01"),
-            Kind::Vm => ("VM", "Microsoft.Compute/virtualMachines", "2025-04-01"),
+            Kind::Pool => ("Batch pool", "Microsoft.Batch/batchAccounts/pools", BATCH_MANAGEMENT),
+            Kind::Vm => ("VM", "Microsoft.Compute/virtualMachines", VMS),
             Kind::Interface => ("network interface", "Microsoft.Network/networkInterfaces", NETWORK),
-            Kind::Disk => ("data disk", "Microsoft.Compute/disks", "2025-01-02"),
-            Kind::Grant => ("role assignment", "Microsoft.Authorization/roleAssignments", "2022-04-01"),
-            Kind::BatchAccount => ("Batch account", "Microsoft.Batch/batchAccounts", "2025-06-01"),
-            Kind::Vault => ("Key Vault", "Microsoft.KeyVault/vaults", "2023-07-01"),
-            Kind::Identity => ("identity", "Microsoft.ManagedIdentity/userAssignedIdentities", "2024-11-30"),
+            Kind::Disk => ("data disk", "Microsoft.Compute/disks", DISKS),
+            Kind::Grant => ("role assignment", "Microsoft.Authorization/roleAssignments", ROLES),
+            Kind::BatchAccount => ("Batch account", "Microsoft.Batch/batchAccounts", BATCH_MANAGEMENT),
+            Kind::Vault => ("Key Vault", "Microsoft.KeyVault/vaults", VAULTS),
+            Kind::Identity => ("identity", "Microsoft.ManagedIdentity/userAssignedIdentities", IDENTITIES),
             Kind::Subnet => ("subnet", "Microsoft.Network/virtualNetworks/subnets", NETWORK),
             Kind::Network => ("network", "Microsoft.Network/virtualNetworks", NETWORK),
             Kind::SecurityGroup => ("security group", "Microsoft.Network/networkSecurityGroups", NETWORK),

@@ -8,6 +8,7 @@ use super::ids::kind_of;
 use super::problem::problem;
 use super::replies::{error, page};
 use super::store::Surroundings;
+use super::versions;
 use crate::server::http::{Request, Response};
 use crate::services::Services;
 use crate::world::World;
@@ -83,6 +84,7 @@ impl Deployment {
             let text = |name: &str| resource[name].as_str().ok_or(format!("A resource has no {name}."));
             let holder = text("scope").map_or(group.to_owned(), |scope| format!("{group}/providers/{scope}"));
             let id = resource_id(&holder, text("type")?, &text("name")?.split('/').collect::<Vec<_>>())?;
+            versions::check(&id, text("apiVersion")?)?;
             if steps.iter().any(|step| step.id.eq_ignore_ascii_case(&id)) {
                 return Err(format!("The resource '{id}' is defined multiple times."));
             }

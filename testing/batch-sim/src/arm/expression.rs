@@ -84,7 +84,8 @@ impl Context<'_> {
             ("resourceId", [group, kind, names @ ..]) => {
                 resource_id(&format!("{subscription}/resourceGroups/{group}"), kind, names)?.into()
             }
-            ("reference", [id, _api_version]) => {
+            ("reference", [id, api_version]) => {
+                super::versions::check(id, api_version)?;
                 self.resources.get(id).ok_or(format!("The resource '{id}' was not found."))?["properties"]
                     .clone()
             }

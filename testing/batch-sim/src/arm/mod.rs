@@ -11,6 +11,7 @@ pub mod replies;
 mod resources;
 mod skus;
 pub mod store;
+mod versions;
 
 use crate::server::http::{Request, Response};
 use crate::services::{Denial, Services};
@@ -53,6 +54,8 @@ fn refusal(request: &Request, subscription: &str, world: &World, services: &Serv
                 &format!("The subscription '{subscription}' could not be found."),
             ))
         }
-        Ok(()) => None,
+        Ok(()) => versions::check(&request.path, request.parameter("api-version")?)
+            .err()
+            .map(|message| error(400, "NoRegisteredProviderFound", &message)),
     }
 }

@@ -52,12 +52,12 @@ fn describe(pool: &Pool, world: &World) -> Value {
 }
 
 /// A pool that exists is replaced whole and resized to the targets sent, whatever runs on its VMs.
-pub(super) fn put(id: &str, resource: &Value, world: &mut World) -> Result<(), Problem> {
+pub(super) fn put(id: &str, resource: &Value, client_id: &str, world: &mut World) -> Result<(), Problem> {
     let Some(account) = account(id, world) else {
         return problem("ParentResourceNotFound", "No such account.");
     };
-    let spec =
-        spec(name_of(id), resource).or_else(|error| problem("InvalidRequestBody", error.to_string()))?;
+    let spec = spec(name_of(id), resource, client_id)
+        .or_else(|error| problem("InvalidRequestBody", error.to_string()))?;
     let target =
         |name: &str| resource["properties"]["scaleSettings"]["fixedScale"][name].as_u64().unwrap_or(0) as u32;
     let size = Resize::to(target("targetDedicatedNodes"), target("targetLowPriorityNodes"));
@@ -68,14 +68,16 @@ pub(super) fn put(id: &str, resource: &Value, world: &mut World) -> Result<(), P
     outcome.or_else(|error: ApiError| problem(error.code, error.message))
 }
 
-fn spec(name: &str, resource: &Value) -> serde_json::Result<PoolSpec> {
+fn spec(name: &str, resource: &Value, client_id: &str) -> serde_json::Result<PoolSpec> {
     let properties = &resource["properties"];
     let machine = &properties["deploymentConfiguration"]["virtualMachineConfiguration"];
     let identities = resource["identity"]["userAssignedIdentities"].as_object().into_iter().flatten();
-    let identities: Value = identities.map(|(id, _)| json!({"resourceId": id})).collect();
+    let identities: Value =
+        identities.map(|(id, _)| json!({"resourceId": id, "clientId": client_id})).collect();
     let other = json!({
         "virtualMachineConfiguration": {"imageReference": machine["imageReference"], "nodeAgentSKUId": machine["nodeAgentSkuId"]},
         "networkConfiguration": properties["networkConfiguration"],
+        "upgradePolicy": properties["upgradePolicy"],
         "identity": {"type": "UserAssigned", "userAssignedIdentities": identities},
     });
     Ok(PoolSpec {

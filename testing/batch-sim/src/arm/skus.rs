@@ -25,6 +25,13 @@ pub(super) fn answer(
         ("GET", ["providers", "microsoft.compute", "skus"]) => (compute_rows(world), "location"),
         _ => return None,
     };
+    if !services.may_list_sizes {
+        return Some(error(
+            403,
+            "AuthorizationFailed",
+            "The client does not have authorization over this scope.",
+        ));
+    }
     let Some(filter) = Filter::parse(request.parameter("$filter"), &[filterable]) else {
         return Some(error(400, "InvalidParameter", &format!("Only {filterable} can be filtered on.")));
     };

@@ -115,7 +115,7 @@ impl Resources {
         let lasting = |name: &str, new: Value| old.get(name).cloned().unwrap_or(new);
         let properties = &mut resource["properties"];
         match kind_of(&key) {
-            "pools" => return pools::put(id, &resource, world),
+            "pools" => return pools::put(id, &resource, around.client_id, world),
             "batchaccounts" if pools::account(&key, world).is_none() => {
                 let parts: Vec<_> = id.split('/').collect();
                 let place = |index: usize| parts[index].to_owned();

@@ -15,10 +15,13 @@ const NODE_FILTERS: &[&str] =
     &["state", "startTaskInfo/state", "startTaskInfo/result", "startTaskInfo/exitCode"];
 
 /// Publisher, offer, SKU, node agent and operating system.
-const IMAGES: [[&str; 5]; 6] = [
+const IMAGES: [[&str; 5]; 9] = [
     ["canonical", "ubuntu-24_04-lts", "server", "batch.node.ubuntu 24.04", "linux"],
+    ["canonical", "ubuntu-24_04-lts", "server-gen1", "batch.node.ubuntu 24.04", "linux"],
+    ["canonical", "ubuntu-24_04-lts", "server-arm64", "batch.node.ubuntu 24.04", "linux"],
     ["canonical", "0001-com-ubuntu-server-jammy", "22_04-lts", "batch.node.ubuntu 22.04", "linux"],
     ["microsoft-dsvm", "ubuntu-hpc", "2404", "batch.node.ubuntu 24.04", "linux"],
+    ["microsoft-dsvm", "ubuntu-hpc", "2404-rocm", "batch.node.ubuntu 24.04", "linux"],
     ["almalinux", "almalinux", "8-gen2", "batch.node.el 8", "linux"],
     ["almalinux", "almalinux", "9-gen2", "batch.node.el 9", "linux"],
     ["microsoftwindowsserver", "windowsserver", "2022-datacenter", "batch.node.windows amd64", "windows"],

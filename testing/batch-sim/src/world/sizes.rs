@@ -43,13 +43,15 @@ impl VmSize {
 
     pub(super) fn catalogue() -> Vec<Self> {
         let mut sizes = Vec::new();
-        for (letter, version, family, gb_per_vcpu) in [
-            ('F', 2, "standardFSv2Family", 2),
-            ('D', 3, "standardDSv3Family", 4),
-            ('E', 3, "standardESv3Family", 8),
+        for (pattern, family, gb_per_vcpu) in [
+            ("F*s_v2", "standardFSv2Family", 2),
+            ("D*s_v3", "standardDSv3Family", 4),
+            ("E*s_v3", "standardESv3Family", 8),
+            ("D*s_v5", "standardDSv5Family", 4),
+            ("D*lds_v5", "standardDLDSv5Family", 2),
         ] {
             sizes.extend([2, 4, 8, 16, 32].map(|vcpus| {
-                let name = format!("Standard_{letter}{vcpus}s_v{version}");
+                let name = format!("Standard_{}", pattern.replace('*', &vcpus.to_string()));
                 Self::new(&name, family, vcpus, f64::from(vcpus * gb_per_vcpu))
             }));
         }
@@ -60,7 +62,24 @@ impl VmSize {
         sizes.extend([
             Self { vcpus_available: 4, ..Self::new("Standard_E8-4s_v3", "standardESv3Family", 8, 64.0) },
             Self { gpus: 1, ..unthreaded("Standard_NC6s_v3", "standardNCSv3Family", 6, 112.0) },
+            Self { gpus: 2, ..unthreaded("Standard_NC12s_v3", "standardNCSv3Family", 12, 224.0) },
             Self { gpus: 4, ..unthreaded("Standard_NC24s_v3", "standardNCSv3Family", 24, 448.0) },
+            Self {
+                gpus: 4,
+                rdma: true,
+                ..unthreaded("Standard_NC24rs_v3", "standardNCSv3Family", 24, 448.0)
+            },
+            Self { gpus: 1, ..unthreaded("Standard_NC4as_T4_v3", "Standard NCASv3_T4 Family", 4, 28.0) },
+            Self { gpus: 1, ..unthreaded("Standard_NC8as_T4_v3", "Standard NCASv3_T4 Family", 8, 56.0) },
+            Self { gpus: 4, ..unthreaded("Standard_NC64as_T4_v3", "Standard NCASv3_T4 Family", 64, 440.0) },
+            Self {
+                gpus: 1,
+                ..unthreaded("Standard_NC24ads_A100_v4", "StandardNCADSA100v4Family", 24, 220.0)
+            },
+            Self {
+                gpus: 4,
+                ..unthreaded("Standard_NC96ads_A100_v4", "StandardNCADSA100v4Family", 96, 880.0)
+            },
             Self { rdma: true, ..unthreaded("Standard_HB120rs_v3", "standardHBv3Family", 120, 456.0) },
         ]);
         sizes

@@ -273,9 +273,9 @@ impl Deploy {
             require(disk_fits, &["pools", name, "os_disk_gb"], "os_disk_gb must be 30 to 4095")?;
         }
         for set in sets {
-            let agent = self.pool_image(&set.name).1;
+            let (image, agent) = self.named_image(&set.name);
             require(
-                agent.is_some_and(|agent| is_made_of(&agent, " ._-")),
+                agent.map_or(image.is_none_or(|it| it.node_agent().is_some()), |it| is_made_of(it, " ._-")),
                 &["pools", &set.name],
                 format!(
                     "name Batch's agent for the image of {}, like node_agent = \"batch.node.el 9\"",

@@ -34,8 +34,8 @@ pub struct Deploy {
     /// Our own .deb or .rpm.
     #[serde(default)]
     pub packages: Vec<PathBuf>,
-    #[serde(default)]
-    pub image: Image,
+    /// Without it, each machine's size chooses its image.
+    pub image: Option<Image>,
     /// Batch's agent for `image`. Known for the usual images.
     pub node_agent: Option<String>,
     #[serde(default)]
@@ -150,15 +150,14 @@ impl Deploy {
         self.network.subnets().map(|(_, subnet)| subnet.range)
     }
 
-    /// The image of a pool's VMs, and Batch's agent for it.
-    pub fn pool_image(&self, node_set: &str) -> (&Image, Option<String>) {
+    /// The image that the config names for a pool's VMs, and Batch's agent if that is named too.
+    pub fn named_image(&self, node_set: &str) -> (Option<&Image>, Option<&str>) {
         let own = self.pools.get(node_set);
         let (image, agent) = match own.and_then(|own| own.image.as_ref()) {
-            Some(image) => (image, None),
-            None => (&self.image, self.node_agent.clone()),
+            Some(image) => (Some(image), None),
+            None => (self.image.as_ref(), self.node_agent.as_deref()),
         };
-        let agent = own.and_then(|own| own.node_agent.clone()).or(agent);
-        (image, agent.or_else(|| image.node_agent().map(str::to_owned)))
+        (image, own.and_then(|own| own.node_agent.as_deref()).or(agent))
     }
 
     /// A name that no other cluster in Azure has, of at most 24 lower-case letters and digits.

@@ -17,9 +17,12 @@ pub enum Image {
     Gallery(String),
 }
 
-impl Default for Image {
-    fn default() -> Image {
-        Image::try_from("canonical:ubuntu-24_04-lts:server".to_owned()).expect("this is an image's name")
+impl std::fmt::Display for Image {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Image::Marketplace { publisher, offer, sku, .. } => write!(f, "{publisher}:{offer}:{sku}"),
+            Image::Gallery(id) => f.write_str(id),
+        }
     }
 }
 
@@ -50,8 +53,7 @@ impl TryFrom<String> for Image {
 impl Image {
     /// Batch's agent for the image, where its name gives that away.
     pub fn node_agent(&self) -> Option<&'static str> {
-        let Image::Marketplace { publisher, offer, sku, .. } = self else { return None };
-        let name = format!("{publisher}:{offer}:{sku}").to_ascii_lowercase();
+        let name = self.to_string().to_ascii_lowercase();
         let known = [
             ("canonical:ubuntu-24_04", "batch.node.ubuntu 24.04"),
             ("microsoft-dsvm:ubuntu-hpc:2404", "batch.node.ubuntu 24.04"),
@@ -59,6 +61,8 @@ impl Image {
             ("microsoft-dsvm:ubuntu-hpc:2204", "batch.node.ubuntu 22.04"),
             ("almalinux:almalinux-x86_64:8", "batch.node.el 8"),
             ("almalinux:almalinux-x86_64:9", "batch.node.el 9"),
+            ("almalinux:almalinux-hpc:8", "batch.node.el 8"),
+            ("almalinux:almalinux-hpc:9", "batch.node.el 9"),
         ];
         known.into_iter().find(|(start, _)| name.starts_with(start)).map(|(_, agent)| agent)
     }

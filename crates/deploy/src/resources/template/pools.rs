@@ -1,13 +1,14 @@
 //! The Batch pools: empty, in the nodes' subnet, with an identity and our start task.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use crate::resources::blueprint::Blueprint;
-use crate::resources::pools::{image_reference, is_coupled, marks, size_for_new};
+use crate::resources::pools::{image_reference, is_coupled, marks, no_upgrades, size_for_new};
 use crate::resources::resource::{Resource, assigned, verbatim};
 use crate::servers::{self, layout};
 use azbatch_core::config::Source;
+use azbatch_core::images::{self, PoolImage};
 use azbatch_node::agent::start_task::{self, Site};
 
 // Only Azure knows these two, so the start task is built with stand-ins that the template then replaces.
@@ -24,8 +25,9 @@ fn resource(blueprint: &Blueprint, source: &Source, start_task: &Value) -> Resul
     let size = size_for_new(blueprint.config, source)?;
     let table = &blueprint.config[source.owner].name;
     let settings = blueprint.deploy.pools.get(table).cloned().unwrap_or_default();
-    let (image, node_agent) = blueprint.deploy.pool_image(table);
-    let mut machine = json!({ "imageReference": image_reference(image), "nodeAgentSkuId": node_agent });
+    let PoolImage { image, node_agent, .. } =
+        images::of_pool(blueprint.config, source).context("a pool with a size has an image")?;
+    let mut machine = json!({ "imageReference": image_reference(&image), "nodeAgentSkuId": node_agent });
     if let Some(size) = settings.os_disk_gb {
         machine["osDisk"] = json!({ "diskSizeGB": size });
     }
@@ -42,12 +44,13 @@ fn resource(blueprint: &Blueprint, source: &Source, start_task: &Value) -> Resul
                 "enableAcceleratedNetworking": settings.accelerated_networking,
                 "publicIPAddressConfiguration": { "provision": "NoPublicIPAddresses" },
             },
+            "upgradePolicy": no_upgrades(),
             "metadata": marks(blueprint.config),
             "startTask": start_task,
         },
     });
     let needs = [blueprint.batch_account(&source.account), identity, subnet, blueprint.vault()];
-    Ok(Resource::new(blueprint.pool(source), body).after(needs).summary(format!("{size}, empty")))
+    Ok(Resource::new(blueprint.pool(source), body).after(needs).summary(format!("{size}, empty, {image}")))
 }
 
 fn start_task(blueprint: &Blueprint) -> Result<Value> {

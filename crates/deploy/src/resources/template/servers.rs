@@ -72,7 +72,7 @@ fn vm(blueprint: &Blueprint, role: Role, host: &Host, disks: &[Id]) -> Resource 
     let mut body = json!({ "properties": {
         "hardwareProfile": { "vmSize": settings.vm_size },
         "storageProfile": {
-            "imageReference": image_reference(settings.image.as_ref().unwrap_or(&deploy.image)),
+            "imageReference": image_reference(&azbatch_core::images::of_servers(deploy, role)),
             "osDisk": {
                 "createOption": "FromImage",
                 "deleteOption": "Delete",
