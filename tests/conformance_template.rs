@@ -19,7 +19,7 @@ const SMALLEST: &str = "
 cluster = 'lab'
 pools.a = { max_nodes = 2, vm_size = 'Standard_F8s_v2' }
 partitions.main.pools = ['a']
-deploy = { resource_group = 'hpc', location = 'eastus' }
+deploy = { resource_group = 'hpc', location = 'eastus', ssh.allow_from = ['192.0.2.7'] }
 ";
 
 const EVERY_OPTION: &str = "

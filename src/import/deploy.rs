@@ -7,7 +7,7 @@ use super::folder::{Folder, STAND_IN};
 use super::pools::Pool;
 use super::yaml::Place;
 use azbatch_core::config::Writer;
-use azbatch_core::config::deploy::{Image, export_option_problem, public_key_problem};
+use azbatch_core::config::deploy::{Image, export_option_problem, lets_root_in, public_key_problem};
 use azbatch_core::config::values::made_of;
 use azbatch_core::model::BadInput;
 
@@ -47,6 +47,10 @@ pub(super) fn write(
         "FILL IN: our package, which is uploaded to the servers",
     );
     write_people(folder, &controller, &login, out);
+    if [&controller, &login, &storage].iter().any(|server| !server.get("network_security.ssh").exists()) {
+        let note = "FILL IN: who may reach port 22 of the servers that have no ssh_from";
+        out.set_with_note("allow_from", Vec::<String>::new(), note);
+    }
 
     let nodes = pools
         .iter()
@@ -59,13 +63,17 @@ pub(super) fn write(
     ];
     write_network(&networks, pools.iter().map(|pool| u64::from(pool.max_nodes)).sum(), out, notes);
 
-    for (table, servers) in [("controllers", &controller), ("logins", &login)] {
+    // Shipyard gives every server a public address, so this may be the only way in.
+    let needs_public_controllers = login.get("public_ip.enabled").flag()? == Some(false);
+    for (table, servers, public) in
+        [("controllers", &controller, needs_public_controllers.then_some(true)), ("logins", &login, None)]
+    {
         out.table(&["deploy", table]);
         out.set_some("count", servers.get("vm_count").number()?);
-        write_server(servers, out)?;
+        write_server(servers, public, out, notes)?;
     }
     out.table(&["deploy", "file_server"]);
-    write_server(&storage, out)?;
+    write_server(&storage, None, out, notes)?;
     write_share(folder, &volume, &storage, out, notes)?;
 
     let scripts = [("controller", &controller), ("login", &login)]
@@ -188,14 +196,22 @@ fn write_network(networks: &[(&str, Option<Place>)], nodes: u64, out: &mut Write
     }
 }
 
-fn write_server(server: &Place, out: &mut Writer) -> Result<(), BadInput> {
+fn write_server(
+    server: &Place,
+    public: Option<bool>,
+    out: &mut Writer,
+    notes: &mut Vec<String>,
+) -> Result<(), BadInput> {
     out.set_some("vm_size", server.get("vm_size").text());
-    out.set_some("public_ip", server.get("public_ip.enabled").flag()?);
+    out.set_some("public_ip", server.get("public_ip.enabled").flag()?.or(public));
     out.set_some("accelerated_networking", server.get("accelerated_networking").flag()?.filter(|&on| on));
     let ssh = server.get("network_security.ssh");
-    // Left out, it would default to everyone, so a list that we cannot read stays closed.
     if ssh.exists() {
-        out.set("ssh_from", ssh.texts_if(is_source));
+        let origins = ssh.texts_if(is_source);
+        if origins.contains(&"*") {
+            notes.push(format!("{ssh}: port 22 stays open to everyone; narrow ssh_from to your own ranges"));
+        }
+        out.set("ssh_from", origins);
     }
     let rules = server.get("network_security.custom_inbound_rules").entries().into_iter().filter_map(
         |(name, rule)| {
@@ -252,7 +268,14 @@ fn write_share(
     let exports = server.get("server_options.nfs").entries();
     let main_export = exports.iter().find(|(client, _)| *client == "*").or(exports.first());
     let is_allowed = |text: &str| is_option(text) && export_option_problem(text).is_none();
-    out.set_some("export_options", main_export.map(|(_, options)| options.texts_if(is_allowed)));
+    if let Some((_, at)) = main_export {
+        let (dropped, kept): (Vec<_>, Vec<_>) =
+            at.texts_if(is_allowed).into_iter().partition(|it| lets_root_in(it));
+        out.set_some("export_options", Some(kept));
+        notes.extend(dropped.iter().map(|option| {
+            format!("{at}: {option} is dropped, since root on a client could take over the cluster with it")
+        }));
+    }
     if let Some(("*", at)) = main_export {
         notes.push(format!(
             "{at}: the export is narrowed to the cluster's subnets and deploy.file_server.clients"

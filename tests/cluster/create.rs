@@ -59,7 +59,7 @@ fn a_second_create_adds_what_is_new_and_leaves_pools_vms_and_disks_alone() {
     site.create();
     site.resize("small", 3);
     site.changes();
-    site.configure(
+    site.configure_ssh(
         "logins.count = 2
         ssh.allow_from = ['192.0.2.1']
         controllers.vm_size = 'Standard_D8s_v5'

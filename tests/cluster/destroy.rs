@@ -117,12 +117,12 @@ fn a_subscription_that_azure_does_not_know_is_not_an_empty_one() {
 fn what_has_left_the_config_is_destroyed_alone() {
     let site = Site::new();
     site.configure(
-        "logins.count = 2\ncontrollers.count = 2\n[pools.old]\nmax_nodes = 1\nvm_size = 'Standard_F8s_v2'",
+        "logins.count = 2\ncontrollers = { count = 2, public_ip = true }\n[pools.old]\nmax_nodes = 1\nvm_size = 'Standard_F8s_v2'",
     );
     site.create();
     site.refuse("cluster destroy --left-over", 0, "nothing to delete");
     site.resize("big", 1);
-    site.configure("controllers.public_ip = false");
+    site.configure("");
     assert!(site.create().stderr.contains("public address lab-ctl0 is no longer in the config"));
     site.changes();
 

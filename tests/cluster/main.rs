@@ -5,4 +5,5 @@ mod create;
 mod destroy;
 mod parts;
 mod plan;
+mod route;
 mod site;

@@ -15,6 +15,7 @@ fn states(site: &Site) -> Vec<String> {
 #[test]
 fn the_file_server_and_the_slurm_servers_are_made_and_destroyed_by_themselves() {
     let site = Site::new();
+    site.configure("file_server.public_ip = true");
     assert_eq!(states(&site), ["missing"; 5]);
     site.refuse("cluster create --no-set-up --only controllers", 2, "--only file-server` first");
     site.succeed("cluster create --no-set-up --only file-server");

@@ -1,5 +1,7 @@
 //! An administrator's folder, and an empty subscription in the simulator.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use batch_sim::{Account, AccountKey, PoolKey, Resize, Server, Switches, Timing, World};
@@ -10,6 +12,10 @@ pub const SUBSCRIPTION: &str = "/subscriptions/00000000-0000-0000-0000-000000000
 pub const GROUP: &str = "/subscriptions/00000000-0000-0000-0000-00000000000a/resourceGroups/hpc";
 pub const KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA admin";
+
+/// The simulator's servers have addresses and no machines, so this takes the place of `ssh`. It records its
+/// arguments, and goes on with the file `server` if a test has written one.
+const SSH: &str = "#!/bin/sh\necho \"$*\" >>ssh.log\n[ ! -e server ] || . ./server\n";
 
 pub struct Site {
     pub sim: Server,
@@ -37,12 +43,19 @@ impl Site {
         let site =
             Site { url: sim.endpoint(account).unwrap(), sim, account, folder: TempDir::new().unwrap() };
         site.write("key.pub", &format!("\u{feff}{KEY}\r\n"));
+        site.write("ssh", SSH);
+        std::fs::set_permissions(site.folder.path().join("ssh"), Permissions::from_mode(0o755)).unwrap();
         site.configure("");
         site
     }
 
     /// `more` continues the `[deploy]` table.
     pub fn configure(&self, more: &str) {
+        self.configure_ssh(&format!("ssh.allow_from = ['192.0.2.0/24']\n{more}"));
+    }
+
+    /// Like `configure`, but `more` has to say who may connect.
+    pub fn configure_ssh(&self, more: &str) {
         let deploy = format!(
             "[deploy]
             subscription = '00000000-0000-0000-0000-00000000000a'
@@ -87,6 +100,7 @@ impl Site {
         // The simulator is no proxy, so every test shows that the environment's is not used.
         command
             .env("HOME", self.folder.path())
+            .env("PATH", self.folder.path())
             .env("ALL_PROXY", &self.url)
             .env_remove("NO_PROXY")
             .env_remove("no_proxy")
@@ -130,6 +144,13 @@ impl Site {
     #[track_caller]
     pub fn create(&self) -> Ran {
         self.succeed("cluster create --no-set-up")
+    }
+
+    /// The arguments of each run of `ssh` since the last call.
+    pub fn ssh_runs(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(self.folder.path().join("ssh.log")).unwrap_or_default();
+        self.write("ssh.log", "");
+        log.lines().map(str::to_owned).collect()
     }
 
     pub fn insert(&self, id: &str, resource: Value) {

@@ -43,7 +43,9 @@ fn deploy_is_filled_with_a_current_image_and_a_narrowed_export() {
         ("subscription", r#""11111111-2222-3333-4444-555555555555""#),
         ("controllers.count", "2"),
         ("controllers.ssh_from", r#"["192.0.2.0/24"]"#),
+        ("controllers.public_ip", "true"),
         ("logins.public_ip", "false"),
+        ("file_server.export_options", r#"["rw"]"#),
         ("network.logins.range", r#""10.8.1.0/24""#),
         ("network.file_server.range", r#""10.8.2.0/24""#),
         ("file_server.mount_point", r#""/data""#),
@@ -55,6 +57,15 @@ fn deploy_is_filled_with_a_current_image_and_a_narrowed_export() {
     for (path, value) in expected {
         assert_eq!(shown(path), value, "{path}");
     }
+}
+
+#[test]
+fn the_result_plans_without_no_root_squash_and_opens_no_port_that_shipyard_left_closed() {
+    let (folder, ran) = import(&[], |text| text.replace("enabled: no", "enabled: yes"));
+    assert_holds(&ran.stderr, &["fs.yaml:12: ", "no_root_squash is dropped"]);
+    let plan = folder.admin(&["cluster", "plan"]).ok();
+    assert_eq!(plan.matches("ssh from").count(), 1, "{plan}");
+    assert_holds(&plan, &["ssh from 192.0.2.0/24"]);
 }
 
 #[test]

@@ -4,9 +4,9 @@
 //! reset an account's settings, so whatever holds VMs, data or someone else's settings is left out.
 
 use super::blueprint::Blueprint;
-use super::conflicts;
 use super::inventory::{Found, Inventory, has_node_identity};
 use super::resource::{Id, Kind, Resource, Scope};
+use super::{conflicts, route};
 use azbatch_core::model::BadInput;
 
 pub(super) struct Changes {
@@ -22,6 +22,7 @@ pub(super) fn changes(
     inventory: &Inventory,
 ) -> Result<Changes, BadInput> {
     conflicts::check(blueprint, scope, &wanted, inventory)?;
+    route::check(blueprint, scope, inventory)?;
     let note = |extra: &Found| {
         format!("{} is no longer in the config, and stays until `cluster destroy --left-over`", extra.id)
     };

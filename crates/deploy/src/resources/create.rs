@@ -63,25 +63,37 @@ pub fn create_and_set_up(blueprint: &Blueprint, scope: &Scope, progress: Progres
         deploy.ssh.public_key = Some(key);
     }
     servers::check(&config)?;
+    refuse_stopped_servers(blueprint, scope)?;
     create(blueprint, scope, progress)?;
     set_up(&Blueprint::new(&config)?, scope, progress)
 }
 
-fn set_up(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
+/// Set-up needs the servers of `scope`, and the one through which they are reached.
+fn refuse_stopped_servers(blueprint: &Blueprint, scope: &Scope) -> Result<()> {
+    template::require_ssh_origins(blueprint)?;
     let (arm, subscription) = blueprint.connect()?;
     let inventory = Inventory::take(blueprint, &arm, subscription, &addresses::KINDS)?;
-    for vm in scope.roles().flat_map(|role| inventory.servers(role)) {
+    let vms = scope.roles().flat_map(|role| addresses::configured_vms(blueprint, &inventory, role));
+    for vm in vms.filter(|vm| !vm.has_failed()) {
         let state = power::state(&arm, subscription, &vm.id)?;
-        if state.starts_with("dealloc") || state.starts_with("stop") {
+        if power::is_off(&state) {
             bail!("{} is {state}; run `slurm-azbatch cluster start` first", vm.id);
         }
     }
-    let (machines, roles) = (addresses::machines(blueprint, &inventory)?, Vec::from_iter(scope.roles()));
-    // Pools alone need no machine, unless there is a controller to give them their agent.
-    if roles.is_empty() && machines.controllers.is_empty() {
-        return Ok(());
+    addresses::gateway(blueprint, &arm, subscription, &inventory).map(drop)
+}
+
+fn set_up(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
+    let roles = Vec::from_iter(scope.roles());
+    match addresses::existing_machines(blueprint.config) {
+        // Pools alone need no machine, unless there is a controller to give them their agent.
+        Ok(machines) if roles.is_empty() && machines.controllers.is_empty() => {}
+        Err(error) if roles.is_empty() => {
+            progress(&format!("warning: cannot update the pools ({error:#}); run `cluster create` for all"))
+        }
+        machines => servers::run(blueprint.config, &machines?, &roles, progress)?,
     }
-    servers::run(blueprint.config, &machines, &roles, progress)
+    Ok(())
 }
 
 fn deployment(blueprint: &Blueprint, subscription: &str, group: &str) -> String {

@@ -14,6 +14,7 @@ mod inventory;
 pub mod pools;
 mod power;
 mod resource;
+mod route;
 mod status;
 mod teardown;
 mod template;

@@ -73,6 +73,11 @@ pub(super) fn state(arm: &Arm, subscription: &str, vm: &Id) -> Result<String> {
         .to_owned())
 }
 
+/// Whether a VM in this [`state`] is off, or on its way there.
+pub(super) fn is_off(state: &str) -> bool {
+    state.starts_with("dealloc") || state.starts_with("stop")
+}
+
 /// The VMs of one role change together, and before those of the next.
 fn switch(
     arm: &Arm,

@@ -14,6 +14,8 @@ pub struct Machines {
     /// The primary first.
     pub controllers: Vec<Machine>,
     pub logins: Vec<Machine>,
+    /// The server through which those without a public address are reached.
+    pub gateway: Option<Machine>,
     pub vault_url: String,
     pub controller_client_id: String,
     pub login_client_id: String,
@@ -26,6 +28,7 @@ pub struct Machine {
     /// Azure's `vmId`, which a new VM of the same name does not share.
     pub id: String,
     pub private_ip: IpAddr,
+    /// Only one at which SSH is let in.
     pub public_ip: Option<IpAddr>,
 }
 

@@ -1,5 +1,6 @@
 //! One machine, as seen from the administrator's computer.
 
+use std::process::Command;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
@@ -31,11 +32,11 @@ impl Remote<'_> {
         let started = Instant::now();
         let mut last_complaint = String::new();
         loop {
-            let output = self.capture(&["true"], None)?;
+            let output = process::capture(&mut self.ssh.as_root(self.machine, &["true"]), None, BOOT_LIMIT)?;
             if output.status.success() {
                 break;
             }
-            let complaint = output.stderr.lines().next_back().unwrap_or("no answer").trim();
+            let complaint = complaint(&output);
             ensure!(
                 !output.stderr.contains("Host key verification failed"),
                 "its SSH host key has changed; if you know why, remove its line from the \
@@ -74,10 +75,11 @@ impl Remote<'_> {
 
     /// Runs our own program, and reports each line that it prints as a step.
     pub fn follow(&self, words: &[&str], input: &[u8]) -> Result<()> {
-        let mut command = self.ssh.as_root(self.machine, words);
-        let output = process::stream(&mut command, Some(input), COMMAND_LIMIT, |line| {
-            self.report(line.trim_end());
-            Ok(())
+        let output = self.persist(words, |command| {
+            process::stream(command, Some(input), COMMAND_LIMIT, |line| {
+                self.report(line.trim_end());
+                Ok(())
+            })
         })?;
         let messages: Vec<_> =
             output.stderr.lines().map(|line| line.trim_start_matches("slurm-azbatch: ")).collect();
@@ -89,8 +91,26 @@ impl Remote<'_> {
     }
 
     fn capture(&self, words: &[&str], input: Option<&[u8]>) -> Result<Output> {
-        process::capture(&mut self.ssh.as_root(self.machine, words), input, COMMAND_LIMIT)
+        self.persist(words, |command| process::capture(command, input, COMMAND_LIMIT))
     }
+
+    /// Connects again when ssh itself fails. Every command of ours is safe to repeat.
+    fn persist(&self, words: &[&str], run: impl Fn(&mut Command) -> Result<Output>) -> Result<Output> {
+        let attempt = || run(&mut self.ssh.as_root(self.machine, words));
+        for pause in [1, 3] {
+            let output = attempt()?;
+            if output.status.code() != Some(CONNECTION_FAILED) {
+                return Ok(output);
+            }
+            self.report(&format!("connecting again ({})", complaint(&output)));
+            sleep(Duration::from_secs(pause));
+        }
+        attempt()
+    }
+}
+
+fn complaint(output: &Output) -> &str {
+    output.stderr.lines().next_back().unwrap_or("no answer").trim()
 }
 
 /// Takes one line for each step, from several threads.

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 
 use super::machines::{Machine, Machines, deploy_of};
 use azbatch_core::config::Config;
-use azbatch_core::config::deploy::Role;
 use azbatch_sys::process;
 
 /// The exit status of ssh's own failures, as opposed to the remote command's.
@@ -30,18 +29,13 @@ pub struct Ssh {
 impl Ssh {
     pub fn new(config: &Config, machines: &Machines) -> Result<Self> {
         let settings = &deploy_of(config)?.ssh;
-        // The file server runs whenever the cluster does. Any other machine may be off.
-        let gateways = [Role::FileServer, Role::Controller, Role::Login].into_iter();
         Ok(Self {
             program: process::find("ssh").context("install OpenSSH's client")?,
             user: settings.user.clone(),
             private_key: settings.private_key.clone(),
             known_hosts: config.path.with_file_name(format!("{}.known_hosts", config.cluster)),
             jump_host: settings.jump_host.clone(),
-            gateway: gateways
-                .flat_map(|role| machines.in_role(role))
-                .find(|it| it.public_ip.is_some())
-                .cloned(),
+            gateway: machines.gateway.clone(),
         })
     }
 
@@ -78,9 +72,10 @@ impl Ssh {
     fn common_options(&self) -> Vec<String> {
         let settings = [
             "PreferredAuthentications=publickey",
-            "ConnectTimeout=20",
+            // A busy server is slow to greet, and this also covers logging in to the gateway.
+            "ConnectTimeout=120",
             "ServerAliveInterval=15",
-            "ServerAliveCountMax=8",
+            "ServerAliveCountMax=20",
             "LogLevel=ERROR",
             // Clusters have the same private addresses, so a shared connection may lead to another one.
             "ControlPath=none",
@@ -185,14 +180,8 @@ mod tests {
     }
 
     #[test]
-    fn a_private_machine_is_reached_without_the_primary_controller_and_without_a_prompt() {
-        let machines = Machines {
-            file_server: Some(machine("fs", [10, 0, 1, 4], Some([192, 0, 2, 1]))),
-            controllers: vec![machine("head", [10, 0, 2, 4], Some([192, 0, 2, 2]))],
-            ..Machines::default()
-        };
-        let ssh = Ssh::new(&crate::servers::example_config(""), &machines).unwrap();
-        let command = ssh.as_root(&machine("login", [10, 0, 3, 4], None), &["true"]);
+    fn a_private_machine_is_reached_through_the_gateway_and_without_a_prompt() {
+        let command = ssh(None).as_root(&machine("head", [10, 0, 2, 4], None), &["true"]);
         let mut options = command.get_args().filter_map(|word| word.to_str());
         let route = options.find(|option| option.starts_with("-oProxyCommand=")).unwrap();
         assert!(route.ends_with(" 192.0.2.1") && route.contains(NO_PROMPTS), "{route}");

@@ -6,7 +6,9 @@ use std::path::{Component, Path};
 
 use super::Deploy;
 use super::role::Role;
-use super::syntax::{export_option_problem, is_guid, is_made_of, is_user_name, public_key_problem};
+use super::syntax::{
+    export_option_problem, is_guid, is_made_of, is_user_name, lets_root_in, public_key_problem,
+};
 use crate::config::mistake::Mistake;
 use crate::config::node_set::NodeSet;
 
@@ -219,6 +221,15 @@ impl Deploy {
                 plain,
                 &key(name),
                 "give one option in each string, such as [\"noatime\", \"nconnect=8\"]",
+            )?;
+        }
+        if let Some(option) = share.export_options.iter().find(|option| lets_root_in(option)) {
+            require(
+                share.clients.is_empty(),
+                &key("export_options"),
+                format!(
+                    "with {option}, root on any of `clients` could take over the cluster; remove one of the two"
+                ),
             )?;
         }
         let problem = share.export_options.iter().find_map(|option| export_option_problem(option));

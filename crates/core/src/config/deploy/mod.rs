@@ -19,7 +19,7 @@ use serde::Deserialize;
 pub use self::network::{InboundRule, Network, Origin, without_overlaps};
 pub use self::role::Role;
 pub use self::servers::{FileServer, Filesystem, Servers};
-pub use self::syntax::{Image, export_option_problem, public_key_problem};
+pub use self::syntax::{Image, export_option_problem, lets_root_in, public_key_problem};
 use crate::digest::sha256_hex;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -69,7 +69,7 @@ pub struct Ssh {
     pub public_key_file: Option<PathBuf>,
     pub private_key: Option<PathBuf>,
     pub jump_host: Option<String>,
-    pub allow_from: Vec<Origin>,
+    pub allow_from: Option<Vec<Origin>>,
 }
 
 impl Default for Ssh {
@@ -80,7 +80,7 @@ impl Default for Ssh {
             public_key_file: None,
             private_key: None,
             jump_host: None,
-            allow_from: vec![Origin::Anywhere],
+            allow_from: None,
         }
     }
 }
@@ -134,6 +134,22 @@ impl Deploy {
             Role::Controller => self.controllers.clone(),
             Role::Login => self.logins.clone(),
         }
+    }
+
+    /// The servers that users log in to.
+    pub fn users_role(&self) -> Role {
+        if self.logins.count > 0 { Role::Login } else { Role::Controller }
+    }
+
+    /// Whether there are servers in this role that get a public address.
+    pub fn is_public(&self, role: Role) -> bool {
+        let servers = self.servers(role);
+        servers.count > 0 && servers.public_ip.unwrap_or(role == self.users_role())
+    }
+
+    /// Who may reach these servers' port 22 from outside the cluster, if the config says.
+    pub fn ssh_from(&self, role: Role) -> Option<Vec<Origin>> {
+        self.servers(role).ssh_from.or_else(|| self.ssh.allow_from.clone())
     }
 
     pub fn hosts(&self, cluster: &str, role: Role) -> Vec<Host> {

@@ -18,7 +18,8 @@ pub struct Servers {
     pub vm_size: String,
     pub image: Option<Image>,
     pub os_disk_gb: u32,
-    pub public_ip: bool,
+    /// Left out, it follows from the role.
+    pub public_ip: Option<bool>,
     pub accelerated_networking: bool,
     /// Replaces `ssh.allow_from`.
     pub ssh_from: Option<Vec<Origin>>,
@@ -32,7 +33,7 @@ impl Default for Servers {
             vm_size: "Standard_D4s_v5".into(),
             image: None,
             os_disk_gb: 64,
-            public_ip: true,
+            public_ip: None,
             accelerated_networking: false,
             ssh_from: None,
             inbound: BTreeMap::new(),
@@ -47,7 +48,7 @@ pub struct FileServer {
     vm_size: String,
     image: Option<Image>,
     os_disk_gb: u32,
-    public_ip: bool,
+    public_ip: Option<bool>,
     accelerated_networking: bool,
     ssh_from: Option<Vec<Origin>>,
     inbound: BTreeMap<String, InboundRule>,

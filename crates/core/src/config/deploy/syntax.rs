@@ -89,6 +89,14 @@ pub fn export_option_problem(option: &str) -> Option<&'static str> {
     }
 }
 
+/// Whether a client can act as root, or in root's group, on a share that is exported with `option`.
+pub fn lets_root_in(option: &str) -> bool {
+    match option.split_once('=') {
+        Some(("anonuid" | "anongid", id)) => !id.parse::<i32>().is_ok_and(|id| id != 0),
+        _ => option == "no_root_squash",
+    }
+}
+
 /// Says why `key` is not one OpenSSH public key. It never quotes the text, which may be a private key.
 pub fn public_key_problem(key: &str) -> Option<&'static str> {
     if key.contains("PRIVATE KEY") {

@@ -69,6 +69,22 @@ fn each_mistake_is_refused_with_its_line_and_cause() {
 }
 
 #[test]
+fn clients_outside_the_cluster_are_never_root_on_the_share() {
+    let share = |clients, option| {
+        read(&format!("file_server = {{ clients = [{clients}], export_options = ['{option}'] }}"))
+    };
+    for option in ["no_root_squash", "anonuid=0", "anonuid=00", "anonuid=4294967296", "anongid=0"] {
+        let error = share("'192.0.2.7'", option).unwrap_err();
+        assert!(
+            error.contains(&format!(":11: deploy.file_server.export_options: with {option}, root")),
+            "{error}"
+        );
+        share("", option).unwrap();
+    }
+    share("'192.0.2.7'", "anonuid=2001").unwrap();
+}
+
+#[test]
 fn other_controllers_than_those_deployed_are_refused() {
     let error = read("[slurm]\ncontrollers = ['head']").unwrap_err();
     assert!(error.contains("makes the controllers my-lab-ctl0(10.0.2.4)"), "{error}");

@@ -9,6 +9,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 pub(super) use self::access::grants;
+pub(super) use self::network::require_ssh_origins;
 pub(super) use self::servers::SSH_KEY_PARAMETER;
 use super::blueprint::Blueprint;
 use super::resource::{Id, Kind, Part, Resource, Scope};
@@ -21,6 +22,7 @@ pub struct Template {
 
 /// Everything that `scope` needs, each resource after those that it depends on.
 pub(super) fn resources(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<Resource>> {
+    require_ssh_origins(blueprint)?;
     let mut resources = network::resources(blueprint);
     if scope.has(Part::Pools) {
         resources.extend(access::resources(blueprint));

@@ -6,9 +6,26 @@ use serde_json::{Value, json};
 use crate::resources::blueprint::Blueprint;
 use crate::resources::resource::{Id, Kind, Resource, link};
 use azbatch_core::config::deploy::{Origin, Role, without_overlaps};
+use azbatch_core::model::BadInput;
 
 /// Comes before Azure's own rule that lets in every peered network and every VPN.
 const DENY_PRIORITY: usize = 4000;
+
+/// The config loads without this, so that a cluster can always be reached and destroyed.
+pub fn require_ssh_origins(blueprint: &Blueprint) -> Result<(), BadInput> {
+    let deploy = blueprint.deploy;
+    match Role::ALL.into_iter().find(|&role| deploy.is_public(role) && deploy.ssh_from(role).is_none()) {
+        None => Ok(()),
+        Some(role) => Err(blueprint.mistake(
+            &["ssh", "allow_from"],
+            format!(
+                "say who may reach port 22 at the public address of deploy.{}; \
+                 list your own ranges, like [\"192.0.2.0/24\"], or [\"*\"] for everyone",
+                role.table()
+            ),
+        )),
+    }
+}
 
 pub(super) fn resources(blueprint: &Blueprint) -> Vec<Resource> {
     let settings = &blueprint.deploy.network;
@@ -103,8 +120,7 @@ fn security_group(blueprint: &Blueprint, role: Option<Role>) -> Resource {
 /// What may come in from outside the cluster.
 fn openings(blueprint: &Blueprint, role: Role) -> Vec<Rule> {
     let (deploy, servers) = (blueprint.deploy, blueprint.deploy.servers(role));
-    let mut rules =
-        vec![Rule::new("ssh", "Tcp", "22", servers.ssh_from.as_ref().unwrap_or(&deploy.ssh.allow_from))];
+    let mut rules = vec![Rule::new("ssh", "Tcp", "22", &deploy.ssh_from(role).unwrap_or_default())];
     if role == Role::FileServer {
         rules.push(Rule::new("nfs", "Tcp", "2049", &deploy.file_server.clients));
     }

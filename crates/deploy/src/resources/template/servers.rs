@@ -16,11 +16,8 @@ pub(super) fn resources(blueprint: &Blueprint, role: Role) -> Vec<Resource> {
     let disks = if role == Role::FileServer { blueprint.data_disks() } else { Vec::new() };
     let mut resources: Vec<_> = disks.iter().map(|id| data_disk(blueprint, id.clone())).collect();
     for host in blueprint.deploy.hosts(&blueprint.config.cluster, role) {
-        let public = blueprint
-            .deploy
-            .servers(role)
-            .public_ip
-            .then(|| blueprint.named(Kind::PublicAddress, &host.name));
+        let public =
+            blueprint.deploy.is_public(role).then(|| blueprint.named(Kind::PublicAddress, &host.name));
         resources.extend(public.clone().map(|id| public_address(blueprint, id, Some(role))));
         resources.push(interface(blueprint, role, &host, public));
         resources.push(vm(blueprint, role, &host, &disks));
