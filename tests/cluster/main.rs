@@ -6,5 +6,6 @@ mod destroy;
 mod parts;
 mod plan;
 mod quota;
+mod route;
 mod site;
 mod sizes;

@@ -15,6 +15,7 @@ pub mod pools;
 mod power;
 mod quota;
 mod resource;
+mod route;
 mod status;
 mod teardown;
 mod template;
