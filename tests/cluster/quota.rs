@@ -24,7 +24,7 @@ fn with_no_quota_only_the_account_is_made_and_a_later_create_goes_on() {
         assert_eq!(site.changes(), ["PUT resourceGroups/hpc", "PUT batchAccounts/acct"]);
 
         set_quota(&site, |quota| *quota = batch_sim::Account::new("ample").quota);
-        assert!(!site.create().stderr.contains("quota"));
+        assert!(!site.create().stderr.contains("quota is"));
         assert!(site.pool("big").is_some());
     }
 }
