@@ -94,7 +94,7 @@ pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
     }
     match verb {
         Verb::Plan { only, json } => {
-            plan(&Template::all(&blueprint, &only.scope(&config)?.with_prerequisites())?, json)?
+            plan(&resources::plan(&blueprint, &only.scope(&config)?.with_prerequisites())?, json)?
         }
         Verb::Create { only, no_set_up } => {
             let scope = only.scope(&config)?.with_prerequisites();

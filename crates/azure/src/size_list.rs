@@ -7,13 +7,13 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::arm::client::Arm;
+use crate::error::Error;
 use azbatch_core::config::Mistake;
 use azbatch_core::model::{Account, Clock, Time};
 use azbatch_core::shapes::VmSize;
 use azbatch_sys::clock::SystemClock;
 use azbatch_sys::fs::StateDir;
 
-const FIX: &str = "to have it read, give the credential the role Reader on the subscription";
 const FORMAT: u32 = 1;
 const FRESH_FOR: Duration = Duration::from_secs(30 * 86_400);
 
@@ -64,8 +64,12 @@ pub fn size_list(
             }
             Err(error) => {
                 let instead = if cached.is_some() { "an earlier copy" } else { "the built-in table" };
+                let fix = match error.downcast_ref().and_then(Error::status) {
+                    Some(403) => "to have it read, give the credential the role Reader on the subscription",
+                    _ => "see that `resource_id` is right and that Resource Manager can be reached",
+                };
                 let message =
-                    format!("cannot read Azure's list of sizes, so {instead} is used: {error:#}; {FIX}");
+                    format!("cannot read Azure's list of sizes, so {instead} is used: {error:#}; {fix}");
                 warnings.push(Mistake::at(&["batch", &account.name, "resource_id"], message));
             }
         }

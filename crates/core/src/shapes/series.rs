@@ -41,7 +41,7 @@ impl Series {
             gpu: is_gpu_series(size).then(|| gpu_kind(size)),
             rdma: known.map_or(features.contains('r'), |size| size.rdma),
             is_confidential: series == "ncc" || (["dc", "ec"].contains(&series) && version >= Some(5)),
-            takes_premium_disks: features.contains('s') || series.ends_with('s'),
+            takes_premium_disks: features.contains('s') || series.ends_with('s') || series == "m",
             family: format!("standard{family}Family"),
         }
     }

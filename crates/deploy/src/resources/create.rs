@@ -19,6 +19,13 @@ use azbatch_core::model::BadInput;
 
 const LARGEST_KEY_FILE: u64 = 64 << 10;
 
+/// The templates that make `scope` from nothing, if its sizes and images can work.
+pub fn plan(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<Template>> {
+    let wanted = template::resources(blueprint, scope)?;
+    check_sizes(blueprint, scope, &wanted)?;
+    Ok(Template::sequence(wanted))
+}
+
 /// Makes the resources that `scope` lacks. Running it again resumes, and updates what is safe to update.
 pub fn create(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
     let wanted = template::resources(blueprint, scope)?;

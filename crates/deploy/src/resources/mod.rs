@@ -22,7 +22,7 @@ mod template;
 
 pub use self::addresses::existing_machines;
 pub use self::blueprint::Blueprint;
-pub use self::create::{create, create_and_set_up};
+pub use self::create::{create, create_and_set_up, plan};
 pub use self::destroy::Destruction;
 pub use self::power::{start, stop};
 pub use self::resource::{Part, Scope};

@@ -13,7 +13,6 @@ pub(super) use self::network::require_ssh_origins;
 pub(super) use self::servers::SSH_KEY_PARAMETER;
 use super::blueprint::Blueprint;
 use super::resource::{Id, Kind, Part, Resource, Scope};
-use azbatch_core::images::Review;
 
 /// What goes to one resource group in one deployment.
 pub struct Template {
@@ -34,14 +33,6 @@ pub(super) fn resources(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<Reso
 }
 
 impl Template {
-    /// The templates that make `scope` from nothing.
-    pub fn all(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<Template>> {
-        let resources = resources(blueprint, scope)?;
-        let sources = scope.sources.iter().copied().filter(|_| scope.has(Part::Pools));
-        super::pools::accept(blueprint.config, &Review::of(blueprint.config, sources, scope.roles()))?;
-        Ok(Template::sequence(resources))
-    }
-
     /// One template, unless the network or a Batch account is in a resource group of its own.
     pub(super) fn sequence(mut waiting: Vec<Resource>) -> Vec<Template> {
         let mut templates = Vec::new();
