@@ -106,7 +106,7 @@ impl SlurmStep {
 
         let running = running.unwrap_or_default();
         if reload.is_some() {
-            running.refuse_to_open_partitions(&files, &wanted)?;
+            running.refuse_to_open_partitions(&files, &wanted, &mut warnings)?;
         }
         let blockers = reload.map_or(Vec::new(), |reload| running.blockers(&wanted, reload));
         let is_ours = |name: &&String| files.installed.main.partitions.contains_key(*name);
@@ -146,7 +146,7 @@ impl SlurmStep {
         slurm.update_nodes(&open, &NodeUpdate::Drain(drain_reason()))?;
         if !self.to_close.partitions.is_empty() {
             // Should the config be put back, only reading the files again would open them.
-            trial::begin(folder, &[])?;
+            trial::begin(folder, &[], &self.to_close.partitions)?;
         }
         for name in &self.to_close.partitions {
             slurm.close_partition(
@@ -202,7 +202,12 @@ impl Running {
     }
 
     /// Slurm forgets a State that was set with scontrol when it reads its files.
-    fn refuse_to_open_partitions(&self, files: &Files, wanted: &Declared) -> Result<()> {
+    fn refuse_to_open_partitions(
+        &self,
+        files: &Files,
+        wanted: &Declared,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
         let keeps = |flags: &str| flags.to_ascii_lowercase().contains("keeppart");
         // These flags call for a restart, at which older releases need not heed them.
         let is_kept = self.release() >= Release(24, 11)
@@ -213,6 +218,11 @@ impl Running {
         };
         for (name, now) in &self.partition_states {
             let Some(next) = state_in(wanted, name) else { continue };
+            let is_new = state_in(&files.installed.main, name).is_some_and(|old| old != next);
+            if now == "UP" && next != "UP" && !is_new && !is_kept {
+                warnings
+                    .push(format!("the partition {name} is UP, and will be {next} again, as its line says"));
+            }
             if now == "UP" || next == "INACTIVE" || *now == next {
                 continue;
             }
@@ -226,8 +236,9 @@ impl Running {
                 ))
             );
             // The config may change a State that it gave, and an earlier step may have closed the partition.
-            let is_our_doing = state_in(&files.installed.main, name)
-                .is_some_and(|old| old == *now || (now == "DRAIN" && trial::was_cut_short(files.folder)));
+            let is_our_doing = state_in(&files.installed.main, name).is_some_and(|old| {
+                old == *now || (now == "DRAIN" && trial::so_far(files.folder).closed.contains(name))
+            });
             ensure!(
                 is_kept || is_our_doing,
                 BadInput(format!(

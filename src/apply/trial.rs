@@ -1,12 +1,13 @@
 //! Puts new files on trial: slurmctld runs on them, or the old ones come back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::daemon::{self, Starter};
 use azbatch_core::config::Config;
@@ -23,6 +24,13 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// What each file held before the trial, or `None` if it did not exist.
 type OldFiles = BTreeMap<PathBuf, Option<Vec<u8>>>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Undo {
+    files: OldFiles,
+    /// The partitions that we have closed, and that only reading the files again would open.
+    pub closed: BTreeSet<String>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Reload {
@@ -45,15 +53,19 @@ pub(super) fn runs_other_files(settings: &BTreeMap<String, String>) -> bool {
     settings.get("HASH_VAL").is_some_and(|verdict| verdict.starts_with("Different"))
 }
 
+pub(super) fn so_far(folder: &Folder) -> Undo {
+    fs::read(record(folder)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
 /// Notes what `changes` replace. From now on the files must be read again, even if this run is cut short.
-pub(super) fn begin(folder: &Folder, changes: &[FileChange]) -> Result<OldFiles> {
-    let earlier = fs::read(record(folder)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    let mut old: OldFiles = earlier.unwrap_or_default();
+pub(super) fn begin(folder: &Folder, changes: &[FileChange], closed: &BTreeSet<String>) -> Result<Undo> {
+    let mut undo = so_far(folder);
     for change in changes {
-        old.entry(change.path.clone()).or_insert_with(|| change.old.clone());
+        undo.files.entry(change.path.clone()).or_insert_with(|| change.old.clone());
     }
-    azbatch_sys::fs::write_atomic(&record(folder), serde_json::to_vec(&old)?, 0o600)?;
-    Ok(old)
+    undo.closed.extend(closed.iter().cloned());
+    azbatch_sys::fs::write_atomic(&record(folder), serde_json::to_vec(&undo)?, 0o600)?;
+    Ok(undo)
 }
 
 pub(super) fn run(
@@ -64,7 +76,7 @@ pub(super) fn run(
     wanted: &Declared,
 ) -> Result<()> {
     let starter = Starter::find(config)?;
-    let old = begin(folder, changes)?;
+    let old = begin(folder, changes, &BTreeSet::new())?.files;
 
     let client = Client::new(config).with_slurm_conf(folder.path(FileKind::Slurm));
     let attempt = folder::install(changes).and_then(|()| match reload {

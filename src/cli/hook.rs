@@ -16,6 +16,7 @@ use azbatch_core::hostlist;
 use azbatch_core::model::BadInput;
 use azbatch_core::model::ledger::Hook;
 use azbatch_report::narrate::program;
+use azbatch_sys::config_file;
 
 pub fn resume() -> ExitCode {
     main(Hook::Resume)
@@ -68,14 +69,15 @@ fn main(hook: Hook) -> ExitCode {
     azbatch_sys::start();
     azbatch_sys::log::init(program(hook));
     let invocation = Invocation::new(hook, &command(hook).get_matches());
-    let config = azbatch_sys::config_file::load(invocation.config.as_deref());
     if invocation.from_slurm.is_none() {
+        let config = config_file::load(invocation.config.as_deref());
         return super::finish(program(hook), config.and_then(|config| invocation.run(&config)));
     }
+    let config = config_file::load_or_last_good(invocation.config.as_deref());
     // Slurm discards what its hooks print, so an error goes to the log and the nodes' Reason.
     let state_dir = match &config {
         Ok(config) => config.state_dir.clone(),
-        Err(_) => azbatch_sys::config_file::state_dir_of(invocation.config.as_deref()),
+        Err(_) => config_file::state_dir_of(invocation.config.as_deref()),
     };
     azbatch_sys::log::keep(Some(&state_dir));
     let (result, config) = match config {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use azbatch_sys::config_file::ConfigFile;
+use azbatch_sys::config_file::{self, ConfigFile};
 use serde_json::json;
 
 use super::{Outcome, print, print_json};
@@ -32,7 +32,9 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcome> {
-    let (file, config) = ConfigFile::open(config)?;
+    let is_unattended = arguments.follow || arguments.detached || arguments.wake.is_some();
+    let load = if is_unattended { config_file::load_or_last_good } else { config_file::load };
+    let (file, config) = ConfigFile::open(config, load)?;
     if arguments.dry_run {
         return dry_run(file, config, arguments.json);
     }

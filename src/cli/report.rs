@@ -91,7 +91,7 @@ pub(super) struct CostOptions {
 }
 
 pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
-    let config = &azbatch_sys::config_file::load(config)?;
+    let config = &azbatch_sys::config_file::load_or_last_good(config)?;
     match verb {
         Verb::Status { watch: true, json } => watch(config, json),
         Verb::Status { json, .. } => {

@@ -75,6 +75,9 @@ fn a_run_that_is_killed_is_finished_by_the_next(cluster: &Cluster) {
     }
     cluster.sh("! PATH=/tmp/killers:$PATH slurm-azbatch apply --yes");
     assert!(cluster.head().read(SLURM_CONF).unwrap().contains("a-[0-5]") && !has_node(cluster, "a-5"));
+    cluster.sh("scontrol update PartitionName=batch State=DRAIN");
+    assert_holds(&exits(cluster, 2, "slurm-azbatch apply --yes"), &["the partition batch is DRAIN"]);
+    cluster.sh("scontrol update PartitionName=batch State=UP");
     apply(cluster);
     assert!(has_node(cluster, "a-5") && !files(cluster).contains("undo"));
 }
@@ -99,6 +102,9 @@ fn a_partition_that_is_down_is_not_opened(cluster: &Cluster) {
     apply(cluster);
     assert!(state() == "down" && cluster.job(job).is("PENDING"));
     cluster.run(&["scancel", &job.to_string()]);
+    cluster.sh("scontrol update PartitionName=p State=UP");
+    cluster.write_config(&(config(8, "") + tables + "options.State = 'DOWN'"));
+    assert_holds(&exits(cluster, 3, "slurm-azbatch apply --dry-run"), &["p is UP, and will be DOWN again"]);
     cluster.write_config(&(config(7, "") + tables));
     apply(cluster);
     assert_eq!(state(), "up");

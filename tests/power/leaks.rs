@@ -132,6 +132,30 @@ fn a_pool_dropped_from_the_config_is_emptied_once_its_job_ends() {
 }
 
 #[test]
+fn with_a_typo_in_the_config_a_new_reconciler_still_releases_vms_and_reports_still_answer() {
+    let site = Site::start(Slurm::main(), &two_pools("", ""));
+    site.power_up("a-0");
+    site.kill_reconcilers();
+    site.write_config(&two_pools("max_nodez = 3", ""));
+    for report in ["status", "why a-0", "cost", "metrics"] {
+        let said = site.sh(&format!("slurm-azbatch {report} 2>&1"));
+        assert!(said.contains("max_nodez") && said.lines().count() > 3, "{said}");
+    }
+    assert!(!site.head().succeeds(&["slurm-azbatch", "apply", "--yes"]));
+
+    // SlurmUser can write the copy, so the programs that it names must not run as root.
+    site.head().write_with_mode("/tmp/bin/scontrol", "#!/bin/sh\nid -un >/tmp/ran-as\n", 0o755);
+    site.sh("cp /tmp/bin/scontrol /tmp/bin/squeue; chmod 755 /tmp/bin");
+    let copy = format!("{STATE_DIR}/last-good-config.toml");
+    site.sh(&format!("cp {copy} /tmp/copy; sed -i '/^\\[slurm]/a bin_dir = \"/tmp/bin\"' {copy}"));
+    site.sh(&format!("slurm-azbatch status; cat /tmp/copy >{copy}"));
+    assert_eq!(site.head().read("/tmp/ran-as").unwrap().trim(), "slurm");
+
+    site.update("a-0", &["State=POWER_DOWN"]);
+    site.wait_for_pool_size("a", 0);
+}
+
+#[test]
 fn a_damaged_ledger_is_rebuilt_and_a_dry_run_shows_the_repair_first() {
     let site = Site::start(Slurm::main(), &two_pools("", ""));
     let (job, vm) = site.occupy("a-0", &[]);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -17,6 +18,9 @@ use azbatch_state::fleet::table_of;
 use azbatch_state::ledger::Liveness;
 use azbatch_state::meter::Spent;
 use azbatch_state::prices::{PriceBook, Product};
+
+/// How long the table goes on showing an error that has passed.
+const ERRORS_ARE_SHOWN: Duration = Duration::from_secs(24 * 3600);
 
 /// All that a status is made from.
 pub struct Facts<'a> {
@@ -77,7 +81,7 @@ pub struct PoolStatus {
     /// How long the oldest VM that nothing needs has been at its present stage.
     pub stray_seconds: u64,
     pub out_of_service: Vec<OutOfService>,
-    /// VMs with an old size or start task, which are replaced as they come free.
+    /// VMs with an old size, image or start task, which are replaced as they come free.
     pub outdated: usize,
     pub cooldown: Option<Cooldown>,
     /// Why the budget lets it buy nothing.
@@ -85,6 +89,8 @@ pub struct PoolStatus {
     /// Why it cannot be used at present.
     pub error: Option<String>,
     pub last_error: Option<String>,
+    /// Absent while that error lasts.
+    pub last_error_at: Option<Stamp>,
     pub price_per_hour: Option<f64>,
     #[serde(flatten)]
     pub bill: Bill,
@@ -134,6 +140,10 @@ impl Facts<'_> {
                 (_, Some(size)) => status.vm_size = Some(size.clone()),
                 (_, None) => {}
             }
+            if let Some(image) = record.and_then(|record| record.next_image.as_ref()) {
+                apply_due.push(format!("pool {} is to get the image {image}", pool.name));
+                status.outdated = (status.vms.total() - status.vms.leaving) as usize;
+            }
             let wanted = wanted.get(&index).copied().unwrap_or(0);
             let is_its =
                 |(name, _): &(&String, _)| config.node_set_of(name).is_some_and(|it| it.id == pool.id);
@@ -148,7 +158,7 @@ impl Facts<'_> {
                 if config.node_sets.iter().any(|pool| pool.name == status.name) {
                     // These go by name, and are on the table's own row.
                     (status.cooldown, status.capped, status.bill.cost_this_month) = (None, None, Some(0.0));
-                    status.last_error.clone_from(&status.error);
+                    (status.last_error, status.last_error_at) = (status.error.clone(), None);
                 }
                 pools.extend(Some(status).filter(|status| status.vms.total() > 0));
             }
@@ -215,7 +225,7 @@ impl Facts<'_> {
             VmStage::Bound | VmStage::Registered => self.node_of(vm).is_some_and(|node| !node.is_live()),
             VmStage::Failed | VmStage::Leaving => true,
         };
-        let SourceRecord { cooldown, capped, last_error, .. } =
+        let SourceRecord { cooldown, capped, last_error, last_error_at, .. } =
             self.ledger.sources.get(&product.pool).cloned().unwrap_or_default();
         let error = record.and_then(|pool| Some(pool.error.as_ref()?.to_string()));
         let price = self.book.rate(self.config, product).latest();
@@ -242,6 +252,7 @@ impl Facts<'_> {
             }),
             capped: capped.map(|cap| cap.to_string()),
             last_error: error.clone().or(last_error.map(|error| error.to_string())),
+            last_error_at: last_error_at.filter(|_| error.is_none()).map(Stamp),
             error,
             price_per_hour: price,
             bill: Bill {
@@ -312,7 +323,13 @@ impl Status {
         }
         let told = pool.cooldown.as_ref().map(|cooldown| &cooldown.reason);
         if let Some(error) = pool.last_error.as_ref().filter(|&error| Some(error) != told) {
-            notes.push(format!("{}: {error}", if pool.error.is_some() { "error" } else { "last error" }));
+            match pool.last_error_at.map(|at| self.at.0.since(at.0)) {
+                _ if pool.error.is_some() => notes.push(format!("error: {error}")),
+                Some(age) if age < ERRORS_ARE_SHOWN => {
+                    notes.push(format!("last error, {} ago: {error}", span(age)))
+                }
+                _ => {}
+            }
         }
         notes.extend(pool.capped.iter().map(|reason| format!("buys nothing: {reason}")));
         if pool.outdated > 0 {
@@ -422,6 +439,18 @@ Cost: an unknown amount an hour, 7.50 USD this month
 Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service
 ";
         assert_eq!(String::from_utf8(text).unwrap(), expected);
+    }
+
+    #[test]
+    fn an_error_that_has_passed_is_shown_with_its_age_for_a_day() {
+        let notes_after = |hours: u64| {
+            let mut status = eventful();
+            status.pools[0].last_error = Some("sold out".into());
+            status.pools[0].last_error_at = Some(Stamp(status.at.0 - Duration::from_secs(hours * 3600)));
+            status.notes(&status.pools[0])
+        };
+        assert_eq!(notes_after(3), ["last error, 3h ago: sold out"]);
+        assert_eq!(notes_after(25), [""; 0]);
     }
 
     #[test]

@@ -1,15 +1,16 @@
 //! Finds the config file and reads it.
 
-use std::env;
-use std::io;
 use std::path::{self, Path, PathBuf};
+use std::{env, fs, io};
 
-use crate::fs::Stamp;
+use crate::fs::{Stamp, StateDir};
 use azbatch_core::config::{Config, DEFAULT_STATE_DIR};
 use azbatch_core::model::BadInput;
 
 const FILE_NAME: &str = "azbatch.toml";
 const DEFAULT_PATH: &str = "/etc/slurm/azbatch.toml";
+/// In `state_dir`, the config that the reconciler last ran on.
+const LAST_GOOD: &str = "last-good-config.toml";
 const LARGEST_FILE: u64 = 4 << 20;
 
 /// Reads `given`, or else the config that the environment points to.
@@ -28,6 +29,44 @@ pub fn load(given: Option<&Path>) -> anyhow::Result<Config> {
     Ok(Config::parse(&text, &path)?)
 }
 
+/// Like [`load`], for the programs that must go on while the file has a mistake, or VMs would bill unseen.
+pub fn load_or_last_good(given: Option<&Path>) -> anyhow::Result<Config> {
+    load(given).or_else(|error| {
+        let Some(config) = last_good(&find(given)) else { return Err(error) };
+        log::error!("{error:#}; going on with the config as it was");
+        Ok(config)
+    })
+}
+
+/// The line that ends a copy. It comes last so that the other lines keep their numbers.
+fn origin(path: &Path) -> String {
+    format!("\n# This is a copy of {path:?}.\n")
+}
+
+fn last_good(path: &Path) -> Option<Config> {
+    // A file that has been removed or closed to us was meant to be.
+    fs::File::open(path).ok()?;
+    let folder = state_dir_of(Some(path));
+    let copy = String::from_utf8(StateDir::open(&folder).ok()?.read(LAST_GOOD).ok()??).ok()?;
+    let config = Config::parse(copy.strip_suffix(&origin(path))?, path).ok()?;
+    // The folder's owner could have written anything there, so root does not act on it as root.
+    crate::user::give_up_root_for_owner_of(&folder).ok()?;
+    Some(config)
+}
+
+pub fn keep_as_last_good(config: &Config) -> anyhow::Result<()> {
+    let (folder, copy) =
+        (StateDir::open(&config.state_dir)?, config.text().to_owned() + &origin(&config.path));
+    if folder.read(LAST_GOOD)?.as_deref() == Some(copy.as_bytes()) {
+        return Ok(());
+    }
+    let mode = if crate::fs::is_world_readable(&config.path) { 0o644 } else { 0o600 };
+    folder.write(LAST_GOOD, copy, mode)
+}
+
+/// [`load`] or [`load_or_last_good`].
+pub type Loader = fn(Option<&Path>) -> anyhow::Result<Config>;
+
 /// The config's file, for a program that reads it again whenever it is saved.
 pub struct ConfigFile {
     path: PathBuf,
@@ -36,8 +75,8 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    /// Like [`load`]. The version is noted first, so that a save during the read is seen as a change.
-    pub fn open(given: Option<&Path>) -> anyhow::Result<(ConfigFile, Config)> {
+    /// The version is noted first, so that a save during the read is seen as a change.
+    pub fn open(given: Option<&Path>, load: Loader) -> anyhow::Result<(ConfigFile, Config)> {
         let path = find(given);
         let file = ConfigFile { stamp: stamp_of(&path), path };
         load(Some(&file.path)).map(|config| (file, config))
@@ -98,7 +137,7 @@ mod tests {
             file.as_file().set_modified(time).unwrap();
         };
         save("1");
-        let (mut watched, _) = ConfigFile::open(Some(file.path())).unwrap();
+        let (mut watched, _) = ConfigFile::open(Some(file.path()), load).unwrap();
         assert!(watched.load_if_saved().is_none());
 
         save("many");

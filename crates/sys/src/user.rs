@@ -1,9 +1,12 @@
 //! Users. They come from `getent`, as a static binary cannot ask LDAP or SSSD itself.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::unistd::{setgid, setgroups, setuid};
 
 use crate::process;
 
@@ -35,6 +38,18 @@ pub fn is_root() -> bool {
 
 pub fn own_uid() -> u32 {
     nix::unistd::geteuid().as_raw()
+}
+
+/// Goes on as the owner of `path`, if this process is root.
+pub(crate) fn give_up_root_for_owner_of(path: &Path) -> Result<()> {
+    let owner = path.metadata()?;
+    if is_root() && owner.uid() != 0 {
+        let user = by_name(&owner.uid().to_string())?.context("its owner is unknown")?;
+        setgroups(&[user.gid.into()])?;
+        setgid(user.gid.into())?;
+        setuid(user.uid.into())?;
+    }
+    Ok(())
 }
 
 fn parse(entry: &str) -> Option<User> {

@@ -308,13 +308,16 @@ impl Outside {
         );
     }
 
-    /// Lent, warm and extra VMs all count toward `max_nodes` and the budget.
+    /// Lent, warm and extra VMs all count toward `max_nodes` and the budget. Those of dropped nodes do not.
     fn over_a_limit(&self, pool: PoolKey) -> Option<String> {
         self.config.node_sets.iter().find_map(|table| {
             let set = Some(self.set(&table.name)).filter(|set| set.pool == pool)?;
             let target = self.azure.pool(pool).target[set.priority];
             let buys = target as usize > self.vms_of(set).count() && self.witness.late_vms == 0;
-            (buys && target > most_vms(table))
+            let dropped = self.slurm.nodes.iter().filter(|node| {
+                node.shown.cloud && node.view().is_live() && self.config.node_set_of(&node.name).is_none()
+            });
+            (buys && target > most_vms(table) + dropped.count() as u32)
                 .then(|| format!("3: pool {} is grown to {target}, past its limit", table.name))
         })
     }

@@ -17,7 +17,7 @@ use azbatch_state::history::{Cursor, History};
 use azbatch_state::ledger::{LedgerFile, ReconcilerLock};
 use azbatch_state::prices::{PriceBook, Product};
 use azbatch_sys::clock::SystemClock;
-use azbatch_sys::config_file::ConfigFile;
+use azbatch_sys::config_file::{self, ConfigFile};
 
 use super::batch_call::{BatchCall, BatchReply};
 use super::ports::{Azure, Host, LockStatus, Store};
@@ -45,6 +45,7 @@ impl Machine {
     /// Without the lock, it is for a dry run.
     pub fn new(config_file: ConfigFile, config: &Config, lock: Option<ReconcilerLock>) -> Result<Machine> {
         let ledger = LedgerFile::new(&config.state_dir);
+        lock.iter().for_each(|_| keep_copy(config));
         Ok(Machine {
             config_file,
             dry_ledger: lock.is_none().then(|| ledger.read()).transpose()?,
@@ -56,6 +57,13 @@ impl Machine {
             threads: Threads::new(),
             place: None,
         })
+    }
+}
+
+/// A folder that cannot be written is reported when the ledger is saved.
+fn keep_copy(config: &Config) {
+    if let Err(error) = config_file::keep_as_last_good(config) {
+        log::debug!("{error:#}");
     }
 }
 
@@ -75,7 +83,10 @@ impl Clock for Machine {
 
 impl Host for Machine {
     fn saved_config(&mut self) -> Option<Result<Config>> {
-        self.config_file.load_if_saved().inspect(|_| self.place = None)
+        let saved = self.config_file.load_if_saved()?;
+        self.place = None;
+        saved.iter().filter(|config| config.state_dir == self.state_dir).for_each(keep_copy);
+        Some(saved)
     }
 
     fn place(&mut self, config: &Config) -> Place {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use azbatch_core::config::Config;
 use azbatch_core::model::Time;
 use azbatch_core::model::event::{Event, EventKind};
+use azbatch_core::model::ledger::NodeRecord;
 use azbatch_core::plan::{self, Plan, UnderWay};
 use azbatch_state::runs::Runs;
 
@@ -22,6 +23,8 @@ const POLL: Duration = Duration::from_millis(20);
 const GATHERING: Duration = Duration::from_millis(300);
 /// A smaller difference between the two clocks is only the time between reading the one and the other.
 const SMALLEST_CLOCK_STEP: u64 = 100;
+/// A table that has left the config is kept for this long, in which its nodes are drained or asked for.
+const DEPARTURE: Duration = Duration::from_secs(60);
 const AFTER_AN_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -56,6 +59,8 @@ pub struct Reconciler<H> {
     at_rest: bool,
     /// The config has been read again since the last round.
     config_is_new: bool,
+    /// So many tables at the end of `config` have left the file, the last of them at this time.
+    departed: (usize, Duration),
     /// A reply has come that no round has seen.
     has_news: bool,
     /// The next round comes no sooner than the first of these, and no later than the second.
@@ -81,6 +86,7 @@ impl<H: Host> Reconciler<H> {
             idle: false,
             at_rest: false,
             config_is_new: false,
+            departed: Default::default(),
             has_news: false,
             next_round: Default::default(),
             schedule: Schedule::default(),
@@ -167,6 +173,7 @@ impl<H: Host> Reconciler<H> {
 
     fn round(&mut self) {
         self.reload_config();
+        self.forget_departed_tables();
         self.follow_the_clock();
         self.look_around();
         self.gather_listings();
@@ -216,11 +223,26 @@ impl<H: Host> Reconciler<H> {
             Some(Ok(config)) if config.state_dir != self.config.state_dir => {
                 log::warn!("state_dir has changed; move its files and restart the reconciler");
             }
-            Some(Ok(config)) => {
+            Some(Ok(mut config)) => {
                 log::info!("read {} again", config.path.display());
+                self.departed = (config.keep_tables_of(&self.config), self.host.elapsed());
                 (self.config, self.config_is_new, self.slurm_reader) = (config, true, SlurmReader::default());
             }
             Some(Err(error)) => log::error!("{error:#}; going on with the config as it was"),
+        }
+    }
+
+    fn forget_departed_tables(&mut self) {
+        let (count, since) = self.departed;
+        let is_awaited = |(name, node): (&String, &NodeRecord)| {
+            node.waiting.is_some() && self.config.node_set_of(name).is_none()
+        };
+        if count > 0
+            && self.host.elapsed() > since + DEPARTURE
+            && !self.host.ledger().nodes.iter().any(is_awaited)
+        {
+            self.config.node_sets.truncate(self.config.node_sets.len() - count);
+            self.departed.0 = 0;
         }
     }
 
@@ -283,6 +305,7 @@ impl<H: Host> Reconciler<H> {
             plan::plan(&self.config, ledger, &self.schedule.observed, now)
         })?;
         self.sweep.follow(&self.host.ledger().pools);
+        plan.idle &= self.departed.0 == 0;
         if self.sweep.is_unfinished(&self.config) {
             plan.under_way.push(UnderWay::Sweep);
             plan.idle = false;

@@ -2,6 +2,7 @@
 //! in the defaults, and the result is a [`Config`]. Whatever is wrong becomes a [`Mistake`] with its line.
 
 mod agent;
+mod departed;
 pub mod deploy;
 mod file;
 mod mistake;

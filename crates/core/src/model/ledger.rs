@@ -98,6 +98,7 @@ pub struct SourceRecord {
     pub cooldown: Option<Cooldown>,
     /// The reason for the last cool-down, also after it has ended.
     pub last_error: Option<Failure>,
+    pub last_error_at: Option<Time>,
     /// Boots that have failed in a row.
     #[serde(skip_serializing_if = "is_default")]
     pub boot_failures: u32,
@@ -151,6 +152,8 @@ pub struct PoolRecord {
     pub inter_node_communication: bool,
     /// The VMs that were allocated up to this time have an old start task.
     pub outdated_through: Option<Time>,
+    /// The image that `apply` will give it once it is empty.
+    pub next_image: Option<String>,
     /// Why it cannot be read or used at present.
     pub error: Option<Failure>,
     /// The last write, until its outcome has been seen.

@@ -52,6 +52,7 @@ pub enum Failure {
     Refused { pool_id: String, refusal: Refusal },
     /// The Batch pool `has` another size than the config `wants`.
     OtherSize { source: String, has: String, wants: String },
+    OtherImage { source: String, wants: String },
 
     // These say why a node gets no VM.
     /// `cause` has closed the source.

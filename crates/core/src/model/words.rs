@@ -61,6 +61,9 @@ impl Display for Failure {
             OtherSize { source, has, wants } => format!(
                 "pool {source} has the size {has}, not {wants}; `slurm-azbatch apply` changes it once it is empty"
             ),
+            OtherImage { source, wants } => {
+                format!("pool {source} is to get the image {wants}; `slurm-azbatch apply` changes it once it is empty")
+            }
             Shortfall { lack: lack @ Lack::Unexplained, .. } => lack.to_string(),
             Shortfall { lack, code, detail } if detail.is_empty() => format!("{lack} ({code})"),
             Shortfall { lack, code, detail } => format!("{lack} ({code}: {detail})"),

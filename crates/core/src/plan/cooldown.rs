@@ -48,7 +48,7 @@ pub fn start(
     let reason = Failure::SourceClosed { source: source.name.clone(), cause: failure.clone().into() };
     let until = seen.now + length;
     record.cooldown = Some(Cooldown { since: seen.now, until, cause, reason: reason.clone() });
-    record.last_error = Some(reason.clone());
+    (record.last_error, record.last_error_at) = (Some(reason.clone()), Some(seen.now));
     (record.boot_failures, record.wanting_since, record.awaits_quota) = (0, None, false);
     draft.record(EventKind::CoolingDown { pool: source.name.clone(), until, reason });
 }
@@ -103,7 +103,7 @@ pub fn count_outcomes(
 /// Ends the cool-downs that are over, and starts one for each source that cannot be used at all.
 pub fn update(seen: &Snapshot, sources: &mut SourceRecords, draft: &mut Draft) {
     for source in seen.config.sources() {
-        let obstacle = obstacle(seen, source).filter(|_| source.max_vms > 0);
+        let obstacle = obstacle(seen, source).filter(|_| source.max_vms + seen.last_jobs_of(source) > 0);
         let accessible = seen.pool_of(source).fresh_listing.is_some() && obstacle.is_none();
         let is_over = |cooldown: &Cooldown| match cooldown.cause {
             Cause::Slow => false,
@@ -119,7 +119,7 @@ pub fn update(seen: &Snapshot, sources: &mut SourceRecords, draft: &mut Draft) {
             start(seen, source, Cause::Access, &obstacle, sources, draft);
         }
         let may_pass = |cooldown: &Cooldown| matches!(cooldown.cause, Cause::Access | Cause::Slow);
-        if of(source, sources).is_some_and(may_pass) || seen.other_size(source).is_some() {
+        if of(source, sources).is_some_and(may_pass) || seen.awaited_change(source).is_some() {
             draft.watch(&source.key, Pace::Occupied);
         }
     }

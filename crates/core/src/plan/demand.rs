@@ -12,6 +12,8 @@ use crate::model::ledger::{Cause, PoolRecords, SourceRecords};
 #[derive(Default)]
 pub struct Demand {
     pub missing: Counts,
+    /// The most VMs that it may have. That exceeds `max_nodes` only for jobs that Slurm placed before it was lowered.
+    pub most: Counts,
     /// The ids of the VMs that nobody wants, the least useful first.
     pub unwanted: Vec<String>,
     /// A resize that is under way should go on, however long it has taken.
@@ -44,6 +46,7 @@ pub fn weigh(
             let surplus = stock.spares().saturating_sub(wanted + stock.reserved) as usize;
             demand.is_awaited |= missing > 0 || (stock.may_be_needed && !is_closed);
             demand.missing[source.priority] = missing;
+            demand.most[source.priority] = source.max_vms.max(stock.committed());
             demand.unwanted.extend(stock.booting.iter().chain(&stock.ready).take(surplus).cloned());
             slow::time_the_wait(seen, source, missing > 0, record, sources, draft);
         }
@@ -59,7 +62,7 @@ fn optional_vms(seen: &Snapshot, supply: &Supply) -> Vec<u32> {
         let kept = |source: &Source| supply[source].committed() + optional.get(source.id.0).unwrap_or(&0);
         let allowance = budget::allowance(seen.config, &seen.observed.spending, source, kept);
         let wished = seen.config[source.owner].warm.saturating_add(supply[source].extra);
-        let most = if seen.other_size(source).is_some() { 0 } else { source.max_vms };
+        let most = if seen.awaited_change(source).is_some() { 0 } else { source.max_vms };
         let room = most.saturating_sub(supply[source].committed());
         optional.push(wished.min(room).min(allowance.map_or(u32::MAX, |allowance| allowance.vms)));
     }

@@ -106,6 +106,26 @@ pub fn for_slurm(reason: &Failure) -> String {
         _ if letter.is_control() => ' ',
         _ => letter,
     };
-    let text: String = reason.to_string().chars().take(LONGEST_REASON).map(plain).collect();
+    let text = shortened(reason.to_string().chars().map(plain).collect());
     format!("{REASON_PREFIX} {}", Vec::from_iter(text.split_whitespace()).join(" ").replace(" : ", ": "))
+}
+
+/// Cuts a long text between words, and closes what the cut leaves open.
+fn shortened(text: String) -> String {
+    let Some((end, _)) = text.char_indices().nth(LONGEST_REASON) else { return text };
+    let kept = text[..end].rsplit_once(' ').map_or(&text[..end], |(words, _)| words);
+    let open = kept.matches('(').count().saturating_sub(kept.matches(')').count());
+    format!("{kept} ...{}", ")".repeat(open.min(3)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_reason_is_cut_between_words_and_its_parenthesis_closed() {
+        let reason = for_slurm(&Failure::Unusable { detail: Some("très mal ".repeat(100)) });
+        assert!(reason.ends_with(" mal ...)") || reason.ends_with(" très ...)"), "{reason}");
+        assert!(reason.chars().count() < LONGEST_REASON + 20);
+    }
 }

@@ -72,7 +72,7 @@ fn drain_if_unfit<'a>(seen: &Snapshot<'a>, node: &OurNode<'a>, rest: &Rest, draf
         let too_large =
             || !fits(&set.source) && !seen.lenders.sources_of(set).iter().any(|source| fits(source));
         let too_small = || too_large().then(|| Failure::SizeTooSmall { source: set.source.name.clone() });
-        seen.other_size(&set.source).or_else(too_small)
+        seen.awaited_change(&set.source).or_else(too_small)
     });
     let Some(text) = failure.map(|failure| for_slurm(&failure)) else { return false };
     if rest.drained_for.as_ref() != Some(&text) {
@@ -123,7 +123,7 @@ fn limit<'a>(
 /// How many more VMs the source could give now. While it cools down, it has only its warm ones.
 fn could_give(seen: &Snapshot, source: &Source, supply: &Supply) -> u32 {
     let stock = &supply[source];
-    let mut vms = if seen.other_size(source).is_some() { 0 } else { supply.room(source) };
+    let mut vms = if seen.awaited_change(source).is_some() { 0 } else { supply.room(source) };
     if stock.cooldown.is_some() {
         let unclaimed = stock.spares().saturating_sub(stock.promised + stock.reserved);
         vms = vms.min(unclaimed).min(seen.config[source.owner].warm);

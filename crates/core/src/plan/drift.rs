@@ -59,12 +59,18 @@ pub fn is_dropped(config: &Config, name: &str, node: &Node) -> bool {
         && !is_the_sites()
 }
 
-/// The node set that has shrunk away from a node on which Slurm has placed a job already. It still serves that job.
+/// The node set that serves a dropped node on which Slurm has placed a job already. That is the one which has shrunk
+/// away from it, or else one of the same size and priority, as after a table has been renamed.
 pub(super) fn set_for_last_job<'a>(config: &'a Config, name: &str, node: &Node) -> Option<&'a NodeSet> {
     let (prefix, _) = name
         .rsplit_once('-')
         .filter(|_| matches!(node.power, Power::Off | Power::PoweringUp) && node.has_job())?;
-    config.node_sets.iter().find(|set| set.prefix == prefix && set.max_nodes > 0)
+    let is_alike = |set: &&NodeSet| {
+        node.has_feature(&set.source.priority.to_string())
+            && set.source.vm_size.as_ref().is_some_and(|size| node.has_feature(&size.to_ascii_lowercase()))
+    };
+    let sets = || config.node_sets.iter();
+    sets().find(|set| set.prefix == prefix).or_else(|| sets().filter(|set| set.max_nodes > 0).find(is_alike))
 }
 
 #[cfg(test)]

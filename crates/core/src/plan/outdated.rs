@@ -1,4 +1,4 @@
-//! Which VMs booted with a start task that their Batch pool no longer has.
+//! Which VMs have a start task that their Batch pool no longer has, or an image that it is about to lose.
 //!
 //! Whoever changes the start task notes in the pool's metadata when its newest VM was allocated. That time is
 //! Azure's, like each VM's own, so no clock of ours comes into it.
@@ -6,6 +6,7 @@
 use crate::model::{PoolState, Time, Vm};
 
 const KEY: &str = "slurm-azbatch-outdated-through";
+const IMAGE_KEY: &str = "slurm-azbatch-next-image";
 
 pub fn newest_outdated(pool: &PoolState) -> Option<Time> {
     pool.metadata.iter().find(|(name, _)| name == KEY)?.1.parse().ok().map(Time)
@@ -21,4 +22,15 @@ pub fn note(metadata: &mut Vec<(String, String)>, vms: &[Vm]) {
         metadata.retain(|(name, _)| name != KEY);
         metadata.push((KEY.to_owned(), newest.0.to_string()));
     }
+}
+
+/// The image that `apply` will give the pool once it is empty.
+pub fn next_image(pool: &PoolState) -> Option<String> {
+    pool.metadata.iter().find(|(name, _)| name == IMAGE_KEY).map(|(_, image)| image.clone())
+}
+
+/// The pool's metadata, with this as its next image.
+pub fn with_next_image(pool: &PoolState, image: Option<String>) -> Vec<(String, String)> {
+    let others = pool.metadata.iter().filter(|(name, _)| name != IMAGE_KEY).cloned();
+    others.chain(image.map(|image| (IMAGE_KEY.to_owned(), image))).collect()
 }

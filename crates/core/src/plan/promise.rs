@@ -223,7 +223,7 @@ fn offer(
     let last_read = seen.pool_of(source).observation.and_then(|observation| observation.tried);
     let confirmed = last_read >= Some(record.asked) || seen.now.since(record.asked) > RECHECK;
     // A node that Slurm has asked for already is served all the same, if it is declared for the size that it gets.
-    if let Some(failure) = seen.other_size(source)
+    if let Some(failure) = seen.awaited_change(source)
         && !seen.lenders.size_of(source).is_some_and(|size| request.node.shown.has_feature(size))
     {
         return Err((failure, if confirmed { Prospect::None } else { Prospect::AfterAnotherLook }));
@@ -235,7 +235,10 @@ fn offer(
         return Err((Failure::SourceApart { source: name() }, Prospect::None));
     }
     let is_own = source.owner == request.set.id && !request.node.shown.dynamic_cloud;
-    if (is_own && stock.committed() >= source.max_vms) || (!is_own && supply.room(source) == 0) {
+    // Slurm placed the job under an earlier `max_nodes`, so dropped nodes do not count against the present one.
+    if (is_own && stock.committed() >= source.max_vms + stock.dropped)
+        || (!is_own && supply.room(source) == 0)
+    {
         return Err((Failure::SourceFull { source: name() }, Prospect::OnceVmsAreFree));
     }
     if stock.promised < stock.spares() {

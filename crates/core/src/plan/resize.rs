@@ -113,7 +113,7 @@ fn buyable(
         };
         let affordable =
             budget::allowance(seen.config, spending, source, billed).map_or(u32::MAX, |it| it.vms);
-        let room = source.max_vms.saturating_sub(listed.listing.existing()[source.priority]);
+        let room = demand.most[source.priority].saturating_sub(listed.listing.existing()[source.priority]);
         adds[source.priority] = demand.missing[source.priority].min(room).min(affordable);
     }
     adds

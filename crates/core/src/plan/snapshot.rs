@@ -9,8 +9,9 @@ use super::drift;
 use super::lenders::{Lenders, PoolTraits};
 use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
+use super::outdated;
 use super::ownership::{self, Identity};
-use crate::config::{Config, NodeSet, Source};
+use crate::config::{Config, NodeSet, NodeSetId, Source};
 use crate::model::event::VmRef;
 use crate::model::ledger::{Ledger, PoolRecord, PoolRecords, VmRecord};
 use crate::model::reasons::{Failure, Refusal};
@@ -31,6 +32,8 @@ pub struct Snapshot<'a> {
     pub identity: Identity,
     /// The nodes that we power.
     pub nodes: Vec<OurNode<'a>>,
+    /// Those of them that have left the config, each with the node set that serves a job which waits for it.
+    pub dropped: HashMap<&'a str, Option<NodeSetId>>,
     /// One for each of the ledger's Batch pools, in the same order.
     pub pools: Vec<Pool<'a>>,
     pub lenders: Lenders<'a>,
@@ -70,6 +73,8 @@ pub struct Pool<'a> {
     pub needs_new_mark: bool,
     /// This round is the first in which the ledger learns of its VMs.
     pub is_new_to_ledger: bool,
+    /// The image that `apply` waits to give it.
+    next_image: Option<String>,
     traits: PoolTraits,
 }
 
@@ -95,7 +100,7 @@ impl<'a> Snapshot<'a> {
         let new_listings = pools.iter().filter(|pool| pool.is_new_to_ledger).filter_map(|pool| pool.listing);
         let new_addresses: HashSet<_> =
             new_listings.flat_map(|listing| listing.vms.values()).filter_map(|vm| vm.address).collect();
-        let (nodes, warnings) = Default::default();
+        let (nodes, dropped, warnings) = Default::default();
         let (deadline, jobs_by_node) = (RequestDeadline::of(config), jobs_by_node(&slurm.jobs));
         let mut seen = Snapshot {
             config,
@@ -104,6 +109,7 @@ impl<'a> Snapshot<'a> {
             now,
             identity,
             nodes,
+            dropped,
             pools,
             lenders,
             deadline,
@@ -121,6 +127,7 @@ impl<'a> Snapshot<'a> {
             });
             let is_dropped = set.is_none() && drift::is_dropped(config, name, shown);
             let set = set.or_else(|| drift::set_for_last_job(config, name, shown).filter(|_| is_dropped));
+            seen.dropped.extend(is_dropped.then(|| (name.as_str(), set.map(|set| set.id))));
             let is_on_our_vm =
                 shown.power != Power::Off && shown.address.is_some_and(|it| new_addresses.contains(&it));
             if set.is_some() || is_dropped || ledger.nodes.contains_key(name) || is_on_our_vm {
@@ -142,9 +149,21 @@ impl<'a> Snapshot<'a> {
         &self.pools[self.pool_positions[source.id.0]]
     }
 
-    /// Set while the source's Batch pool has another size than the config says. It is then left to run empty.
+    /// How many dropped nodes count on the source for a job that waits for them.
+    pub fn last_jobs_of(&self, source: &Source) -> u32 {
+        self.dropped.values().flatten().map(|set| u32::from(*set == source.owner)).sum()
+    }
+
+    /// Set while the source's Batch pool awaits a change that Batch makes only in an empty pool. It is then left
+    /// to run empty.
+    pub fn awaited_change(&self, source: &Source) -> Option<Failure> {
+        let image = self.pool_of(source).next_image.clone();
+        self.other_size(source)
+            .or(image.map(|wants| Failure::OtherImage { source: source.name.clone(), wants }))
+    }
+
     /// A size that gives no shape is a mistake that `apply` refuses, and so changes nothing.
-    pub fn other_size(&self, source: &Source) -> Option<Failure> {
+    fn other_size(&self, source: &Source) -> Option<Failure> {
         let pool = self.pool_of(source);
         let has = pool.traits.vm_size.as_ref()?;
         let wants = pool
@@ -219,6 +238,7 @@ impl<'a> Pool<'a> {
             refusal: refusal.map(|refusal| Failure::Refused { pool_id: record.pool_id.clone(), refusal }),
             state,
             is_new_to_ledger: state.is_some() && record.vm_size.is_none(),
+            next_image: state.map_or_else(|| record.next_image.clone(), outdated::next_image),
             traits: PoolTraits {
                 vm_size: state.map(|state| &state.vm_size).or(record.vm_size.as_ref()).cloned(),
                 network: state.and_then(|state| state.network.clone()),

@@ -20,6 +20,8 @@ pub struct Stock {
     pub booting: Vec<String>,
     /// VMs that have a node, of the source's own node set or of another.
     pub serving: u32,
+    /// Dropped nodes that have one of its VMs, or wait for one.
+    pub dropped: u32,
     /// VMs promised to waiting nodes: first the ready ones, then the booting ones, then those to be bought.
     pub promised: u32,
     /// Waiting nodes of the source's own node set that have no promise yet. They come before borrowers.
@@ -50,8 +52,12 @@ impl Stock {
 
         let ordered = pool.operation.as_ref().filter(|it| it.adds != Default::default()).map(|it| it.at);
         let buying_since = record.and_then(|record| record.wanting_since).or(ordered);
+        let serving = || vms().filter(|(_, vm)| vm.stage.serves_a_node());
+        let is_dropped = |name: &&str| seen.dropped.get(name) == Some(&None);
         Stock {
-            serving: count(vms().filter(|(_, vm)| vm.stage.serves_a_node())),
+            serving: count(serving()),
+            dropped: count(serving().filter_map(|(_, vm)| vm.name.as_deref()).filter(is_dropped))
+                + seen.last_jobs_of(source),
             is_allocating: pool.operation.as_ref().is_some_and(|it| it.adds[source.priority] > 0),
             cooldown: record.and_then(|record| record.cooldown.clone()),
             allocation_deadline: buying_since.unwrap_or(seen.now) + source.allocation_timeout,

@@ -54,6 +54,47 @@ fn dropped_nodes_take_no_job_and_a_job_that_waits_for_one_is_still_served() {
 }
 
 #[test]
+fn an_srun_that_waits_for_its_vms_gets_them_however_its_table_is_changed() {
+    type Tables = toml::Table;
+    let changes: [fn(&mut Tables); 4] = [
+        |pools| pools["a"]["max_nodes"] = 2.into(),
+        |pools| pools["a"]["max_nodes"] = 0.into(),
+        |pools| drop(pools["a"].as_table_mut().unwrap().insert("prefix".into(), "c".into())),
+        |pools| drop(pools.remove("a")),
+    ];
+    for change in changes {
+        let mut run = Scenario::new(two_pools(""));
+        declare(&mut run, "a,spot,standard_f8s_v2");
+        let busy = run.start(only_on("a", sbatch(2)));
+        let job = run.submit(only_on("a", srun(2)));
+        run.within(minutes(1), |outside| outside.slurm.job(job).shown.state == JobState::Configuring);
+        let mut before = Tables::new();
+        run.0.outside_mut().edit_config(|tables| {
+            before = tables.clone();
+            change(tables["pools"].as_table_mut().unwrap());
+        });
+        run.runs_within(minutes(5), job);
+        run.happen(Cancel(busy));
+        ends_unharmed_and_its_vm_goes(&mut run, job);
+        run.pass(minutes(10));
+        assert_eq!((run.bought("a"), run.vms("a").len()), (4, 0));
+
+        run.0.outside_mut().edit_config(|tables| *tables = before);
+        declare(&mut run, "a");
+        run.finish();
+    }
+}
+
+#[test]
+fn a_mistyped_size_changes_nothing() {
+    let mut run = Scenario::new(two_pools(""));
+    set_key(&mut run, "vm_size", "Standard_F8s_v22");
+    let job = run.start(only_on("a", sbatch(1)));
+    ends_unharmed_and_its_vm_goes(&mut run, job);
+    run.finish();
+}
+
+#[test]
 fn a_node_with_its_old_shape_stays_drained_until_it_is_declared_anew() {
     let mut run = Scenario::new(two_pools(""));
     let job = run.start(sbatch(1));

@@ -102,7 +102,7 @@ impl Slurmctld {
     fn place(&mut self, index: usize) {
         let spec = self.jobs[index].spec.clone();
         let fits = |node: &ModelNode| {
-            let wanted = spec.constraint.as_ref().is_none_or(|pool| *pool == node.shown.features);
+            let wanted = spec.constraint.as_ref().is_none_or(|pool| node.shown.has_feature(pool));
             let free = node.takes_jobs() && !node.shown.completing && !node.on_premises;
             wanted && free && node.cpus_in_use + spec.cpus <= node.shown.cpus
         };

@@ -92,7 +92,7 @@ pub fn all<'a>(
             listed: vms.listed,
             runs_a_job: seen.runs_a_job(name),
             is_in_config: node.set.is_some(),
-            vm_is_outdated: (vms.source.and_then(|source| seen.other_size(source)))
+            vm_is_outdated: (vms.source.and_then(|source| seen.awaited_change(source)))
                 .or(vms.has_old_start_task.then_some(Failure::OldStartTask)),
             vm_is_unknown,
             old_vm_exists: vms.has_retired_vm,

@@ -71,6 +71,7 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
         let Some(state) = pool.state else { continue };
         record.inter_node_communication = state.inter_node_communication;
         record.vm_size = Some(state.vm_size.clone());
+        record.next_image = outdated::next_image(state);
         record.outdated_through = outdated::newest_outdated(state);
         for listed in listing.vms.values() {
             if !record.vms.contains_key(&listed.id) {

@@ -16,6 +16,9 @@ use crate::plan::node::state::{NodeUse, agents_complaint, broken_vm, is_out_of_u
 use crate::plan::outdated;
 use crate::plan::snapshot::Snapshot;
 
+/// A VM that works registers within this time of getting its name.
+const PROMPTLY: Duration = Duration::from_secs(60);
+
 /// All that a VM is judged by.
 struct VmFacts<'a> {
     stage: VmStage,
@@ -39,6 +42,8 @@ struct VmFacts<'a> {
     /// Its node has the address of no VM.
     node_lacks_an_address: bool,
     has_old_start_task: bool,
+    /// How long it has been at its present stage.
+    waited: Duration,
 }
 
 /// Judges every VM, and gives what has become of those whose boot or service has ended.
@@ -67,6 +72,7 @@ pub fn judge_all<'a>(
                 has_old_start_task: pool
                     .state
                     .is_some_and(|it| outdated::has_old_start_task(it, vm.allocated)),
+                waited,
                 listed,
                 has_free_address: listed.and_then(|vm| vm.address).is_some_and(|it| !taken.contains(&it)),
                 overdue: source.map(|source| source.boot_timeout).filter(|limit| waited > *limit),
@@ -87,6 +93,8 @@ pub fn judge_all<'a>(
                 VmChange::Registered if facts.node == Some(NodeUse::Registered { fits: true }) => {
                     outcomes.extend(source.map(|source| (source, VmOutcome::Registered)));
                 }
+                // The start task has been changed since, so this says nothing against the source.
+                VmChange::Failed(_) if facts.has_old_start_task => {}
                 VmChange::Failed(failure) => {
                     outcomes.extend(source.map(|source| (source, VmOutcome::FailedToBoot(failure.clone()))))
                 }
@@ -156,6 +164,10 @@ fn judge_by_batch(vm: &VmFacts, listed: &Vm) -> Option<VmChange> {
         (Bound, _) if has_registered => VmChange::Registered,
         (_, VmState::StartTaskFailed | VmState::Unusable) => VmChange::Failed(broken_vm(listed)?),
         (Bound, _) if vm.complaint.is_some() => VmChange::Failed(vm.complaint.clone()?),
+        // The new start task may well be the cure, so the job does not sit out `boot_timeout`.
+        (Bound, _) if vm.has_old_start_task && vm.waited > PROMPTLY => {
+            VmChange::Failed(Failure::OldStartTask)
+        }
         (Bound, _) if vm.request_is_overdue => VmChange::Failed(Failure::ResumeTimeout),
         (Bound, _) => VmChange::Failed(Failure::NotRegistered { seconds: vm.overdue?.as_secs() }),
         (Ready, VmState::Ready) if vm.has_free_address => return None,
@@ -198,6 +210,7 @@ mod tests {
             (Ready, Some(Batch::Ready), None, "overdue", "None"),
             (Ready, Some(Batch::Ready), None, "outdated", "Released(OldStartTask"),
             (Bound, Some(Batch::Ready), Some(Node::Requested), "outdated", "None"),
+            (Bound, Some(Batch::Ready), Some(Node::Requested), "outdated and slow", "Failed(OldStartTask"),
             (Registered, Some(Batch::Ready), up, "outdated", "None"),
             (Ready, Some(Batch::Starting), None, "", "NoLongerReady"),
             (Ready, Some(Batch::Creating), None, "", "Evicted"),
@@ -241,7 +254,8 @@ mod tests {
                 runs_a_job: also == "job",
                 request_is_overdue: also == "late",
                 complaint: (also == "complaint").then_some(Failure::Vanished),
-                has_old_start_task: also == "outdated",
+                has_old_start_task: also.starts_with("outdated"),
+                waited: if also.ends_with("slow") { 2 * PROMPTLY } else { Duration::ZERO },
                 has_a_successor: also == "successor",
                 listing_is_older: also == "older",
                 node_lacks_an_address: also == "no address",
