@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::agent::AgentConfig;
+use super::deploy::Image;
 use super::values::{
     Amount, Limit, Memory, MetadataUrl, ProxyUrl, Ranges, Settings, Text, Time, Url, Word, from_text,
     keyword, made_of,
@@ -90,6 +91,9 @@ pub(super) struct PoolTable {
     #[serde(default)]
     pub first_index: u32,
     pub inter_node: Option<bool>,
+
+    pub image: Option<Image>,
+    pub node_agent: Option<Text>,
 
     pub vm_size: Option<Word>,
     pub cpus: Option<NonZeroU32>,

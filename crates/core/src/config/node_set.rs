@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use super::deploy::Image;
 use super::mistake::Mistake;
 use crate::model::{Account, PoolKey, Priority};
 use crate::shapes::{Overrides, is_gpu_series};
@@ -56,6 +57,9 @@ pub struct Source {
     pub key: PoolKey,
     pub priority: Priority,
     pub vm_size: Option<String>,
+    /// The image that the table asks for, and Batch's agent for it. Without one, a Batch pool keeps its own.
+    pub image: Option<Image>,
+    pub node_agent: Option<String>,
     /// The price of one VM for one hour.
     pub price: Option<f64>,
     /// The most VMs that it may have, counting those that are warm or lent.

@@ -88,6 +88,8 @@ fn node_set(
         pool_id,
         priority: table.priority.map(|priority| priority.0).unwrap_or_default(),
         vm_size: table.vm_size.map(|size| size.0),
+        image: table.image,
+        node_agent: table.node_agent.map(|agent| agent.0),
         price: table.price.map(|price| price.0),
         max_vms: table.max_nodes,
         cooldown: time("cooldown", table.cooldown, 10)?,
@@ -153,6 +155,9 @@ fn check_counts(table: &PoolTable) -> Result<(), (&'static str, String)> {
             "memory_margin",
             "`memory` is used as it is, with no margin; remove one of them".to_owned(),
         ));
+    }
+    if table.node_agent.is_some() && table.image.is_none() {
+        return Err(("node_agent", "it belongs to an image; add `image`, or remove it".to_owned()));
     }
     if table.inter_node == Some(true) && table.fallback.iter().any(|listed| !listed.is_empty()) {
         return Err((
@@ -261,10 +266,13 @@ fn check_shared_batch_pools(sets: &[NodeSet]) -> Result<(), Mistake> {
         let earlier = by_key.entry(&set.source.key).or_default();
         for other in earlier.iter() {
             let sizes = set.source.vm_size.as_ref().zip(other.source.vm_size.as_ref());
+            let images = set.source.image.as_ref().zip(other.source.image.as_ref());
             let (key, fix) = if other.source.priority == set.source.priority {
                 ("pool_id", "with the same priority; make one dedicated and one spot, or merge the tables")
             } else if sizes.is_some_and(|(ours, theirs)| !ours.eq_ignore_ascii_case(theirs)) {
                 ("vm_size", "with another size; a Batch pool has one, so correct either")
+            } else if images.is_some_and(|(ours, theirs)| ours != theirs) {
+                ("image", "with another image; a Batch pool has one, so correct either")
             } else {
                 continue;
             };
