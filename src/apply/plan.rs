@@ -96,7 +96,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn waits_for_jobs(&self) -> bool {
-        !self.slurm.jobs.is_empty()
+        !self.slurm.jobs.is_empty() || self.pools.iter().any(|pool| pool.awaited_image().is_some())
     }
 
     /// What the reconciler finishes by itself.

@@ -1,8 +1,9 @@
-//! Batch's share of one step: each pool's mark, start task and size.
+//! Batch's share of one step: each pool's mark, start task, size and image.
 
 use anyhow::{Context, Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::machine::NewMachine;
 use azbatch_azure::{Batch, PoolDetails};
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::Cloud;
@@ -15,8 +16,7 @@ pub(super) struct PoolStep {
     batch: Batch,
     pool: PoolDetails,
     attachment: Attachment,
-    /// The config's size, where the Batch pool has another.
-    new_size: Option<String>,
+    new_machine: Option<NewMachine>,
     /// VMs that booted with an earlier start task.
     pub outdated_vms: usize,
 }
@@ -61,8 +61,6 @@ impl PoolStep {
                 Attachment::plan(&config, source, Some(&attach::local_site(&config)?), Consent::default())
             }
         };
-        let mut sizes =
-            config.sources().filter(|it| it.key == source.key).filter_map(|it| it.vm_size.clone());
         let outdated_vms = match outdated::newest_outdated(&pool.state) {
             Some(_) if attach::vm_count(&pool.state) > 0 => batch
                 .vms(&id)?
@@ -74,7 +72,7 @@ impl PoolStep {
         Ok(Some(PoolStep {
             attachment: attachment
                 .with_context(|| format!("it needs `slurm-azbatch pool attach {}`", source.name))?,
-            new_size: sizes.find(|size| !size.eq_ignore_ascii_case(&pool.state.vm_size)),
+            new_machine: NewMachine::plan(config, source, &batch, &pool)?,
             outdated_vms,
             id,
             batch,
@@ -86,31 +84,51 @@ impl PoolStep {
         self.pool.state.steady && attach::vm_count(&self.pool.state) == 0
     }
 
-    /// What can be changed now.
-    pub fn changes(&self) -> Vec<String> {
-        let size = self.new_size.as_ref().filter(|_| self.is_empty()).map(|size| format!("the size {size}"));
-        let replaced =
-            self.attachment.leaves_vms_behind().then(|| "its VMs replaced as they come free".to_owned());
-        self.attachment.changes.iter().cloned().chain(replaced).chain(size).collect()
+    /// The image for which the reconciler is to empty the pool. It sees a new size by itself.
+    pub fn awaited_image(&self) -> Option<String> {
+        self.new_machine.as_ref().filter(|_| !self.is_empty())?.image.clone()
     }
 
-    /// Batch changes the size of an empty pool only. The reconciler empties it.
+    /// The change that Batch can make now, apart from the attachment, in words and as a patch.
+    fn next_patch(&self) -> Option<(String, Value)> {
+        let (words, mut patch) = match (&self.new_machine, self.awaited_image()) {
+            (Some(new), _) if self.is_empty() => (new.describe(), new.patch.clone()),
+            (_, awaited) if awaited == outdated::next_image(&self.pool.state) => return None,
+            (_, Some(image)) => (format!("no new job until it has the image {image}"), json!({})),
+            (_, None) => ("open again, with the image that it has".to_owned(), json!({})),
+        };
+        let items = outdated::with_next_image(&self.pool.state, self.awaited_image());
+        patch["metadata"] =
+            items.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
+        Some((words, patch))
+    }
+
+    /// What can be changed now.
+    pub fn changes(&self) -> Vec<String> {
+        let replaced =
+            self.attachment.leaves_vms_behind().then(|| "its VMs replaced as they come free".to_owned());
+        let patched = self.next_patch().map(|(words, _)| words);
+        self.attachment.changes.iter().cloned().chain(replaced).chain(patched).collect()
+    }
+
+    /// The reconciler empties it.
     pub fn waits_to_be_empty(&self) -> Option<String> {
-        let (size, vms) =
-            (self.new_size.as_ref().filter(|_| !self.is_empty())?, attach::vm_count(&self.pool.state));
-        Some(format!("pool {} gets the size {size} once its {vms} VM(s) have come free and gone", self.id))
+        let new = self.new_machine.as_ref().filter(|_| !self.is_empty())?.describe();
+        let vms = attach::vm_count(&self.pool.state);
+        Some(format!("pool {} gets {new} once its {vms} VM(s) have come free and gone", self.id))
     }
 
     /// Makes one change. If the pool has changed since it was read, it is left to the next step.
     pub fn carry_out(&self) -> Result<()> {
-        let outcome = match &self.new_size {
+        let outcome = match self.next_patch() {
             _ if !self.attachment.changes.is_empty() => self.attachment.apply(),
-            Some(size) if self.is_empty() => {
-                let patch =
-                    self.batch.patch_pool(&self.id, &self.pool.state.etag, &json!({ "vmSize": size }));
-                patch.context("its size stays; `pool delete` and `pool create` make it anew")
+            Some((words, patch)) => {
+                let patched = self.batch.patch_pool(&self.id, &self.pool.state.etag, &patch);
+                patched.with_context(|| {
+                    format!("it has not got {words}; `pool delete` and `pool create` make it anew")
+                })
             }
-            _ => Ok(()),
+            None => Ok(()),
         };
         match outcome {
             Err(error)

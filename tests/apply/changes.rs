@@ -45,6 +45,7 @@ fn a_site_adopts_azure_and_changes_it_and_no_job_is_harmed(slurm: Slurm) {
     adds_a_pool_to_its_own_partition(cluster);
     grows_and_shrinks(cluster);
     changes_the_start_task(cluster, in_azure);
+    changes_the_image(cluster);
     changes_the_size(cluster);
 
     finish(cluster, at_home);
@@ -151,6 +152,41 @@ fn changes_the_start_task(cluster: &Cluster, busy: u32) {
     cluster.wait_for_job(job, "COMPLETED");
     assert_eq!(cluster.job_output(job).trim(), "2002");
     assert_ne!(cluster.vm_of("a-0").key, old_vm);
+}
+
+fn changes_the_image(cluster: &Cluster) {
+    const IMAGE: &str = "microsoft-dsvm:ubuntu-hpc:2404";
+    let with =
+        |image: &str| pool_a(2).replace("max_nodes", &format!("{image}\nmax_nodes")) + POOL_B + NEW_AGENT;
+    let has_new_image = || {
+        let pool = cluster.pool("a");
+        format!("{:?}", cluster.sim().world().pool(pool).spec.other).contains("ubuntu-hpc")
+    };
+    let busy = start(cluster, "-p azure -w a-0");
+    cluster.write_config(&with("image = 'canonical:ubuntu-24_04-lts:server-arm64'"));
+    assert_holds(&exits(cluster, 2, "slurm-azbatch apply --yes"), &["cannot boot on Standard_F8s_v2"]);
+
+    let asks_for_the_image = || {
+        cluster.write_config(&with(&format!("image = '{IMAGE}'")));
+        assert_holds(&apply(cluster), &[&format!("pool a gets the image {IMAGE} once")]);
+        cluster.wait_for_node("a-0", "DRAIN");
+    };
+    asks_for_the_image();
+    cluster.write_config(&with(""));
+    assert_holds(&apply(cluster), &["open again", "Done"]);
+    wait_until("both nodes are in service", || {
+        !["a-0", "a-1"].iter().any(|name| cluster.node(name).is("DRAIN"))
+    });
+
+    asks_for_the_image();
+    assert_holds(&status(cluster), &["1 outdated", "is due: pool a is to get the image"]);
+    let next = submit(cluster, "-p azure");
+    assert!(!has_new_image());
+    finish(cluster, busy);
+    assert_holds(&exits(cluster, 0, "timeout 180 slurm-azbatch apply --yes --wait"), &["Done"]);
+    assert!(has_new_image());
+    wait_until("the next job has started", || cluster.job_output(next).contains("started"));
+    finish(cluster, next);
 }
 
 fn changes_the_size(cluster: &Cluster) {

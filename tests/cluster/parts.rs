@@ -133,7 +133,7 @@ fn without_deploy_a_pool_is_made_in_a_given_subnet_and_only_its_owner_deletes_it
     let site = Site::new();
     site.configure_without_deploy("[slurm]\ncontrollers = ['head']");
     site.refuse("pool create", 2, "--subnet");
-    site.refuse("pool create --subnet /the/subnet --image me:mine:1", 2, "--node-agent");
+    site.refuse("pool create --subnet /the/subnet --image me:mine:1", 2, "`node_agent`");
     site.succeed("pool create --subnet /the/subnet");
     let small = site.pool("small").unwrap();
     let spec = site.sim.world().pool(small).spec.clone();

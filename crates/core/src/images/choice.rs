@@ -71,13 +71,18 @@ pub struct PoolImage {
     pub is_named: bool,
 }
 
-/// The image that a source's Batch pool should have: the one that `[deploy]` names, or else the one that suits
-/// its size. `None` if the config gives neither.
+/// The image that a source's Batch pool should have: the one that its table or `[deploy]` names, or else the one
+/// that suits its size. `None` if the config gives neither.
 pub fn of_pool(config: &Config, source: &Source) -> Option<PoolImage> {
-    let (named, agent) = config.deploy.as_ref().map_or((None, None), |deploy| {
-        let has_settings = config.sets_of_pool(source).find(|set| deploy.pools.contains_key(&set.name));
-        deploy.named_image(&has_settings.unwrap_or(&config[source.owner]).name)
-    });
+    let in_table = config.sets_of_pool(source).map(|set| &set.source).find(|it| it.image.is_some());
+    let (named, agent) = match (in_table, &config.deploy) {
+        (Some(source), _) => (source.image.as_ref(), source.node_agent.as_deref()),
+        (None, Some(deploy)) => {
+            let has_settings = config.sets_of_pool(source).find(|set| deploy.pools.contains_key(&set.name));
+            deploy.named_image(&has_settings.unwrap_or(&config[source.owner]).name)
+        }
+        (None, None) => (None, None),
+    };
     let image = named.cloned().or_else(|| Some(for_series(&series_of_pool(config, source)?)))?;
     let node_agent = agent.or(image.node_agent()).map(str::to_owned);
     Some(PoolImage { image, node_agent, is_named: named.is_some() })

@@ -3,12 +3,14 @@
 //! `choice` picks an image, `fit` says what is wrong with a size and an image, and `review` turns that into
 //! warnings and refusals at the config's keys.
 
+mod change;
 mod choice;
 mod fit;
 mod review;
 #[cfg(test)]
 mod tests;
 
+pub use change::next;
 pub use choice::{HPC_IMAGE, PoolImage, for_size, of_pool, of_servers};
 pub use fit::{Concern, concerns, suits};
 pub use review::Review;

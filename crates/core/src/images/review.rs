@@ -36,7 +36,7 @@ impl Review {
 
     pub fn add_pool(&mut self, config: &Config, source: &Source, image: &PoolImage, from_azure: &[VmSize]) {
         let set = config.sets_of_pool(source).find(|set| set.source.vm_size.is_some());
-        let Some((set, series)) = set.zip(choice::series_of_pool(config, source)) else { return };
+        let Some(set) = set else { return };
         let size = config.size_of_pool(source).unwrap_or_default();
         let at = |message| set.mistake("vm_size", message);
 
@@ -54,13 +54,21 @@ impl Review {
                 Ok(_) => self.warnings.push(at(format!("{unknown}; see that {} suits it", image.image))),
             }
         }
+        self.add_image(config, source, image);
+    }
 
+    /// Reviews the pool's size and this image on it, whether or not the size is a known one.
+    pub fn add_image(&mut self, config: &Config, source: &Source, image: &PoolImage) {
+        let set = config.sets_of_pool(source).find(|set| set.source.vm_size.is_some());
+        let Some((set, series)) = set.zip(choice::series_of_pool(config, source)) else { return };
+        let size = config.size_of_pool(source).unwrap_or_default();
+        let at = |message| set.mistake("vm_size", message);
         let script = config.deploy.as_ref().and_then(|deploy| deploy.scripts.node.as_ref());
         let has_script = script.is_some() || config.agent.options.script.is_some();
         let key = if config.deploy.is_some() {
             format!("deploy.pools.{}.image", set.name)
         } else {
-            "--image".into()
+            format!("pools.{}.image", set.name)
         };
         for concern in concerns(&series, &image.image) {
             let lacks_driver = matches!(concern, Concern::NoDriver { .. });

@@ -19,9 +19,18 @@ pub(super) const KINDS: [Kind; 6] =
 
 /// The configured servers that exist.
 pub fn existing_machines(config: &Config) -> Result<Machines> {
+    find(config, &KINDS)
+}
+
+/// The same, and which Batch pools are the site's own.
+pub(super) fn existing_machines_and_pools(config: &Config) -> Result<Machines> {
+    find(config, &[&KINDS[..], &[Kind::BatchAccount]].concat())
+}
+
+fn find(config: &Config, kinds: &[Kind]) -> Result<Machines> {
     let blueprint = Blueprint::new(config)?;
     let (arm, subscription) = blueprint.connect()?;
-    machines(&blueprint, &arm, subscription, &Inventory::take(&blueprint, &arm, subscription, &KINDS)?)
+    machines(&blueprint, &arm, subscription, &Inventory::take(&blueprint, &arm, subscription, kinds)?)
 }
 
 pub(super) fn machines(
@@ -43,6 +52,10 @@ pub(super) fn machines(
         controllers: in_role(Role::Controller)?,
         logins: in_role(Role::Login)?,
         gateway: gateway.map(|vm| machine(blueprint, inventory, vm)).transpose()?,
+        sites_pools: (blueprint.config.sources())
+            .filter(|source| inventory.get(&blueprint.pool(source)).is_some_and(|pool| !pool.ours))
+            .map(|source| source.name.clone())
+            .collect(),
         vault_url: property(blueprint.vault(), "vaultUri").trim_end_matches('/').to_owned(),
         controller_client_id: property(blueprint.identity(Some(Role::Controller)), "clientId"),
         login_client_id: property(blueprint.identity(Some(Role::Login)), "clientId"),

@@ -114,7 +114,7 @@ fn refuse_stopped_servers(blueprint: &Blueprint, scope: &Scope) -> Result<()> {
 
 fn set_up(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
     let roles = Vec::from_iter(scope.roles());
-    match addresses::existing_machines(blueprint.config) {
+    match addresses::existing_machines_and_pools(blueprint.config) {
         // Pools alone need no machine, unless there is a controller to give them their agent.
         Ok(machines) if roles.is_empty() && machines.controllers.is_empty() => {}
         Err(error) if roles.is_empty() => {

@@ -84,16 +84,12 @@ impl Creation {
         review.add_pool(config, source, &chosen, &listed);
         accept(config, &review)?;
 
-        let image = match &chosen.image {
-            Image::Gallery(id) => json!({ "virtualMachineImageId": id }),
-            marketplace => image_reference(marketplace),
-        };
         let node_agent =
-            placement.node_agent.clone().map_or_else(|| node_agent(&batch, &chosen.image), Ok)?;
+            placement.node_agent.clone().or(chosen.node_agent.clone().filter(|_| chosen.is_named));
         let pool = json!({
             "id": source.pool_id,
             "vmSize": size,
-            "virtualMachineConfiguration": { "imageReference": image, "nodeAgentSKUId": node_agent },
+            "virtualMachineConfiguration": machine(&batch, &chosen.image, node_agent)?,
             "targetDedicatedNodes": 0,
             "targetLowPriorityNodes": 0,
             "enableInterNodeCommunication": is_coupled(config, source, size),
@@ -121,12 +117,19 @@ pub(super) fn no_upgrades() -> Value {
     json!({ "mode": "manual", "automaticOSUpgradePolicy": { "enableAutomaticOSUpgrade": false } })
 }
 
-fn node_agent(batch: &Batch, image: &Image) -> Result<String> {
-    let name = image.to_string();
-    let listed =
-        batch.supported_images()?.into_iter().find(|it| it.image.to_string().eq_ignore_ascii_case(&name));
-    let fix = "choose another with --image, or name its agent with --node-agent";
-    Ok(listed.ok_or_else(|| BadInput(format!("Batch does not list {name}; {fix}")))?.node_agent)
+/// The image and Batch's agent for it, as Batch itself takes them. Batch is asked for an agent that is not given.
+pub fn machine(batch: &Batch, image: &Image, node_agent: Option<String>) -> Result<Value> {
+    let listed_agent = || -> Result<String> {
+        let (name, mut images) = (image.to_string(), batch.supported_images()?.into_iter());
+        let listed = images.find(|it| it.image.to_string().eq_ignore_ascii_case(&name));
+        let fix = "choose another, or name it and its agent as `image` and `node_agent` in the pool's table";
+        Ok(listed.ok_or_else(|| BadInput(format!("Batch does not list {name}; {fix}")))?.node_agent)
+    };
+    let reference = match image {
+        Image::Gallery(id) => json!({ "virtualMachineImageId": id }),
+        marketplace => image_reference(marketplace),
+    };
+    Ok(json!({ "imageReference": reference, "nodeAgentSKUId": node_agent.map_or_else(listed_agent, Ok)? }))
 }
 
 /// A pool that may be deleted, as it was when that was decided.

@@ -11,6 +11,7 @@ use super::layout::{self, CA_FILE, CONFIG_FILE, CONTROL_MOUNT, MUNGE_SECRET};
 use super::machines::{Machines, deploy_of, main_account};
 use azbatch_core::config::deploy::Role;
 use azbatch_core::config::{AgentConfig, Config, Mistake};
+use azbatch_core::images;
 use azbatch_core::model::Account;
 
 const HEADING: &str = "# Written by `slurm-azbatch cluster create`, which will replace it.
@@ -41,6 +42,13 @@ pub fn text(config: &Config, machines: &Machines) -> Result<String> {
             account,
             &machines.controller_client_id,
         );
+    }
+    // With its image in its table, `apply` changes a pool. One that the site has made keeps its own.
+    for source in config.sources().filter(|source| !machines.sites_pools.contains(&source.name)) {
+        let Some(named) = images::of_pool(config, source).filter(|image| image.is_named) else { continue };
+        let pool = table(table(&mut file, "pools"), &source.name);
+        set(pool, "image", named.image.in_full());
+        named.node_agent.into_iter().for_each(|agent| set(pool, "node_agent", agent));
     }
     complete_agent(table(&mut file, "agent"), config, &machines.vault_url, &machines.node_client_id)?;
 
@@ -172,6 +180,18 @@ mod tests {
         assert_eq!((account.auth, &account.client_secret_file), (Auth::ManagedIdentity, &None));
         assert_ne!(account.client_id.as_deref(), Some("me"));
         assert!(theirs.deploy.is_none());
+    }
+
+    #[test]
+    fn a_named_image_reaches_the_pools_that_we_made_and_no_other() {
+        let config = example_config("image = 'almalinux:almalinux-x86_64:9-gen2:9.5.1'");
+        let image_given = |sites_pools: Vec<String>| {
+            let text = text(&config, &Machines { sites_pools, ..Machines::not_yet_made() }).unwrap();
+            let theirs = Config::parse(&text, Path::new(CONFIG_FILE)).unwrap();
+            theirs.node_sets[0].source.image.as_ref().map(|image| image.in_full())
+        };
+        assert_eq!(image_given(Vec::new()).unwrap(), "almalinux:almalinux-x86_64:9-gen2:9.5.1");
+        assert_eq!(image_given(vec![config.node_sets[0].name.clone()]), None);
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub struct Machines {
     pub logins: Vec<Machine>,
     /// The server through which those without a public address are reached.
     pub gateway: Option<Machine>,
+    /// The names of the tables whose Batch pools the site has made itself.
+    pub sites_pools: Vec<String>,
     pub vault_url: String,
     pub controller_client_id: String,
     pub login_client_id: String,

@@ -51,6 +51,16 @@ impl TryFrom<String> for Image {
 }
 
 impl Image {
+    /// As the config spells it, with the version if that is a fixed one.
+    pub fn in_full(&self) -> String {
+        match self {
+            Image::Marketplace { version, .. } if !version.eq_ignore_ascii_case("latest") => {
+                format!("{self}:{version}")
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// Batch's agent for the image, where its name gives that away.
     pub fn node_agent(&self) -> Option<&'static str> {
         let name = self.to_string().to_ascii_lowercase();
