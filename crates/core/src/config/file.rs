@@ -142,6 +142,7 @@ pub(super) struct PartitionTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ClusterBudgetTable {
+    pub accounts: BTreeMap<String, super::account_budgets::Table>,
     pub per_hour: Option<Amount>,
     pub per_month: Option<Amount>,
     pub currency: Option<Currency>,

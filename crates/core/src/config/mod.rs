@@ -1,6 +1,7 @@
 //! The config file, `azbatch.toml`. `file` has its keys as they are written, `resolve` checks them and fills
 //! in the defaults, and the result is a [`Config`]. Whatever is wrong becomes a [`Mistake`] with its line.
 
+mod account_budgets;
 mod agent;
 mod departed;
 pub mod deploy;
@@ -20,6 +21,7 @@ mod writer;
 use std::path::Path;
 
 use crate::model::BadInput;
+pub use account_budgets::AccountBudget;
 pub use agent::{AgentConfig, Delivery};
 pub use mistake::{Mistake, lookalike, suggest};
 pub use node_set::{Budget, NodeSet, NodeSetId, Source, SourceId};

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::account_budgets::AccountBudget;
 use super::agent::AgentConfig;
 use super::deploy;
 use super::mistake::{self, Mistake};
@@ -32,6 +33,8 @@ pub struct Config {
     pub partitions: Vec<Partition>,
     pub accounts: BTreeMap<String, Account>,
     pub budget: Budget,
+    /// By the name of Slurm's account, in lower case.
+    pub account_budgets: BTreeMap<String, AccountBudget>,
     /// The three-letter code of every price and budget.
     pub currency: String,
     pub deploy: Option<deploy::Deploy>,

@@ -24,6 +24,6 @@ pub use slurm::{
     Activity, Job, JobId, JobState, JobUpdate, NO_ADDRESS, NextState, Node, NodeUpdate, OLD_SHAPE, Power,
     REASON_PREFIX, Reboot, Slurm,
 };
-pub use spending::Spending;
+pub use spending::{AccountSpending, Spending};
 pub use time::{Clock, Time};
 pub use words::span;
