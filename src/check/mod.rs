@@ -2,6 +2,7 @@
 
 mod files;
 mod findings;
+mod job_settings;
 mod pools;
 mod prices;
 mod quota;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::findings::{Findings, Status, Test};
+use super::job_settings;
 use crate::apply::addresses;
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, FileKind, Generated, Hardware, ShapedSet};
@@ -64,6 +65,7 @@ pub(super) fn check_slurm(
         test.problem(format!("{names}: {drift}"), REGENERATE);
     }
     test.otherwise("its settings and nodes match the config");
+    job_settings::advise(config, &settings, &mut findings.test("jobs", &config.cluster));
     check_service(config, &nodes, findings);
 }
 

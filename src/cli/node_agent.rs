@@ -1,11 +1,13 @@
 //! `node-agent`, the pool's start task. Agents live on in VM images, so this command line only grows.
 
+use std::net::IpAddr;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 use super::Outcome;
 use azbatch_node::agent::{self, Options};
+use azbatch_node::host::metadata;
 
 /// Turn an Azure Batch VM into a Slurm node
 ///
@@ -26,6 +28,10 @@ enum Verb {
     Start(Box<Options>),
     /// Wait for a node name, then run slurmd (the command of azbatch-node.service)
     Run,
+    /// Close an address to all but root (the command of azbatch-metadata.service)
+    CloseMetadata { address: IpAddr },
+    /// Say whether $PAM_USER may log in (sshd runs this through PAM)
+    Admit,
 }
 
 pub fn main() -> ExitCode {
@@ -35,6 +41,8 @@ pub fn main() -> ExitCode {
     let result = match verb {
         Verb::Start(options) => agent::start(&options),
         Verb::Run => agent::serve(),
+        Verb::CloseMetadata { address } => metadata::close_except_for(address, None),
+        Verb::Admit => agent::admit(),
     };
     super::finish("node-agent", result.map(|()| Outcome::Done))
 }

@@ -188,3 +188,9 @@ fn what_every_vm_would_refuse_is_refused_with_its_line() {
         site.assert_refuses(agent, &[], 2, cause);
     }
 }
+
+#[test]
+fn a_password_in_a_mount_reaches_no_start_task() {
+    let table = "mounts = ['//nas/a /data cifs username=me,password=hunter2']";
+    Site::new(|pool| pool).assert_refuses(table, &[], 2, "agent.mounts: a mount has a secret in `password=`");
+}

@@ -3,7 +3,11 @@
 mod attach;
 mod delivery;
 mod eviction;
+mod images;
+mod logins;
+mod metadata;
 mod naming;
+mod peers;
 mod preparing;
 mod rig;
 mod stand_in;

@@ -96,6 +96,7 @@ fn a_vm_that_slurm_gives_a_new_name_drops_the_old_one() {
     rig.bind("a-1", "10.1.0.7");
     rig.announce_until_registered("a-1");
     assert_eq!(rig.slurmd_pids(), [rig.next_slurmd(Some(first)).0]);
+    assert!(!rig.vm.succeeds(&["getent", "hosts", "a-0"]));
 }
 
 #[test]

@@ -1,51 +1,10 @@
 //! What the start task does to a VM, and when it fails.
 
 use serde_json::json;
-use testbed::{MUNGE_KEY, Slurm, stdout_of};
+use testbed::{Cluster, MUNGE_KEY, Slurm, binaries, stdout_of};
 
-use crate::rig::{AGENT, EVENTS, Rig, UNIT};
+use crate::rig::{AGENT, Rig, UNIT};
 use crate::stand_in::StandIn;
-
-/// A script that says whether the metadata stand-in answers it.
-fn probe(rig: &Rig) -> String {
-    let address = rig.metadata.address();
-    let request = format!(
-        "exec 3<>/dev/tcp/{}/{} && printf 'GET {EVENTS} HTTP/1.0\\r\\n\\r\\n' >&3",
-        address.ip(),
-        address.port()
-    );
-    format!(
-        "if timeout 20 bash -c \"{request} && grep -q Events <&3\" 2>/dev/null; then echo open; else echo closed; fi"
-    )
-}
-
-#[test]
-fn a_job_reaches_neither_the_metadata_address_nor_the_munge_key() {
-    let rig = Rig::new(Slurm::main());
-    assert_eq!(rig.vm.run_as("alice", &["sh", "-c", &probe(&rig)]), "open");
-    rig.join(&[]);
-    let script = format!("{}; cat /etc/munge/munge.key {MUNGE_KEY} 2>&1 | grep -c denied", probe(&rig));
-    let job = rig.cluster.sbatch(&[], &script);
-    rig.cluster.wait_for_job(job, "COMPLETED");
-    assert_eq!(rig.cluster.job_output(job), "closed\n2\n");
-    assert_eq!(rig.vm.sh(&probe(&rig)), "open");
-}
-
-#[test]
-fn after_a_reboot_the_service_cannot_run_until_the_start_task_has_closed_the_address_again() {
-    let rig = Rig::new(Slurm::main());
-    stdout_of(&mut rig.start_task(&[]));
-    // What a reboot takes away.
-    rig.vm.sh(
-        "systemctl stop azbatch-node munge; nft delete table inet azbatch_metadata; rm -r /run/azbatch-node",
-    );
-    let service = rig.vm.command(AGENT).arg("run").output().unwrap();
-    assert!(String::from_utf8_lossy(&service.stderr).contains("must succeed first on each boot"));
-    assert_eq!(rig.vm.run_as("alice", &["sh", "-c", &probe(&rig)]), "open");
-
-    rig.join(&[]);
-    assert_eq!(rig.vm.run_as("alice", &["sh", "-c", &probe(&rig)]), "closed");
-}
 
 #[test]
 fn running_the_start_task_again_restarts_nothing() {
@@ -186,10 +145,36 @@ fn the_unit_passes_systemd_analyze_and_runs_nothing_from_batchs_folders() {
 }
 
 #[test]
-fn an_image_without_slurm_gets_it_with_the_controllers_ids_and_runs_a_job() {
-    let rig = Rig::mixed(Slurm::Trixie, Slurm::Bare);
-    assert!(!rig.vm.succeeds(&["sh", "-c", "command -v slurmd || command -v munged || command -v nft"]));
-    rig.join(&[]);
-    assert_eq!(rig.vm.run(&["id", "-u", "slurm"]), rig.cluster.run(&["id", "-u", "slurm"]));
-    rig.cluster.wait_for_job(rig.cluster.sbatch(&["--nodelist=a-0"], "true"), "COMPLETED");
+fn the_start_task_has_systemd_reload_nothing() {
+    let rig = Rig::new(Slurm::main());
+    rig.vm.run(&["systemctl", "enable", "munge", "slurmd"]);
+    rig.vm.write("/var/log/units/systemctl.log", "");
+    stdout_of(&mut rig.start_task(&[]));
+    stdout_of(&mut rig.start_task(&[]));
+    let calls = rig.vm.read("/var/log/units/systemctl.log").unwrap();
+    let reloads = |call: &&str| {
+        ["daemon-reload", "enable", "disable"].iter().any(|verb| call.starts_with(verb))
+            && !call.contains("--no-reload")
+    };
+    assert_eq!(calls.lines().find(reloads), None);
+}
+
+#[test]
+fn large_ids_and_the_group_users_are_taken_and_lent_to_nobodys_containers() {
+    let rig = Rig::new(Slurm::main());
+    let users = ["al:2001:100:/shared/al", "bo:100123:100:/shared/bo", "cy:1234567890:1234567890:/shared/cy"];
+    stdout_of(&mut rig.start_task(&users.map(|user| ["--user", user]).concat()));
+    assert_eq!(rig.vm.sh("id -u bo; id -g bo; id -u cy; id -g cy"), "100123\n100\n1234567890\n1234567890");
+    assert_eq!(rig.vm.sh("grep ^al: /etc/subuid"), "al:2147483648:65536");
+}
+
+#[test]
+fn a_job_has_the_services_limit_on_locked_memory_and_not_the_submitting_shells() {
+    let config = "[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 1\n[partitions.p]\npools = ['a']";
+    let cluster = Cluster::builder(Slurm::main(), binaries!()).config(config).start();
+    let in_job = cluster.sh("ulimit -l 17; srun --partition=p bash -c 'ulimit -l'");
+    // Test hosts have no systemd to apply the unit's limit.
+    assert_eq!(in_job, cluster.sh("ulimit -l"));
+    let unit = cluster.host_of(cluster.vm_of("a-0").key).read(UNIT).unwrap();
+    assert!(unit.contains("\nLimitMEMLOCK=infinity\n"));
 }

@@ -22,11 +22,12 @@ const SLURM_CONF: &str = "
     ReturnToService=1
     TreeWidth=65533
     PrivateData=cloud
-    MaxNodeCount=8
+    MaxNodeCount=300
     GresTypes=gpu
     NodeName=g-0 State=CLOUD CPUs=4 Gres=gpu:2
     SlurmctldParameters=enable_configless,power_save_interval=1
     NodeName=a-[0-1] State=CLOUD CPUs=4
+    NodeName=off-[0-199] State=CLOUD CPUs=1
     PartitionName=p Nodes=ALL Default=YES";
 
 pub struct Rig {
@@ -88,6 +89,18 @@ impl Rig {
         self.announce_until_registered("a-0");
     }
 
+    /// Boots another VM, and returns once it is the node `name`.
+    pub fn join_another(&self, slurm: Slurm, name: &str, address: [u8; 4]) -> Host {
+        let vm = self.cluster.network().boot(slurm, "another", address);
+        stdout_of(self.add_start_words(vm.command(AGENT)).args(["--munge-key-file", MUNGE_KEY]));
+        self.bind(name, &vm.address().to_string());
+        wait_until(&format!("{name} has registered"), || {
+            self.announce_to(&vm, name);
+            !self.cluster.node(name).is("POWERING_UP")
+        });
+        vm
+    }
+
     pub fn update(&self, name: &str, changes: &[&str]) {
         self.cluster.run(&[&["scontrol", "update", &format!("NodeName={name}")], changes].concat());
     }
@@ -99,8 +112,12 @@ impl Rig {
     }
 
     pub fn announce(&self, name: &str) {
+        self.announce_to(&self.vm, name);
+    }
+
+    fn announce_to(&self, vm: &Host, name: &str) {
         let socket = self.cluster.head().on_network(|| UdpSocket::bind("10.0.0.4:0").unwrap());
-        socket.send_to(format!("azbatch1 {name}\n").as_bytes(), (self.vm.address(), 6816)).unwrap();
+        socket.send_to(format!("azbatch1 {name}\n").as_bytes(), (vm.address(), 6816)).unwrap();
     }
 
     pub fn announce_until_registered(&self, name: &str) {

@@ -54,6 +54,17 @@ fn a_healthy_cluster_passes_every_check_on_both_releases() {
 }
 
 #[test]
+fn a_slurm_that_copies_the_shells_memory_lock_limit_or_measures_no_job_gets_advice() {
+    for slurm in [Slurm::Installed, Slurm::main()] {
+        let cluster = healthy(slurm);
+        cluster.stop_slurmctld();
+        cluster.sh("sed -i '/^PropagateResourceLimitsExcept/d; /^JobAcctGatherType/d' /etc/slurm/slurm.conf");
+        cluster.start_slurmctld();
+        assert_holds(&findings(&cluster, "warning"), &["limit on locked memory", "no CPU time or memory"]);
+    }
+}
+
+#[test]
 fn each_fault_of_a_pool_or_its_account_is_found() {
     let cluster = healthy(Slurm::main());
     let (a, b, account) = (cluster.pool("a"), cluster.pool("b"), cluster.account("main"));

@@ -29,6 +29,8 @@ fn only_root_and_the_excepted_user_get_through_with_nft_or_iptables() {
         }
         assert_eq!([0, 64030, 2001].map(|uid| is_open_to(&host, uid)), [true, true, false], "{list_rules}");
         assert_eq!(host.sh(list_rules).matches(&METADATA.to_string()).count(), 2, "one for each chain");
+        host.sh(if has_iptables { "iptables --flush" } else { "nft flush ruleset" });
+        assert_eq!([0, 64030, 2001].map(|uid| is_open_to(&host, uid)), [true, true, false], "after a flush");
         assert_eq!(host.succeeds(&["nft", "--version"]), !has_iptables);
     }
 }

@@ -19,7 +19,7 @@ MailProg=/bin/true
 pub(crate) const TEST_HOSTS: &str = "\
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/none
+JobAcctGatherType=jobacct_gather/linux
 ";
 
 pub(crate) const ACCOUNTING: &str = "\

@@ -64,6 +64,8 @@ pub struct AgentOptions {
     pub mounts: Vec<String>,
     /// Each is `name:uid[:gid[:home]]`.
     pub users: Vec<String>,
+    pub admins: Vec<String>,
+    pub users_file: Option<String>,
     pub script: Option<String>,
     pub slurm_bin_dir: Option<String>,
     pub slurmd_args: Vec<String>,
@@ -82,6 +84,7 @@ impl TryFrom<AgentOptions> for AgentConfig {
             ("binary", &table.binary),
             ("munge_key_file", &table.munge_key_file),
             ("ca_file", &table.ca_file),
+            ("users_file", &table.users_file),
             ("slurm_bin_dir", &table.slurm_bin_dir),
         ];
         if let Some((key, _)) =

@@ -48,6 +48,14 @@ fn basics(cluster: &Cluster, pairs: &mut Pairs) -> Result<(), Mistake> {
     pairs.set("SlurmdSpoolDir", "/var/spool/slurmd");
     pairs.set("ProctrackType", "proctrack/cgroup");
     pairs.set("TaskPlugin", "task/cgroup,task/affinity");
+    let settings = &config.slurm.settings;
+    let has_cgroups = settings.get("ProctrackType").is_none_or(|kind| kind.ends_with("cgroup"));
+    pairs
+        .set("JobAcctGatherType", if has_cgroups { "jobacct_gather/cgroup" } else { "jobacct_gather/linux" });
+    // A job would otherwise get the submitting shell's limit, which is too low for InfiniBand. Slurm takes
+    // only one of the two keys.
+    let has_own_limits = settings.get("PropagateResourceLimits").is_some();
+    pairs.set_some("PropagateResourceLimitsExcept", (!has_own_limits).then_some("MEMLOCK"));
     pairs.set("SelectType", "select/cons_tres");
     pairs.set("SelectTypeParameters", "CR_Core_Memory");
     // Otherwise 22.05 lets a job that no partition can hold pend for ever. ALL would refuse a job that

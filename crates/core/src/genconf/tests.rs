@@ -367,3 +367,16 @@ fn a_path_cannot_add_a_key() {
     at("/a X=1").assert_has(&["ResumeProgram=\"/a X=1/resume\""]);
     assert!(at("/a\" X=\"1").error().contains("cannot hold the path"));
 }
+
+#[test]
+fn only_a_whole_file_frees_locked_memory_and_measures_jobs() {
+    let keys = |case: Case| {
+        let file = case.run().unwrap().0.main().clone();
+        ["PropagateResourceLimitsExcept", "JobAcctGatherType"]
+            .map(|key| file.setting(key).unwrap_or("-").to_owned())
+    };
+    assert_eq!(keys(case(MIXED)), ["MEMLOCK", "jobacct_gather/cgroup"]);
+    assert_eq!(keys(case(MIXED).with(|target| target.fragment = true)), ["-", "-"]);
+    let own = "settings = { PropagateResourceLimits = 'NONE', ProctrackType = 'proctrack/linuxproc' }";
+    assert_eq!(keys(case(MIXED).slurm(own)), ["-", "jobacct_gather/linux"]);
+}

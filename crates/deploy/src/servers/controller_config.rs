@@ -93,6 +93,7 @@ fn complete_agent(agent: &mut Table, config: &Config, vault_url: &str, client_id
     let mut ours = vec![
         ("munge_key_secret", format!("{}/secrets/{MUNGE_SECRET}", vault_url.trim_end_matches('/'))),
         ("identity", client_id.to_owned()),
+        ("users_file", published(layout::NODE_USERS)),
     ];
     ours.extend(deploy.scripts.node.as_ref().map(|_| ("script", published(layout::NODE_SCRIPT))));
     refuse_if(agent.contains_key("munge_key_file"), config, &["agent", "munge_key_file"])?;
@@ -113,6 +114,7 @@ fn complete_agent(agent: &mut Table, config: &Config, vault_url: &str, client_id
     }
     let users = layout::users(deploy).chain([layout::node_admin(deploy)]).map(String::from);
     set(agent, "users", users.chain(config.agent.options.users.iter().cloned()).collect::<Vec<_>>());
+    set(agent, "admins", [std::slice::from_ref(&deploy.ssh.user), &config.agent.options.admins].concat());
     set(agent, "mounts", [&[layout::shared_mount(deploy).into()], &config.agent.options.mounts[..]].concat());
     Ok(())
 }
@@ -187,6 +189,8 @@ mod tests {
             agent.options.mounts[0].starts_with("10.0.1.4:/srv/azbatch/shared /shared nfs "),
             "{agent:?}"
         );
+        assert_eq!(agent.options.admins, ["azadmin"]);
+        assert_eq!(agent.options.users_file.as_deref(), Some("/shared/.azbatch/users"));
         assert_eq!(agent.options.mounts[1], "nas:/apps /apps nfs");
     }
 

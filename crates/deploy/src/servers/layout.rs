@@ -25,6 +25,7 @@ pub const FOR_NODES: &str = ".azbatch";
 pub const AGENT: &str = "node-agent";
 pub const NODE_SCRIPT: &str = "node-script";
 pub const NODE_CA: &str = "ca.pem";
+pub const NODE_USERS: &str = "users";
 pub const NODE_ADMIN_HOME: &str = "admin";
 
 /// What only controllers mount, at `CONTROL_MOUNT`.

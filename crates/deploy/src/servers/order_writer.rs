@@ -58,7 +58,14 @@ impl<'a> OrderWriter<'a> {
     }
 
     pub fn file_server(&self) -> Order {
-        let for_nodes = [(layout::NODE_SCRIPT, &self.node_script), (layout::NODE_CA, &self.vault.ca)];
+        let more_users = self.config.agent.options.users.iter().filter_map(|user| user.split(':').next());
+        let names = self.deploy.users.iter().map(|user| &*user.name).chain(more_users);
+        let users = Some(names.flat_map(|name| [name, "\n"]).collect());
+        let for_nodes = [
+            (layout::NODE_USERS, &users),
+            (layout::NODE_SCRIPT, &self.node_script),
+            (layout::NODE_CA, &self.vault.ca),
+        ];
         let role = Role::FileServer(FileServer {
             disks: self.deploy.file_server.disks,
             filesystem: self.deploy.file_server.filesystem,

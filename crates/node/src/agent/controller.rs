@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use azbatch_core::hostlist;
 use azbatch_core::model::REASON_PREFIX;
 
 use super::handover::{self, Settings};
@@ -91,19 +92,30 @@ impl<'a> Controller<'a> {
             .any(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).is_ok())
     }
 
-    /// The one query that stays cheap for slurmctld however many nodes there are.
     pub fn node(&self, name: &str) -> Result<Option<ListedNode>> {
-        Ok(self.list(&["--nodes", name])?.into_iter().find(|node| node.name == name))
+        self.node_within(name, COMMAND_TIMEOUT)
+    }
+
+    /// The one query that stays cheap for slurmctld however many nodes there are.
+    pub fn node_within(&self, name: &str, limit: Duration) -> Result<Option<ListedNode>> {
+        Ok(self.list(&["--nodes", name], limit)?.into_iter().find(|node| node.name == name))
     }
 
     pub fn all_nodes(&self) -> Result<Vec<ListedNode>> {
-        self.list(&[])
+        self.list(&[], COMMAND_TIMEOUT)
     }
 
-    fn list(&self, filter: &[&str]) -> Result<Vec<ListedNode>> {
+    fn list(&self, filter: &[&str], limit: Duration) -> Result<Vec<ListedNode>> {
         let format = ["--all", "--noheader", "--Node", "--Format", ListedNode::FORMAT];
-        let listing = self.run("sinfo", &[&format, filter].concat())?;
+        let listing = azbatch_sys::process::run(self.command("sinfo")?.args(format).args(filter), limit)?;
         Ok(listing.lines().filter_map(ListedNode::parse).collect())
+    }
+
+    /// It asks by user alone, because with `--nodelist` squeue would also fetch every node.
+    pub fn has_job(&self, user: &str, node: &str) -> Result<bool> {
+        let user = format!("--user={user}");
+        let lists = self.run("squeue", &["--all", "--noheader", "--states=RUNNING", &user, "--format=%N"])?;
+        Ok(lists.lines().flat_map(hostlist::expand).flatten().any(|name| name == node))
     }
 
     pub fn drain(&self, name: &str, reason: &str) -> Result<()> {

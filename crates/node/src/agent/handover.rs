@@ -31,6 +31,10 @@ pub(super) struct Settings {
     /// False only if Batch says that the VM is dedicated.
     pub evictable: bool,
     pub eviction_signal: Option<String>,
+    /// The names of those whom the start task has added.
+    #[serde(default)]
+    pub users: Vec<String>,
+    pub users_file: Option<PathBuf>,
 }
 
 impl Settings {
@@ -57,29 +61,33 @@ pub(super) fn runtime_file(name: &str) -> PathBuf {
 }
 
 /// Starts the service. One that runs already is left alone, and keeps the settings that it has read.
-pub(super) fn start_service(settings: &Settings) -> Result<()> {
-    systemd::install_unit(UNIT, &unit(&lasting_program()?)?)?;
+pub(super) fn start_service(settings: &Settings, program: &str) -> Result<()> {
+    systemd::install_unit(UNIT, &unit(program))?;
     files::ensure(&runtime_file(SETTINGS), &serde_json::to_vec_pretty(settings)?, 0o644)?;
     systemd::ensure_started(UNIT)
 }
 
-/// A path of this program that outlives the start task.
-fn lasting_program() -> Result<PathBuf> {
+/// A path of this program that outlives the start task, and that systemd and PAM read as one word.
+pub(super) fn lasting_program() -> Result<String> {
     let program = env::current_exe().context("cannot find this program's own path")?;
     let batch_root = env::var_os("AZ_BATCH_NODE_ROOT_DIR").and_then(|root| fs::canonicalize(root).ok());
     if !batch_root.is_some_and(|root| program.starts_with(root)) {
-        return Ok(program);
+        return plain(&program);
     }
     let content = fs::read(&program).with_context(|| format!("cannot read {}", program.display()))?;
     files::ensure(Path::new(SAFE_COPY), &content, 0o755)?;
     Ok(SAFE_COPY.into())
 }
 
-fn unit(program: &Path) -> Result<String> {
+fn unit(program: &str) -> String {
+    include_str!("azbatch-node.service").replace("@PROGRAM@", program)
+}
+
+fn plain(program: &Path) -> Result<String> {
     let program = program.to_string_lossy();
     let plain = program.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_.+@~=,".contains(&byte));
     ensure!(plain, "systemd would misread the path {program:?}; move node-agent to a plainer one");
-    Ok(include_str!("azbatch-node.service").replace("@PROGRAM@", &program))
+    Ok(program.into_owned())
 }
 
 #[cfg(test)]
@@ -89,13 +97,13 @@ mod tests {
     #[test]
     fn the_unit_waits_for_this_boots_settings() {
         let condition = format!("ConditionPathExists={}\n", runtime_file(SETTINGS).display());
-        assert!(unit(Path::new("/opt/node-agent")).unwrap().contains(&condition));
+        assert!(unit("/opt/node-agent").contains(&condition));
     }
 
     #[test]
     fn a_path_cannot_become_syntax_in_the_unit() {
         for path in ["/my opt/node-agent", "/opt/%n", "/opt/a\nUser=b", "/opt/$X"] {
-            assert!(unit(Path::new(path)).is_err(), "{path:?}");
+            assert!(plain(Path::new(path)).is_err(), "{path:?}");
         }
     }
 }

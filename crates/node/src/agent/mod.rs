@@ -13,12 +13,17 @@ mod eviction;
 mod gpus;
 mod handover;
 mod listener;
+mod logins;
+mod name_server;
 mod naming;
 mod options;
+mod peers;
+mod resolver;
 mod service;
 mod slurmd;
 mod start;
 
+pub use logins::admit;
 pub use options::Options;
 pub use service::serve;
 pub use start::start;

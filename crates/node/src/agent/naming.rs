@@ -11,6 +11,7 @@ pub(super) struct ListedNode {
     pub name: String,
     pub address: Option<IpAddr>,
     pub power: Power,
+    pub cloud: bool,
     pub down: bool,
     pub drained: bool,
     /// Made by `scontrol create`. Its slurmd needs `-Z`.
@@ -29,6 +30,7 @@ impl ListedNode {
             name: name.to_owned(),
             address: address.parse().ok(),
             power: state.power(),
+            cloud: state.has("CLOUD"),
             down: state.has("DOWN"),
             drained: state.has("DRAIN"),
             dynamic: state.has("DYNAMIC_NORM"),

@@ -52,6 +52,12 @@ pub struct Options {
     /// Give a user the ids that it has on the controller; may be repeated
     #[arg(long = "user", value_name = "NAME:UID[:GID[:HOME]]")]
     pub(super) users: Vec<User>,
+    /// Admit this user by SSH at any time, and all others only while they have a job here; may be repeated
+    #[arg(long = "admin", value_name = "NAME", value_parser = login_name)]
+    pub(super) admins: Vec<String>,
+    /// Refuse SSH to any --user whose name is no longer a line of this file
+    #[arg(long, value_name = "FILE")]
+    pub(super) users_file: Option<PathBuf>,
     /// Run the site's own program, as root, once mounts, users, Slurm and munge are in place
     #[arg(long, value_name = "FILE")]
     pub(super) script: Option<PathBuf>,
@@ -77,6 +83,13 @@ fn word(text: &str) -> Result<String, String> {
     } else {
         Err(format!("{text:?} is not a name or an address; use letters, digits, '-', '_' and '.'"))
     }
+}
+
+/// A directory's names may have a domain in them, as `ada@example.org` does.
+fn login_name(text: &str) -> Result<String, String> {
+    let fits = !text.is_empty() && !text.contains(|c: char| c.is_control() || ":,".contains(c));
+    fits.then(|| text.to_owned())
+        .ok_or_else(|| format!("{text:?} is not a user's name; give one name, without ids"))
 }
 
 /// `name` or `name(address)`.

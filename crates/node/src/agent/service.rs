@@ -1,13 +1,12 @@
 //! The service: waits for a name, then keeps slurmd running for as long as that name is this VM's.
 
-use std::fs::{self, OpenOptions};
-use std::io::Write;
+use std::fs;
 use std::ops::Range;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use log::{info, warn};
 
 use super::controller::Controller;
@@ -16,7 +15,7 @@ use super::listener::Listener;
 use super::naming::{self, Claim, ListedNode};
 use super::slurmd::{BootTime, Slurmd};
 use super::this_vm::{NAME_FILE, held_name, own_addresses};
-use super::{eviction, gpus};
+use super::{eviction, gpus, name_server};
 use crate::host::files;
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -32,10 +31,14 @@ const YOUNG: Duration = Duration::from_secs(15 * 60);
 const TRIAL: Duration = Duration::from_secs(5);
 
 pub fn serve() -> Result<()> {
-    // The watcher's thread needs them for as long as the process lives.
+    // The other threads need them for as long as the process lives.
     let settings: &Settings = Box::leak(Box::new(Settings::load()?));
     let listener = Listener::bind(settings.port)?;
     let mut service = Service::new(settings)?;
+    // Jobs of one node need no other node's name, so this does not stop the service.
+    if let Err(error) = name_server::start(settings) {
+        warn!("programs here will not find other nodes by name: {error:#}");
+    }
     if settings.evictable {
         let controller = Controller::new(settings)?;
         thread::spawn(move || eviction::watch(settings, &controller));
@@ -182,17 +185,10 @@ impl<'a> Service<'a> {
     }
 }
 
-/// No DNS knows the new name, and Slurm, MPI and sudo all look it up.
+/// Slurm, MPI and sudo all look the new name up, even while slurmctld is away.
 fn set_host_name(node: &ListedNode) -> Result<()> {
-    const HOSTS: &str = "/etc/hosts";
-    if let Some(address) = node.address {
-        let entry = format!("{address} {}", node.name);
-        if !fs::read_to_string(HOSTS).unwrap_or_default().lines().any(|line| line == entry) {
-            let file = OpenOptions::new().append(true).create(true).open(HOSTS);
-            file.and_then(|mut file| writeln!(file, "\n{entry}"))
-                .with_context(|| format!("cannot add to {HOSTS}"))?;
-        }
-    }
+    let entry = node.address.map(|address| format!("{address} {}", node.name));
+    files::keep_first(Path::new("/etc/hosts"), entry.as_slice())?;
     Ok(nix::unistd::sethostname(&node.name)?)
 }
 

@@ -9,9 +9,9 @@ use log::{info, warn};
 use super::controller::{Controller, Greeting};
 use super::handover::{self, Settings};
 use super::options::Options;
-use super::release;
+use super::{logins, release};
 use crate::host::munge::{self, Key};
-use crate::host::{metadata, mounts, packages, script, users};
+use crate::host::{metadata, mounts, packages, script, systemd, users, waagent};
 use azbatch_azure::Vault;
 
 pub fn start(options: &Options) -> Result<()> {
@@ -20,7 +20,16 @@ pub fn start(options: &Options) -> Result<()> {
         "only root can prepare a node; give the start task an autoUser with elevationLevel admin"
     );
     let settings = settings(options);
-    // Mounts come first: homes, Slurm itself, the key and the script may all be on them.
+    let program = handover::lasting_program()?;
+    let secure = || {
+        let (command, address) = (format!("{program} close-metadata"), options.metadata_url.address);
+        step("close the metadata address", || metadata::keep_closed(&command, address, None))?;
+        step("restrict SSH logins", || logins::restrict(options, &program))
+    };
+    // Before the users and their homes, with which they can log in.
+    secure()?;
+    step("keep waagent from watching the host name", waagent::stop_watching_host_name)?;
+    // Homes, Slurm itself, the key and the script may all be on the mounts.
     for mount in &options.mounts {
         step(&format!("mount {mount}"), || mounts::ensure(mount))?;
     }
@@ -28,18 +37,28 @@ pub fn start(options: &Options) -> Result<()> {
     for user in &options.users {
         step(&format!("add user {user}"), || users::ensure(user))?;
     }
-    step("provide Slurm and munge", || packages::ensure_slurm_node(options.slurm_bin_dir.as_deref()))?;
+    for path in [&options.slurm_bin_dir, &options.munge_key_file, &options.script].into_iter().flatten() {
+        mounts::await_path(path);
+    }
+    let accepts = options.slurm_version.map(|told| move |own| release::check(own, told).is_ok());
+    step("provide Slurm and munge", || {
+        packages::ensure_slurm_node(options.slurm_bin_dir.as_deref(), accepts.as_ref().map(|it| it as _))
+    })?;
+    // The distribution's own service runs slurmd without a name, and on the image's munge key.
+    let retire_slurmd = || step("stop the image's slurmd", || systemd::retire("slurmd.service"));
+    retire_slurmd()?;
     step("start munge", || munge::ensure(&munge_key(options)?))?;
     if let Some(path) = &options.script {
         let environment = [("AZBATCH_CLUSTER", options.cluster.as_str())];
         step("run the site's script", || {
             script::run(path, &environment, Stdio::inherit(), Stdio::inherit())
         })?;
+        // The script may have installed sshd or Slurm, or emptied the firewall.
+        secure()?;
+        retire_slurmd()?;
     }
     step("check that the controller will accept this node", || check_controller(options, &settings))?;
-    // After the site's script, which may reload the firewall.
-    step("close the metadata address", || metadata::close_except_for(options.metadata_url.address, None))?;
-    step(&format!("start {}", handover::UNIT), || handover::start_service(&settings))
+    step(&format!("start {}", handover::UNIT), || handover::start_service(&settings, &program))
 }
 
 fn step(what: &str, action: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -60,6 +79,8 @@ fn settings(options: &Options) -> Settings {
         metadata_url: options.metadata_url.url.clone(),
         evictable: !dedicated,
         eviction_signal: options.eviction_signal.0.clone(),
+        users: options.users.iter().map(|user| user.name.clone()).collect(),
+        users_file: options.users_file.clone(),
     }
 }
 

@@ -35,20 +35,23 @@ const RUN_SITE_TASK_AS_USER: &str = concat!(
     r#"setpriv --reuid "$(id -u -- "$AZBATCH_START_SITE_USER" 2>/dev/null || id -u nobody)" "#,
     r#"--regid "$(stat -c %g .)" --init-groups sh -c "$AZBATCH_START_SITE_TASK""#,
 );
+/// Repeats a command for five minutes. At boot, apt is often locked, and a file server may still be starting.
+const DEFINE_RETRY: &str = r#"retry() { end=$(($(date +%s) + 300)); until "$@"; do [ $(date +%s) -lt $end ] || return 1; sleep 2; done; }"#;
 const PROVIDE_NFS: &str = concat!(
-    "command -v mount.nfs >/dev/null || if command -v dnf >/dev/null; then dnf -qy install nfs-utils; ",
-    "else apt-get -qq update || true; ",
-    "DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=300 install nfs-common; fi",
+    "get_nfs() { if command -v dnf >/dev/null; then dnf -qy install nfs-utils; else apt-get -qq update; ",
+    "DEBIAN_FRONTEND=noninteractive apt-get -qy install nfs-common; fi; }; ",
+    "command -v mount.nfs >/dev/null || retry get_nfs",
 );
 const MOUNT_SHARE: &str = concat!(
-    r#"mkdir -p "$AZBATCH_START_MOUNT_TARGET"; mountpoint -q "$AZBATCH_START_MOUNT_TARGET" || "#,
+    r#"attach() { mountpoint -q "$AZBATCH_START_MOUNT_TARGET" || "#,
     r#"mount -t "$AZBATCH_START_MOUNT_TYPE" -o "$AZBATCH_START_MOUNT_OPTIONS" "#,
-    r#"--source "$AZBATCH_START_MOUNT_SOURCE" --target "$AZBATCH_START_MOUNT_TARGET""#,
+    r#"--source "$AZBATCH_START_MOUNT_SOURCE" --target "$AZBATCH_START_MOUNT_TARGET"; }; "#,
+    r#"mkdir -p "$AZBATCH_START_MOUNT_TARGET"; retry attach"#,
 );
 // It is the copy that is checked, since the share may change at any moment.
-const COPY_FROM_PATH: &str = r#"install -m 755 "$AZBATCH_START_SHARE" azbatch-node-agent"#;
+const COPY_FROM_PATH: &str = r#"retry install -m 755 "$AZBATCH_START_SHARE" azbatch-node-agent"#;
 const COPY_FROM_BATCH_MOUNT: &str =
-    r#"install -m 755 "$AZ_BATCH_NODE_MOUNTS_DIR/$AZBATCH_START_SHARE" azbatch-node-agent"#;
+    r#"retry install -m 755 "$AZ_BATCH_NODE_MOUNTS_DIR/$AZBATCH_START_SHARE" azbatch-node-agent"#;
 const CHECK_COPY: &str = concat!(
     r#"echo "$AZBATCH_START_SHA256  azbatch-node-agent" | sha256sum --check --status || "#,
     r#"{ echo "node-agent has the wrong checksum; correct [agent] sha256 and run pool attach" >&2; exit 1; }"#,
@@ -132,6 +135,7 @@ impl Launch {
         let sha256 = match &agent.delivery {
             Delivery::Image(path) => return path.clone(),
             Delivery::Share { path, sha256 } => {
+                self.steps.push(DEFINE_RETRY);
                 self.mount_what_holds(path, &agent.options.mounts);
                 self.set("AZBATCH_START_SHARE", path);
                 self.steps.push(if path.starts_with('/') { COPY_FROM_PATH } else { COPY_FROM_BATCH_MOUNT });
@@ -223,6 +227,8 @@ fn arguments(config: &Config, site: &Site) -> Result<Vec<String>> {
         ("--ca-file", "agent.ca_file", optional(&agent.ca_file)),
         ("--mount", "agent.mounts", agent.mounts.clone()),
         ("--user", "agent.users", [optional(&slurm_user), agent.users.clone()].concat()),
+        ("--admin", "agent.admins", agent.admins.clone()),
+        ("--users-file", "agent.users_file", optional(&agent.users_file)),
         ("--script", "agent.script", optional(&agent.script)),
         ("--slurmd-arg", "agent.slurmd_args", agent.slurmd_args.clone()),
         ("--eviction-signal", "agent.eviction_signal", optional(&agent.eviction_signal)),

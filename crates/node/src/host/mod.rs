@@ -27,8 +27,9 @@ pub mod metadata;
 pub mod mounts;
 pub mod munge;
 pub mod packages;
-
 pub mod script;
+mod slurm_offers;
 pub mod systemd;
 pub mod tool;
 pub mod users;
+pub(crate) mod waagent;

@@ -5,12 +5,19 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure as require};
 use serde::{Deserialize, Serialize};
 
 use super::packages::{self, Package};
+use super::systemd;
 use super::tool::Tool;
+
+/// How long a file server may take to come up. It is less than `boot_timeout`, so that the cause is told.
+const PATIENCE: Duration = Duration::from_secs(5 * 60);
+const PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -26,12 +33,12 @@ impl Mount {
     fn is_bind(&self) -> bool {
         self.options.split(',').any(|option| matches!(option, "bind" | "rbind"))
     }
-}
 
-impl FromStr for Mount {
-    type Err = anyhow::Error;
+    fn is_remote(&self) -> bool {
+        !self.is_bind() && (self.source.contains(':') || self.source.starts_with("//"))
+    }
 
-    fn from_str(line: &str) -> Result<Self> {
+    fn read(line: &str) -> Result<Self> {
         let fields: Vec<String> = line.split_whitespace().map(|field| field.replace("\\040", " ")).collect();
         let ([source, target, kind, rest @ ..], ..=6) = (&fields[..], fields.len()) else {
             bail!(
@@ -57,6 +64,51 @@ impl FromStr for Mount {
     }
 }
 
+impl FromStr for Mount {
+    type Err = anyhow::Error;
+
+    fn from_str(line: &str) -> Result<Self> {
+        // This comes first, because every other error quotes the line.
+        if let Some(place) = secret_in(line) {
+            bail!(
+                "a mount has a secret in {place}, which anyone who may read the Batch pool would see; put it in \
+                 a file on the VM that only root can read, and name that with an option such as credentials=FILE"
+            );
+        }
+        Self::read(line)
+    }
+}
+
+/// Where a line has a password or a key, in words that do not give it away.
+fn secret_in(line: &str) -> Option<String> {
+    const ENDINGS: [&str; 10] = [
+        "password",
+        "password2",
+        "passwd",
+        "passphrase",
+        "secret",
+        "secretkey",
+        "accountkey",
+        "accesskey",
+        "token",
+        "sas",
+    ];
+    let mut options = line.split([' ', '\t', ',', '?', '&']).filter_map(|word| word.split_once('='));
+    let option = options.find(|(name, value)| {
+        let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+        // SMB takes `user%password`.
+        let has_password = matches!(&*name, "user" | "username") && value.contains('%');
+        has_password
+            || matches!(&*name, "pass" | "pass2" | "sig")
+            || ENDINGS.iter().any(|end| name.ends_with(end))
+    });
+    let authority =
+        line.split_whitespace().next().and_then(|source| source.split_once("//")?.1.split('/').next());
+    let login =
+        authority.and_then(|authority| authority.rsplit_once('@')).filter(|(who, _)| who.contains(':'));
+    option.map(|(name, _)| format!("`{name}=`")).or(login.map(|_| "its source".to_owned()))
+}
+
 impl fmt::Display for Mount {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let fields = [&self.source, &*self.target.to_string_lossy(), &self.kind, &self.options];
@@ -69,16 +121,47 @@ string_form!(Mount);
 pub fn ensure(mount: &Mount) -> Result<()> {
     let attach = || {
         fs::create_dir_all(&mount.target)?;
+        if mount.is_bind() {
+            await_path(Path::new(&mount.source));
+        }
         if is_mounted(mount)? {
             return Ok(());
         }
         if is_nfs(&mount.kind) {
             packages::ensure(&[Package::NFS_CLIENT])?;
         }
-        let tool = Tool::new("mount").args(["-t", &mount.kind, "-o", &mount.options]);
-        tool.args(["--source", &mount.source, "--target"]).arg(&mount.target).run().map(drop)
+        let began = Instant::now();
+        loop {
+            let tool = Tool::new("mount").args(["-t", &mount.kind, "-o", &mount.options]);
+            let output = tool.args(["--source", &mount.source, "--target"]).arg(&mount.target).output()?;
+            let may_pass = mount.is_remote() && !is_hopeless(&output.stderr) && began.elapsed() < PATIENCE;
+            match output.success() {
+                Err(error) if may_pass => log::warn!("waiting for {}: {error:#}", mount.source),
+                outcome => return outcome.map(drop),
+            }
+            sleep(PAUSE.max(began.elapsed() / 10));
+            if is_mounted(mount)? {
+                return Ok(());
+            }
+        }
     };
     attach().with_context(|| format!("cannot mount {} on {}", mount.source, mount.target.display()))
+}
+
+/// A server that is still starting refuses, denies or lacks the folder, so only our own side's faults are final.
+fn is_hopeless(error: &str) -> bool {
+    ["unknown filesystem type", "bad option", "incorrect mount option"]
+        .iter()
+        .any(|words| error.contains(words))
+}
+
+/// Waits for a path that may be on a share which systemd is still mounting.
+pub(crate) fn await_path(path: &Path) {
+    let began = Instant::now();
+    while !path.exists() && began.elapsed() < PATIENCE && systemd::is_mounting() {
+        log::info!("waiting for {}", path.display());
+        sleep(PAUSE);
+    }
 }
 
 fn is_nfs(kind: &str) -> bool {
@@ -95,7 +178,7 @@ fn is_mounted(mount: &Mount) -> Result<bool> {
 }
 
 fn is_listed(wanted: &Mount, target: &Path, table: &str) -> Result<bool> {
-    let mut mounts = table.lines().rev().filter_map(|line| line.parse::<Mount>().ok());
+    let mut mounts = table.lines().rev().filter_map(|line| Mount::read(line).ok());
     let Some(top) = mounts.find(|mount| mount.target == target) else { return Ok(false) };
     if !(is_nfs(&top.kind) && is_nfs(&wanted.kind)) {
         // The kernel lists a device, not the label or UUID that it was mounted by.
@@ -133,6 +216,29 @@ mod tests {
             "a /b none bind",
         ] {
             assert!(line.parse::<Mount>().is_err(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_secret_is_refused_with_the_fix_and_without_being_shown() {
+        let options =
+            ["password=", "PASS=", "password2=", "username=me%", "secret=", "--account-key=", "sas_token="];
+        let lines = options.map(|option| format!("//nas/a /b cifs vers=3.0,{option}hunter2"));
+        let others = [
+            "https://me:hunter2@nas/a /b davfs",
+            "https://nas/a?sv=1&sig=hunter2 /b x",
+            "//nas/a password=hunter2",
+        ];
+        for line in lines.iter().map(String::as_str).chain(others) {
+            let error = line.parse::<Mount>().unwrap_err().to_string();
+            assert!(error.contains("credentials=FILE") && !error.contains("hunter2"), "{line}: {error}");
+        }
+        for line in [
+            "//nas/a /b cifs credentials=/key,user=me",
+            "m:/ /b ceph secretfile=/key",
+            "me@nas:/a /b fuse.sshfs",
+        ] {
+            assert!(line.parse::<Mount>().is_ok(), "{line}");
         }
     }
 

@@ -115,10 +115,15 @@ fn wait_until_it_answers() -> Result<()> {
 }
 
 fn running_slurm_daemon() -> Option<String> {
-    let processes = fs::read_dir("/proc").ok()?.flatten();
-    let names = processes.filter_map(|process| fs::read_to_string(process.path().join("comm")).ok());
-    let is_daemon = |name: &String| matches!(&**name, "slurmd" | "slurmstepd" | "slurmctld" | "slurmdbd");
-    names.map(|name| name.trim_end().to_owned()).find(is_daemon)
+    fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
+        let read = |name| fs::read_to_string(process.path().join(name)).ok();
+        let name = read("comm")?.trim_end().to_owned();
+        let is_slurms = matches!(&*name, "slurmd" | "slurmstepd" | "slurmctld" | "slurmdbd");
+        // A process that has ended has no arguments, and `slurmstepd infinity` only holds a control group open.
+        let is_at_work =
+            || read("cmdline").is_some_and(|words| !words.is_empty() && !words.contains("infinity"));
+        (is_slurms && is_at_work()).then_some(name)
+    })
 }
 
 #[cfg(test)]

@@ -90,6 +90,9 @@ pub fn ensure(user: &User) -> Result<()> {
     }
     // `*` is no password, as is the default `!`, but sshd without PAM takes `!` for a locked account.
     let add = Tool::new("useradd").args(["--uid", &uid, "--gid", &gid, "--password", "*"]);
+    // Whoever is given a range of ids for containers can act as those ids, so it must lie above all users'.
+    let ranges = ["UID_MIN=2147483648", "UID_MAX=4294901759", "GID_MIN=2147483648", "GID_MAX=4294901759"];
+    let add = add.args(ranges.map(|limit| format!("--key=SUB_{limit}")));
     let add = match home {
         Some(home) => add.args(["--shell", "/bin/bash", "--home-dir"]).arg(home),
         None => add.args(["--system", "--shell", "/usr/sbin/nologin", "--home-dir", "/nonexistent"]),

@@ -12,8 +12,11 @@ use crate::config::node_set::NodeSet;
 
 /// rpcbind, NFS, slurmctld, slurmd, slurmdbd and MariaDB.
 const CLOSED_PORTS: [u16; 6] = [111, 2049, 6817, 6818, 6819, 3306];
-/// Lower ids go to the system, the administrator and Batch; higher ones to Slurm and munge.
-const USER_IDS: RangeInclusive<u32> = 1100..=60_000;
+/// Lower ids go to the system, the administrator and Batch. The gap holds Slurm's, systemd's and nobody's, and
+/// higher ones are lent to containers.
+const USER_IDS: [RangeInclusive<u32>; 2] = [1100..=60_000, 65_536..=2_147_483_647];
+/// The group `users`, which every distribution has, and which grants nothing.
+const USERS_GROUP: u32 = 100;
 /// Azure refuses these as the administrator's name.
 const RESERVED_BY_AZURE: &str = "a actuser adm admin admin1 admin2 administrator aspnet backup console david guest \
     john owner root server sql support support_388945a0 sys test test1 test2 test3 user user1 user2 user3 user4 user5";
@@ -250,11 +253,11 @@ impl Deploy {
                 "a name starts with a lower-case letter, and has up to 32 letters, digits and _-.",
             )?;
             about(names.insert(&user.name), "this name is taken; choose another")?;
-            let (least, most) = USER_IDS.into_inner();
-            let ids_fit = USER_IDS.contains(&user.uid) && USER_IDS.contains(&user.gid());
+            let fits = |id| USER_IDS.iter().any(|range| range.contains(&id));
             about(
-                ids_fit,
-                &format!("uid and gid must be {least} to {most}, since the system and Batch take the others"),
+                fits(user.uid) && (fits(user.gid()) || user.gid() == USERS_GROUP),
+                "uid and gid must be 1100 to 60000 or 65536 to 2147483647, since the system and Batch take the \
+                 others; gid may also be 100",
             )?;
             about(uids.insert(user.uid), "another user has this uid; choose another")?;
             let problem = user.ssh_keys.iter().find_map(|key| public_key_problem(key));

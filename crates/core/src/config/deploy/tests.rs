@@ -55,6 +55,8 @@ fn each_mistake_is_refused_with_its_line_and_cause() {
         ("ssh.public_key = '-----BEGIN OPENSSH PRIVATE KEY-----'", "this is a private key"),
         ("ssh.jump_host = '-oProxyCommand=x'", "user@host"),
         ("users = [{ name = 'al', uid = 1000 }]", "uid and gid must be"),
+        ("users = [{ name = 'al', uid = 64030 }]", "uid and gid must be"),
+        ("users = [{ name = 'al', uid = 2001, gid = 27 }]", "uid and gid must be"),
         ("users = [{ name = 'al', uid = 2000 }, { name = 'bo', uid = 2000 }]", "another user has this uid"),
         ("pools.b.os_disk_gb = 64", "there is no [pools.b]"),
         ("pools.a.image = 'me:mine:1'", "name Batch's agent"),
@@ -66,6 +68,11 @@ fn each_mistake_is_refused_with_its_line_and_cause() {
             "{text}: {error}"
         );
     }
+}
+
+#[test]
+fn a_directorys_large_ids_and_the_group_users_are_taken() {
+    read("users = [{ name = 'al', uid = 100123, gid = 100 }, { name = 'bo', uid = 1234567890 }]").unwrap();
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::servers::order::VaultAccess;
 use azbatch_azure::Vault;
 use azbatch_core::digest::sha256_hex;
 use azbatch_node::host::munge::Key;
-use azbatch_node::host::{files, systemd};
+use azbatch_node::host::{files, metadata};
 
 fn stored(name: &str) -> PathBuf {
     Path::new(layout::CONTROL_MOUNT).join(layout::SECRETS).join(name)
@@ -84,27 +84,5 @@ pub fn database_password() -> Result<String> {
 
 /// Keeps users from the machine's identity, now and from early in every boot.
 pub fn close_metadata(access: &VaultAccess, except_uid: Option<u32>) -> Result<()> {
-    const UNIT: &str = "azbatch-metadata.service";
-    let address = access.metadata_address;
-    azbatch_node::host::metadata::close_except_for(address, except_uid)?;
-    let exception = except_uid.map(|uid| format!(" --except-uid {uid}")).unwrap_or_default();
-    // nftables.service empties every table when it starts or stops.
-    let unit = format!(
-        "[Unit]
-Description=Close the instance metadata address to users
-After=nftables.service iptables.service
-PartOf=nftables.service iptables.service
-Before=ssh.service sshd.service systemd-user-sessions.service
-
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStart={PROGRAM} machine close-metadata {address}{exception}
-
-[Install]
-WantedBy=multi-user.target
-"
-    );
-    systemd::install_unit(UNIT, &unit)?;
-    systemd::ensure_started(UNIT)
+    metadata::keep_closed(&format!("{PROGRAM} machine close-metadata"), access.metadata_address, except_uid)
 }
