@@ -21,7 +21,8 @@ fn a_node_admits_its_administrators_always_and_a_user_only_during_their_job() {
     // `boss` comes with the image, and `batch` is what Batch adds for a remote login as an administrator.
     rig.vm.sh("ssh-keygen -q -t ed25519 -N '' -f /root/key; install -m 644 /root/key.pub /etc/ssh/everyones
          useradd -p '*' boss; useradd -p '*' -G sudo batch
-         mkdir -p /run/sshd; /usr/sbin/sshd -o AuthorizedKeysFile=/etc/ssh/everyones -E /var/log/sshd.log");
+         mkdir -p /run/sshd
+         /usr/sbin/sshd -o PerSourcePenalties=no -o AuthorizedKeysFile=/etc/ssh/everyones -E /var/log/sshd.log");
     rig.cluster.run(&["useradd", "--uid", "2001", "ada"]);
     let users =
         ["--user", "ada:2001:2001:/tmp", "--user", "bo:2002:2002:/tmp", "--users-file", "/shared/users"];

@@ -55,10 +55,10 @@ pub(crate) fn retire(name: &str) -> Result<()> {
         // Debian's hook for old init scripts would reload all the same.
         systemctl().env("SYSTEMCTL_SKIP_SYSV", "1").args(["disable", "--no-reload", name]).run()?;
     }
+    // A slurmd that still looks for its config has a child, which outlives a stop and even the unit's failure.
+    systemctl().args(["kill", "--signal=KILL", name]).succeeds()?;
     let state = systemctl().args(["is-active", name]).output()?.stdout;
-    if !matches!(state.trim(), "inactive" | "failed" | "unknown" | "") {
-        // A slurmd that still looks for its config does not heed a plain stop, which also spares its children.
-        systemctl().args(["kill", "--signal=KILL", name]).succeeds()?;
+    if !matches!(state.trim(), "inactive" | "unknown" | "") {
         systemctl().args(["stop", name]).run()?;
         reset_failed(name);
     }
