@@ -5,5 +5,7 @@ mod create;
 mod destroy;
 mod parts;
 mod plan;
+mod quota;
 mod route;
 mod site;
+mod sizes;
