@@ -371,7 +371,8 @@ fn a_path_cannot_add_a_key() {
 #[test]
 fn only_a_whole_file_frees_locked_memory_and_measures_jobs() {
     let keys = |case: Case| {
-        let file = case.run().unwrap().0.main().clone();
+        let (generated, _) = case.run().unwrap();
+        let file = generated.main();
         ["PropagateResourceLimitsExcept", "JobAcctGatherType"]
             .map(|key| file.setting(key).unwrap_or("-").to_owned())
     };
