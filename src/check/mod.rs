@@ -2,6 +2,7 @@
 
 mod files;
 mod findings;
+mod limits;
 mod pools;
 mod prices;
 mod quota;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::findings::{Findings, Status, Test};
+use super::limits;
 use crate::apply::addresses;
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, FileKind, Generated, Hardware, ShapedSet};
@@ -65,6 +66,7 @@ pub(super) fn check_slurm(
     }
     test.otherwise("its settings and nodes match the config");
     check_service(config, &nodes, findings);
+    limits::check(config, &settings, findings);
 }
 
 fn check_service(config: &Config, nodes: &BTreeMap<String, Node>, findings: &mut Findings) {

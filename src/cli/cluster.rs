@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 
 use super::{Outcome, progress};
 use azbatch_core::config::Config;
-use azbatch_deploy::resources::{self, Blueprint, Destruction, Part, Scope, Status, Template};
+use azbatch_deploy::resources::{self, Blueprint, Destruction, Part, Scope, Status, Template, Wishes};
 use azbatch_report::table::{self, Column};
 use azbatch_sys::confirm;
 
@@ -70,7 +70,7 @@ pub(super) struct Destroy {
     #[command(flatten)]
     only: Only,
     /// Just the servers, addresses and pools that have left the config
-    #[arg(long, conflicts_with_all = ["delete_data_disks", "force"])]
+    #[arg(long, conflicts_with_all = ["delete_data_disks", "force", "no_save"])]
     left_over: bool,
     /// Delete the share's disks too, with every file on them
     #[arg(long)]
@@ -78,6 +78,9 @@ pub(super) struct Destroy {
     /// Go ahead although pools that stay have VMs, which nothing will then release
     #[arg(long)]
     force: bool,
+    /// Do not save the accounting database first, as when the servers cannot be reached
+    #[arg(long)]
+    no_save: bool,
     /// List what would be deleted, and delete nothing
     #[arg(long)]
     dry_run: bool,
@@ -132,12 +135,17 @@ fn plan(templates: &[Template], json: bool) -> Result<()> {
 }
 
 fn destroy(config: &Config, blueprint: &Blueprint, arguments: Destroy) -> Result<()> {
-    let Destroy { only, left_over, delete_data_disks, force, dry_run, yes } = arguments;
+    let Destroy { only, left_over, delete_data_disks, force, no_save, dry_run, yes } = arguments;
     let scope = only.scope(config)?;
     let destruction = if left_over {
         Destruction::of_left_overs(blueprint, &scope, &progress)?
     } else {
-        Destruction::plan(blueprint, &scope, delete_data_disks, force, &progress)?
+        Destruction::plan(
+            blueprint,
+            &scope,
+            Wishes { delete_data_disks, force, save_database: !no_save },
+            &progress,
+        )?
     };
     super::print(&destruction.describe())?;
     if destruction.is_empty() {

@@ -20,6 +20,8 @@ pub(crate) enum Verb {
     SlurmFiles,
     /// Update the start task of the pools that exist
     AttachPools,
+    /// Save the accounting database to the data disks; a timer runs this every night
+    SaveAccounting,
     /// Close an address to all but root; a unit runs this at every boot
     CloseMetadata {
         address: IpAddr,
@@ -37,6 +39,7 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<Outcome> {
         Verb::SetUp { sender } => on_server::set_up(&sender, std::io::stdin().lock(), &step)?,
         Verb::SlurmFiles => super::print_json(&on_server::generated_files()?)?,
         Verb::AttachPools => on_server::pools::attach(&step)?,
+        Verb::SaveAccounting => on_server::save_accounting(&step)?,
         Verb::CloseMetadata { address, except_uid } => metadata::close_except_for(address, except_uid)?,
     }
     Ok(Outcome::Done)

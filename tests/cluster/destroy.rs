@@ -12,12 +12,80 @@ fn destroy_lists_warns_and_deletes_nothing_until_it_is_confirmed() {
     for line in [
         "delete VM lab-ctl0",
         "keep   data disk lab-data0",
-        "warning: the accounting database goes too",
+        "save   the accounting database",
         "warning: Batch pool acct/big has 2 VMs; any job on them is killed",
     ] {
         assert!(listing.contains(line), "{line}: {listing}");
     }
     assert_eq!(site.refuse("cluster destroy --dry-run --yes", 0, "").stdout, listing);
+    assert_eq!(site.ssh_runs(), [""; 0]);
+}
+
+/// The primary has a database, and then answers with these lines of shell.
+fn primary_answers(site: &Site, lines: &str) {
+    site.write("server", &format!("case $* in *' -e /var/lib/mysql/'*) exit 1 ;; esac\n{lines}"));
+}
+
+#[test]
+fn the_database_is_saved_before_it_or_its_way_to_the_disks_goes() {
+    for (options, saves, warning) in [
+        ("", true, ""),
+        (" --only file-server", true, "hang until the file server"),
+        (" --only controllers --delete-data-disks", true, ""),
+        (" --only logins,pools", false, ""),
+        (" --no-save", false, "goes unsaved"),
+        (" --delete-data-disks", false, "the accounting database goes too"),
+    ] {
+        let site = Site::new();
+        site.create();
+        primary_answers(&site, "");
+        let listing = site.succeed(&format!("cluster destroy --yes{options}")).stdout;
+        let is_save = |run: &String| run.contains(" 10.0.2.4 ") && run.ends_with("machine save-accounting");
+        assert_eq!(site.ssh_runs().iter().any(is_save), saves, "{options}");
+        assert!(listing.contains(warning) && listing.contains("warning") != warning.is_empty(), "{listing}");
+    }
+}
+
+#[test]
+fn nothing_is_deleted_while_the_database_cannot_be_saved() {
+    let site = Site::new();
+    site.create();
+    let refuse = |cause: &str| {
+        let message = site.refuse("cluster destroy --yes --force", 1, cause).stderr;
+        assert!(message.contains("nothing was deleted") && message.contains("--no-save"), "{message}");
+    };
+    primary_answers(&site, "exit 1");
+    refuse("unfinished, or an older version's");
+    primary_answers(&site, "case $* in *save-accounting) echo 'No space left on device' >&2; exit 1 ;; esac");
+    refuse("No space left on device");
+    site.write("server", "echo 'Connection timed out' >&2; exit 255");
+    refuse("Connection timed out");
+    site.succeed("cluster destroy --yes --only logins");
+    refuse("SSH has no way to VM lab-ctl0");
+    site.create();
+    for (part, cause) in [
+        ("logins", "lab-login0, which is stopped"),
+        ("file-server", "lab-fs is deallocated"),
+        ("controllers", "lab-ctl0 is deallocated"),
+    ] {
+        site.succeed(&format!("cluster stop --only {part}"));
+        refuse(cause);
+    }
+    site.succeed("cluster destroy --yes --no-save --only file-server");
+    refuse("there is no file server");
+    site.succeed("cluster destroy --yes --no-save");
+}
+
+#[test]
+fn a_server_that_is_too_slow_to_greet_is_tried_again() {
+    let site = Site::new();
+    site.create();
+    primary_answers(
+        &site,
+        "[ -e tried ] || { : >tried; echo 'timed out during banner exchange' >&2; exit 255; }",
+    );
+    let progress = site.succeed("cluster destroy --yes").stderr;
+    assert!(progress.contains("lab-ctl0: connecting again (timed out during banner"), "{progress}");
 }
 
 #[test]

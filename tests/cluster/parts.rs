@@ -17,10 +17,10 @@ fn the_file_server_and_the_slurm_servers_are_made_and_destroyed_by_themselves() 
     let site = Site::new();
     site.configure("file_server.public_ip = true");
     assert_eq!(states(&site), ["missing"; 5]);
-    site.refuse("cluster create --no-set-up --only controllers", 2, "--only file-server` first");
+    site.refuse("cluster create --no-set-up --only controllers", 2, "add file-server to --only");
     site.succeed("cluster create --no-set-up --only file-server");
     assert_eq!(states(&site), ["running", "missing", "missing", "missing", "missing"]);
-    site.refuse("cluster create --no-set-up --only logins", 2, "--only controllers` first");
+    site.refuse("cluster create --no-set-up --only logins", 2, "add controllers to --only");
     site.succeed("cluster create --no-set-up --only controllers,logins");
     assert_eq!(states(&site), ["running", "running", "running", "steady", "steady"]);
 

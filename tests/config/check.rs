@@ -54,6 +54,32 @@ fn a_healthy_cluster_passes_every_check_on_both_releases() {
 }
 
 #[test]
+fn limits_that_nothing_enforces_are_found_on_both_releases() {
+    let config = format!(
+        "{CONFIG}[slurm.settings]\nAccountingStorageType = 'accounting_storage/slurmdbd'\nAccountingStorageHost = 'head'\n"
+    );
+    for slurm in [Slurm::Installed, Slurm::main()] {
+        let builder =
+            Cluster::builder(slurm, binaries!()).config(&config).pool(in_subnet("a", "Standard_F8s_v2"));
+        let cluster = builder.pool(in_subnet("b", "Standard_F32s_v2")).accounting().start();
+        let doubts = || {
+            let all = findings(&cluster, "warning") + &findings(&cluster, "skipped");
+            all.lines().filter(|line| line.starts_with("limits ")).collect::<Vec<_>>().join("\n")
+        };
+        cluster.sh("sacctmgr -i add account free Fairshare=5; sacctmgr -i add qos short");
+        assert_eq!(doubts(), "");
+
+        cluster.sh("sacctmgr -i add account tides; sacctmgr -i add user alice account=tides MaxTRES=cpu=1
+                    sacctmgr -i modify qos short set MaxJobsPU=0; sacctmgr -i modify account tides set QOS+=short");
+        assert_holds(&doubts(), &["in the account tides\n", "in the QOS short\n", "anyone can use any"]);
+
+        cluster.write_config(&format!("{config}AccountingStorageEnforce = 'safe,qos'"));
+        cluster.run(&["slurm-azbatch", "apply", "--yes"]);
+        assert_eq!(doubts(), "");
+    }
+}
+
+#[test]
 fn each_fault_of_a_pool_or_its_account_is_found() {
     let cluster = healthy(Slurm::main());
     let (a, b, account) = (cluster.pool("a"), cluster.pool("b"), cluster.account("main"));

@@ -25,6 +25,8 @@ fn a_created_cluster_runs_a_users_job_through_updates_a_failover_and_new_control
     a_failed_run_is_resumed(&site);
     the_state_and_the_secrets_are_kept_from_users(&site);
 
+    users_are_admitted_to_login_nodes_only(&site);
+
     // The job can run only if the controller gives this later pool the agent's checksum.
     stdout_of(&mut site.admin(&["pool", "delete", "small", "--yes"]));
     assert!(site.create(&["--only", "pools"]).contains("lab-ctl0: updating the pools' start task"));
@@ -38,19 +40,22 @@ fn a_created_cluster_runs_a_users_job_through_updates_a_failover_and_new_control
     ssh_reaches_every_kind_of_machine(&site);
     a_run_without_changes_restarts_nothing(&site);
     an_update_keeps_the_node_that_a_job_is_using(&site);
+    ada_adds_a_key_of_her_own_and_leaves_a_process(&site);
     an_update_changes_users_and_partitions(&site);
+    a_removed_user_is_locked_out_and_keeps_her_files(&site);
 
     site.file_server.write("/shared/finish", "");
     let record =
         || site.login.sh("sacct --allusers --allocations --noheader --parsable2 --format user,state");
     wait_until("slurmdbd has recorded the job's end", || record() == "ada|COMPLETED");
 
-    let dump =
-        stdout_of(&mut site.admin(&["ssh", "controller", "--", "sudo", "mariadb-dump", "slurm_acct_db"]));
+    a_synced_limit_holds(&site);
+    the_nightly_dump_is_kept_from_users(&site);
     site.controllers[0].kill();
     wait_until("the backup has taken over", || site.login.succeeds(&["sinfo"]));
-    new_controllers_take_over_the_state_and_the_munge_key(&mut site);
-    the_saved_database_is_restored(&site, &dump);
+    new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump(&mut site);
+    destroy_saves_the_database_and_a_user_who_is_listed_again_can_work(&mut site, &ada);
+    a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated(&site);
     changes_that_would_break_the_cluster_are_refused(&site);
     a_changed_host_key_is_refused(&site);
 }
@@ -132,6 +137,20 @@ fn the_state_and_the_secrets_are_kept_from_users(site: &Site) {
     }
 }
 
+fn users_are_admitted_to_login_nodes_only(site: &Site) {
+    let key = site.desk.read(&format!("{FOLDER}/ada")).unwrap();
+    stdout_of(&mut site.log_in("ada", &format!("umask 077; echo '{key}' >.ssh/id_ed25519")));
+    let hop = |host| {
+        site.log_in("ada", &format!("ssh -oBatchMode=yes -oStrictHostKeyChecking=no {host} true"))
+            .output()
+            .unwrap()
+    };
+    assert!(hop("lab-login0").status.success());
+    for server in ["lab-fs", "lab-ctl0", "lab-ctl1"] {
+        assert!(messages(&hop(server)).contains("Permission denied"), "{server}");
+    }
+}
+
 fn ssh_reaches_every_kind_of_machine(site: &Site) {
     let ssh = |arguments: &[&str]| stdout_of(site.admin(&["ssh"]).args(arguments));
     assert_eq!(ssh(&["login", "--", "printf", "%s|", "a b", "$HOME"]), "a b|$HOME|");
@@ -160,6 +179,16 @@ fn an_update_keeps_the_node_that_a_job_is_using(site: &Site) {
     assert_eq!(site.controllers[0].sh("squeue --noheader --format %T"), "RUNNING");
 }
 
+fn ada_adds_a_key_of_her_own_and_leaves_a_process(site: &Site) {
+    let line = format!(
+        "echo '{}' >>.ssh/authorized_keys; sleep 9999 </dev/null >/dev/null 2>&1 &",
+        make_key(&site.desk, "own")
+    );
+    stdout_of(&mut site.log_in("ada", &line));
+    site.desk.sh(&format!("cd \"{FOLDER}\"; mv own ada; mv own.pub ada.pub"));
+    assert_ne!(stdout_of(&mut site.log_in("ada", "pgrep -x sleep -U ada")), "");
+}
+
 fn an_update_changes_users_and_partitions(site: &Site) {
     let key = make_key(&site.desk, "bo");
     site.configure(&format!(
@@ -169,31 +198,98 @@ fn an_update_changes_users_and_partitions(site: &Site) {
     let seen =
         stdout_of(&mut site.log_in("bo", "pwd; sinfo --noheader --format %R; squeue --noheader --format %T"));
     assert_eq!(seen, "/shared/home/bo\nmain\nnight\nRUNNING");
-    assert!(messages(&site.log_in("ada", "true").output().unwrap()).contains("Permission denied"));
 }
 
-fn new_controllers_take_over_the_state_and_the_munge_key(site: &mut Site) {
+fn a_removed_user_is_locked_out_and_keeps_her_files(site: &Site) {
+    assert!(messages(&site.log_in("ada", "true").output().unwrap()).contains("Permission denied"));
+    assert!(!site.login.succeeds(&["pgrep", "-x", "sleep", "-U", "ada", "--runstates", "S"]));
+    let submission = site.login.command_as("ada", "sbatch").args(["--wrap", "true"]).output().unwrap();
+    assert!(messages(&submission).contains("AssocGrpSubmitJobsLimit"), "{submission:?}");
+    assert_eq!(site.file_server.sh("stat -c %U ~ada/.ssh/id_ed25519"), "ada");
+}
+
+fn a_synced_limit_holds(site: &Site) {
+    let accounts = "Cluster - lab\nParent - root\nAccount - users\nAccount - tides\n\
+        Parent - users\nUser - ada:GrpJobs=0:GrpSubmitJobs=0\nParent - tides\nUser - bo:MaxTRESPerJob=cpu=2\n";
+    site.controllers[0].write("/root/accounts", accounts);
+    site.controllers[0].sh("slurm-azbatch accounts sync /root/accounts --apply --yes");
+    wait_until("slurmctld has the limit", || {
+        site.login.sh("scontrol show assoc_mgr flags=assoc").contains("MaxTRESPJ=cpu=2")
+    });
+    let job = stdout_of(&mut site.log_in("bo", "sbatch --parsable --ntasks 8 --wrap true"));
+    wait_until("the limit holds the job", || {
+        site.login.sh("squeue --noheader --format %r") == "AssocMaxCpuPerJobLimit"
+    });
+    site.login.run(&["scancel", &job]);
+}
+
+fn the_nightly_dump_is_kept_from_users(site: &Site) {
+    let primary = &site.controllers[0];
+    primary.sh("systemctl is-enabled azbatch-accounting.timer && systemctl start azbatch-accounting.service");
+    let modes = site.file_server.sh("cd /srv/azbatch/control; stat -c '%n %U %a' accounting accounting/*");
+    assert_eq!(modes, "accounting root 700\naccounting/accounting-1.sql root 600");
+}
+
+fn new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump(site: &mut Site) {
     let secrets = site.sim.services().secrets.clone();
-    stdout_of(&mut site.admin(&["cluster", "destroy", "--only", "controllers", "--force", "--yes"]));
+    stdout_of(&mut site.admin(&[
+        "cluster",
+        "destroy",
+        "--only",
+        "controllers",
+        "--force",
+        "--no-save",
+        "--yes",
+    ]));
     site.replace_controllers();
     site.create(&["--only", "controllers"]);
     assert_eq!(site.sim.services().secrets, secrets);
+    assert_eq!(record_of(site, "1"), "ada|COMPLETED");
+    let users = site
+        .login
+        .sh("sacctmgr -nP list assoc account=users,tides format=user,account,maxtres | grep -v '^|' | sort");
+    assert_eq!(users, "ada|users|\nbo|tides|cpu=2", "what `accounts sync` took away is not given again");
 
     let job = stdout_of(&mut site.log_in("bo", "sbatch --parsable --wrap true"));
-    assert_eq!(job, "2", "the numbering goes on");
-    let record = || site.login.sh("sacct --jobs 2 --allocations --noheader --parsable2 --format user,state");
-    wait_until("the new database has the job", || record() == "bo|COMPLETED");
+    assert!(job.parse::<u32>().unwrap() > 2, "the numbering goes on");
+    wait_until("the database has the new job", || record_of(site, &job) == "bo|COMPLETED");
 }
 
-fn the_saved_database_is_restored(site: &Site, dump: &str) {
-    site.write("accounting.sql", dump);
-    site.desk.sh(&format!(
-        "cd \"{FOLDER}\"; export SLURM_AZBATCH_CONFIG=azbatch.toml
-         slurm-azbatch ssh controller -- sudo systemctl stop slurmctld.service slurmdbd.service
-         slurm-azbatch ssh controller -- sudo mariadb slurm_acct_db <accounting.sql"
-    ));
-    site.create(&["--only", "controllers"]);
-    assert_eq!(site.login.sh("sacct --jobs 1 --allocations --noheader --parsable2 --format user"), "ada");
+fn record_of(site: &Site, job: &str) -> String {
+    site.login.sh(&format!("sacct --jobs {job} --allocations --noheader --parsable2 --format user,state"))
+}
+
+fn destroy_saves_the_database_and_a_user_who_is_listed_again_can_work(site: &mut Site, ada: &str) {
+    site.controllers[0].sh("sacctmgr -i add qos late");
+    stdout_of(&mut site.admin(&["cluster", "destroy", "--only", "controllers", "--force", "--yes"]));
+    site.replace_controllers();
+    site.configure(&format!("users = [{ada}]"));
+    assert!(
+        site.create(&[]).contains(
+            "restoring the accounting database from /var/spool/azbatch/accounting/accounting-2.sql"
+        )
+    );
+    assert_eq!(site.login.sh("sacctmgr -nP list qos late format=name"), "late");
+    stdout_of(&mut site.log_in("ada", "sbatch --hold --wrap true"));
+}
+
+fn a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated(site: &Site) {
+    let primary = &site.controllers[0];
+    let dumps = |line: &str| primary.sh(&format!("cd /var/spool/azbatch/accounting; {line}"));
+    primary.sh("systemctl stop slurmctld slurmdbd; mariadb -e 'DROP DATABASE slurm_acct_db'; systemctl start slurmdbd");
+    wait_until("slurmdbd has begun anew", || primary.succeeds(&["sacctmgr", "list", "qos"]));
+    assert_eq!(
+        dumps("systemctl start azbatch-accounting.service; echo *"),
+        "accounting-1.sql accounting-2.sql"
+    );
+
+    dumps("sed '$i NONSENSE;' accounting-2.sql >accounting-3.sql");
+    let output = site.admin(&["cluster", "create", "--only", "controllers"]).output().unwrap();
+    assert!(messages(&output).contains("accounting-3.sql; move it away"), "{output:?}");
+    dumps("rm accounting-3.sql");
+    assert!(site.create(&["--only", "controllers"]).contains("accounting-2.sql"));
+    assert_eq!(record_of(site, "1"), "ada|COMPLETED");
+    assert!(!site.create(&["--only", "controllers"]).contains("restoring"));
 }
 
 fn changes_that_would_break_the_cluster_are_refused(site: &Site) {

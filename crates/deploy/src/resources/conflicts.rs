@@ -107,7 +107,7 @@ fn check_order(scope: &Scope, inventory: &Inventory) -> Result<(), BadInput> {
     for (role, needed, part) in needs {
         if scope.has(role) && !scope.has(needed) && inventory.servers(needed).next().is_none() {
             return Err(BadInput(format!(
-                "{} need the {part}; run `cluster create --only {part}` first",
+                "{} need the {part}; add {part} to --only, or leave --only out",
                 role.table()
             )));
         }

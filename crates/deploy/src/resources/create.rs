@@ -74,12 +74,7 @@ fn refuse_stopped_servers(blueprint: &Blueprint, scope: &Scope) -> Result<()> {
     let (arm, subscription) = blueprint.connect()?;
     let inventory = Inventory::take(blueprint, &arm, subscription, &addresses::KINDS)?;
     let vms = scope.roles().flat_map(|role| addresses::configured_vms(blueprint, &inventory, role));
-    for vm in vms.filter(|vm| !vm.has_failed()) {
-        let state = power::state(&arm, subscription, &vm.id)?;
-        if power::is_off(&state) {
-            bail!("{} is {state}; run `slurm-azbatch cluster start` first", vm.id);
-        }
-    }
+    power::require_running(&arm, subscription, vms.filter(|vm| !vm.has_failed()))?;
     addresses::gateway(blueprint, &arm, subscription, &inventory).map(drop)
 }
 

@@ -1,15 +1,17 @@
 //! `cluster destroy`: removes what we made, and nothing else.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 
+use super::addresses;
 use super::blueprint::{Blueprint, MADE_FOR};
 use super::create::settled_inventory;
 use super::inventory::{EVERYTHING, Found, Inventory};
-use super::power::{refuse_to_strand_vms, report_stranded_vms};
+use super::power::{self, refuse_to_strand_vms, report_stranded_vms};
 use super::resource::{Id, Kind, Scope, group_path};
-use super::teardown::{Teardown, of_left_overs, teardown};
-use crate::servers::Progress;
+use super::teardown::{Teardown, Wishes, of_left_overs, primary, teardown};
+use crate::servers::{self, Progress};
 use azbatch_azure::{Arm, RESOURCES_API_VERSION};
+use azbatch_core::config::deploy::Role;
 
 /// What is about to be deleted. Show it and ask, before [`Destruction::carry_out`].
 pub struct Destruction<'a> {
@@ -42,14 +44,13 @@ impl<'a> Destruction<'a> {
     pub fn plan(
         blueprint: &Blueprint<'a>,
         scope: &Scope,
-        delete_data_disks: bool,
-        force: bool,
+        wishes: Wishes,
         progress: Progress,
     ) -> Result<Destruction<'a>> {
         let (arm, subscription) = blueprint.connect()?;
         let inventory = settled_inventory(blueprint, &arm, subscription, progress)?;
-        let teardown = teardown(blueprint, scope, delete_data_disks, &inventory);
-        let could_strand = !force && scope.holds_slurm();
+        let teardown = teardown(blueprint, scope, wishes, &inventory);
+        let could_strand = !wishes.force && scope.holds_slurm();
         if could_strand {
             refuse_to_strand_vms(
                 inventory.pools(blueprint).filter(|pool| !teardown.to_delete.contains(&pool.id)),
@@ -75,12 +76,16 @@ impl<'a> Destruction<'a> {
     }
 
     pub fn describe(&self) -> String {
-        let Teardown { to_delete, kept, warnings } = &self.teardown;
+        let Teardown { to_delete, kept, saves_database, warnings } = &self.teardown;
+        let saved =
+            saves_database.then(|| "save   the accounting database to the data disks, first\n".to_owned());
         let deleted = to_delete.iter().map(|id| format!("delete {id}\n"));
         let groups =
             self.groups.iter().map(|group| format!("delete resource group {group}, if it is then empty\n"));
         let kept = kept.iter().map(|what| format!("keep   {what}\n"));
-        deleted
+        saved
+            .into_iter()
+            .chain(deleted)
             .chain(groups)
             .chain(kept)
             .chain(warnings.iter().map(|text| format!("warning: {text}\n")))
@@ -89,6 +94,14 @@ impl<'a> Destruction<'a> {
 
     /// Stops at the first failure. Running the command again goes on from there.
     pub fn carry_out(&self, progress: Progress) -> Result<()> {
+        if self.teardown.saves_database {
+            self.save_database(progress).map_err(|error| {
+                anyhow!(
+                    "nothing was deleted, because the accounting database cannot be saved: {error:#}; \
+                     or give --no-save, which leaves only its earlier dumps, if any"
+                )
+            })?;
+        }
         // Slurm may have powered a node up while the question was open.
         refuse_to_strand_vms(self.pools_at_risk()?.iter())?;
         // Azure changes one subnet of a network at a time.
@@ -108,6 +121,27 @@ impl<'a> Destruction<'a> {
             progress(&outcome);
         }
         report_stranded_vms(self.pools_at_risk()?.iter(), "delete the pool, or make the servers again")
+    }
+
+    fn save_database(&self, progress: Progress) -> Result<()> {
+        let (blueprint, arm, subscription) = (&self.blueprint, &self.arm, self.subscription);
+        let inventory = Inventory::take(blueprint, arm, subscription, &addresses::KINDS)?;
+        let Some(primary) = primary(blueprint, &inventory) else { return Ok(()) };
+        // Without its file server, a controller would hang on the mount.
+        let file_server = inventory.servers(Role::FileServer).next();
+        let file_server =
+            file_server.context("there is no file server; run `cluster create --only file-server`")?;
+        power::require_running(arm, subscription, [primary, file_server])?;
+        let machines = addresses::machines(blueprint, arm, subscription, &inventory)?;
+        let deploy = blueprint.deploy;
+        ensure!(
+            machines.gateway.is_some()
+                || deploy.ssh.jump_host.is_some()
+                || deploy.controllers.public_ip == Some(false),
+            "SSH has no way to {}; run `cluster create` first",
+            primary.id
+        );
+        servers::save_accounting(blueprint.config, &machines, progress)
     }
 
     /// The pools that stay and must be empty, as they are now.

@@ -26,4 +26,5 @@ pub use self::destroy::Destruction;
 pub use self::power::{start, stop};
 pub use self::resource::{Part, Scope};
 pub use self::status::{Status, status};
+pub use self::teardown::Wishes;
 pub use self::template::Template;

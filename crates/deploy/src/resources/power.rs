@@ -73,6 +73,20 @@ pub(super) fn state(arm: &Arm, subscription: &str, vm: &Id) -> Result<String> {
         .to_owned())
 }
 
+pub(super) fn require_running<'a>(
+    arm: &Arm,
+    subscription: &str,
+    vms: impl IntoIterator<Item = &'a Found>,
+) -> Result<()> {
+    for vm in vms {
+        let state = state(arm, subscription, &vm.id)?;
+        if is_off(&state) {
+            bail!("{} is {state}; run `slurm-azbatch cluster start` first", vm.id);
+        }
+    }
+    Ok(())
+}
+
 /// Whether a VM in this [`state`] is off, or on its way there.
 pub(super) fn is_off(state: &str) -> bool {
     state.starts_with("dealloc") || state.starts_with("stop")

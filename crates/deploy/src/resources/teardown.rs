@@ -8,12 +8,23 @@ use super::resource::{Id, Kind, Part, Scope};
 use super::template;
 use azbatch_core::config::deploy::Role;
 
+/// The options of `cluster destroy`.
+#[derive(Clone, Copy)]
+pub struct Wishes {
+    pub delete_data_disks: bool,
+    /// Go ahead although pools that stay have VMs.
+    pub force: bool,
+    pub save_database: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Teardown {
     /// In the order of deletion.
     pub to_delete: Vec<Id>,
     /// What we made and still keep, and why.
     pub kept: Vec<String>,
+    /// The accounting database, or its way to the data disks, is about to go, while the disks stay.
+    pub saves_database: bool,
     /// What is lost for good, or stops working.
     pub warnings: Vec<String>,
 }
@@ -21,7 +32,7 @@ pub(super) struct Teardown {
 pub(super) fn teardown(
     blueprint: &Blueprint,
     scope: &Scope,
-    delete_data_disks: bool,
+    wishes: Wishes,
     inventory: &Inventory,
 ) -> Teardown {
     let whole = scope.only.is_empty();
@@ -39,7 +50,7 @@ pub(super) fn teardown(
                 "{}, since it holds {}, which was not made for this cluster",
                 found.id, foreign.id
             ));
-        } else if found.id.kind == Kind::Disk && !delete_data_disks {
+        } else if found.id.kind == Kind::Disk && !wishes.delete_data_disks {
             teardown
                 .kept
                 .push(format!("{}, which goes on costing money; --delete-data-disks deletes it", found.id));
@@ -54,6 +65,11 @@ pub(super) fn teardown(
             template::grants(blueprint).into_iter().filter(|grant| grant.depends_on.iter().all(exists));
         teardown.to_delete.extend(grants.map(|grant| grant.id));
     }
+    let goes = |found: &Found| teardown.to_delete.contains(&found.id);
+    let is_last_chance = primary(blueprint, inventory)
+        .is_some_and(|primary| goes(primary) || inventory.servers(Role::FileServer).any(goes));
+    teardown.saves_database =
+        wishes.save_database && is_last_chance && !inventory.of_kind(Kind::Disk).any(goes);
     teardown.finish(blueprint, inventory)
 }
 
@@ -66,32 +82,42 @@ pub(super) fn of_left_overs(blueprint: &Blueprint, scope: &Scope, inventory: &In
 impl Teardown {
     fn finish(mut self, blueprint: &Blueprint, inventory: &Inventory) -> Teardown {
         self.to_delete.sort_by_key(|id| id.kind);
-        self.warnings = warnings(blueprint, &self.to_delete, inventory);
+        self.warnings = warnings(blueprint, &self, inventory);
         self
     }
 }
 
-fn warnings(blueprint: &Blueprint, to_delete: &[Id], inventory: &Inventory) -> Vec<String> {
+/// The controller that has the accounting database.
+pub(super) fn primary<'a>(blueprint: &Blueprint, inventory: &'a Inventory) -> Option<&'a Found> {
+    let controllers = blueprint.deploy.hosts(&blueprint.config.cluster, Role::Controller);
+    inventory.get(&blueprint.named(Kind::Vm, &controllers.first()?.name)).filter(|vm| vm.ours)
+}
+
+fn warnings(blueprint: &Blueprint, teardown: &Teardown, inventory: &Inventory) -> Vec<String> {
+    let to_delete = &teardown.to_delete;
     let goes = |found: &Found| to_delete.contains(&found.id);
     let busy = inventory.of_kind(Kind::Pool).filter(|pool| goes(pool) && pool.pool_vms() > 0);
     let mut warnings: Vec<_> = busy
         .map(|pool| format!("{} has {} VMs; any job on them is killed", pool.id, pool.pool_vms()))
         .collect();
-    let controllers = blueprint.deploy.hosts(&blueprint.config.cluster, Role::Controller);
-    let primary = controllers.first().map(|host| blueprint.named(Kind::Vm, &host.name));
-    if primary.is_some_and(|vm| to_delete.contains(&vm)) {
-        let saving = "save it first with `mariadb-dump slurm_acct_db` on the primary controller";
-        warnings.push(format!(
-            "the accounting database goes too, with all job history, accounts and limits; {saving}"
-        ));
+    let disks_go = to_delete.iter().any(|id| id.kind == Kind::Disk);
+    if primary(blueprint, inventory).is_some_and(goes) {
+        if disks_go {
+            warnings
+                .push("the accounting database goes too, with all job history, accounts and limits".into());
+        } else if !teardown.saves_database {
+            warnings.push(
+                "the accounting database goes unsaved, and only its earlier dumps remain, if any".into(),
+            );
+        }
     } else if inventory.servers(Role::FileServer).any(goes)
         && inventory.servers(Role::Controller).next().is_some()
     {
         warnings.push("the controllers and login nodes hang until the file server is made again".into());
     }
-    if to_delete.iter().any(|id| id.kind == Kind::Disk) {
+    if disks_go {
         warnings
-            .push("the data disks hold the share, every home folder and Slurm's state; all are lost".into());
+            .push("the data disks hold the share, every home folder, Slurm's state and the saved accounting databases; all are lost".into());
     }
     warnings
 }

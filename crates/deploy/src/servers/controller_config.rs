@@ -70,6 +70,10 @@ fn complete_slurm(slurm: &mut Table, config: &Config) -> Result<()> {
         refuse_if(config.slurm.settings.get(key).is_some(), config, &["slurm", "settings", key])?;
         set(table(slurm, "settings"), key, value);
     }
+    // Slurm's default is to store limits and ignore them.
+    if config.slurm.settings.get("AccountingStorageEnforce").is_none() {
+        set(table(slurm, "settings"), "AccountingStorageEnforce", "associations,limits,qos");
+    }
     Ok(())
 }
 
@@ -188,6 +192,15 @@ mod tests {
             "{agent:?}"
         );
         assert_eq!(agent.options.mounts[1], "nas:/apps /apps nfs");
+    }
+
+    #[test]
+    fn limits_are_enforced_unless_the_site_says_otherwise() {
+        for (site, expected) in
+            [("", "associations,limits,qos"), ("[slurm.settings]\naccountingstorageenforce = 'safe'", "safe")]
+        {
+            assert_eq!(derive(site).unwrap().slurm.settings.get("AccountingStorageEnforce"), Some(expected));
+        }
     }
 
     #[test]

@@ -33,6 +33,14 @@ pub const CONTROL_MOUNT: &str = "/var/spool/azbatch";
 pub const SLURM_STATE: &str = "slurmctld";
 pub const OUR_STATE: &str = "state";
 pub const SECRETS: &str = "secrets";
+pub const DUMPS: &str = "accounting";
+
+/// Slurm's accounting database, on the primary controller, and where MariaDB keeps it.
+pub const DATABASE: &str = "slurm_acct_db";
+pub const DATABASE_FOLDER: &str = "/var/lib/mysql/slurm_acct_db";
+
+/// The unit that saves that database.
+pub const SAVING_UNIT: &str = "/etc/systemd/system/azbatch-accounting.service";
 
 /// The uid and gid that Debian reserves for Slurm. We use them on every distribution.
 pub const SLURM_ID: u32 = 64030;

@@ -14,10 +14,10 @@ mod package;
 mod remote;
 mod ssh;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 pub(crate) use self::controller_config::agent_config;
-use self::layout::PROGRAM;
+use self::layout::{DATABASE_FOLDER, PROGRAM, SAVING_UNIT};
 use self::machines::deploy_of;
 pub(crate) use self::machines::{Machine, Machines};
 use self::order::{Order, SlurmFiles, VERSION};
@@ -71,6 +71,24 @@ pub(crate) fn run(config: &Config, machines: &Machines, roles: &[Role], progress
             .report(&format!("warning: cannot update the pools ({error:#}); run `cluster create` for all"));
     }
     Ok(())
+}
+
+/// Has the primary controller save the accounting database to the data disks.
+pub(crate) fn save_accounting(config: &Config, machines: &Machines, progress: Progress) -> Result<()> {
+    let ssh = Ssh::new(config, machines)?;
+    let remotes = Remotes { ssh: &ssh, progress };
+    let primary = remotes.remote(machines.controllers.first().context("there is no controller")?);
+    // With `!`, a sudo that fails is not taken for a missing database.
+    if primary.test(&["test", "!", "-e", DATABASE_FOLDER])? {
+        primary.report("it has no accounting database to save");
+        return Ok(());
+    }
+    ensure!(
+        primary.test(&["test", "-e", SAVING_UNIT])?,
+        "the set-up of {} is unfinished, or an older version's; run `cluster create` first",
+        primary.machine.name
+    );
+    primary.follow(&[PROGRAM, "machine", "save-accounting"], b"")
 }
 
 fn slurm_files(primary: &Remote) -> Result<SlurmFiles> {

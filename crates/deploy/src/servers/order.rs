@@ -19,7 +19,10 @@ pub struct Order {
     pub shared_folder: PathBuf,
     /// Lines for `/etc/hosts`.
     pub hosts: Vec<String>,
+    pub administrator: String,
     pub members: Vec<Member>,
+    /// Whether anyone but the administrator may log in to this machine.
+    pub admits_users: bool,
     pub mounts: Vec<Mount>,
     /// The text of the site's script for this role.
     pub script: Option<String>,

@@ -100,7 +100,14 @@ impl<'a> OrderWriter<'a> {
         let hosts =
             deploy::Role::ALL.into_iter().flat_map(|role| self.deploy.hosts(&self.config.cluster, role));
         let members = layout::users(self.deploy).zip(&self.deploy.users);
+        let kind = match role {
+            Role::FileServer(_) => deploy::Role::FileServer,
+            Role::Controller(_) => deploy::Role::Controller,
+            Role::Login(_) => deploy::Role::Login,
+        };
         Order {
+            administrator: self.deploy.ssh.user.clone(),
+            admits_users: kind == self.deploy.users_role(),
             cluster: self.config.cluster.clone(),
             shared_folder: self.deploy.file_server.mount_point.clone(),
             hosts: hosts.map(|host| format!("{} {}", host.address, host.name)).collect(),
@@ -122,4 +129,21 @@ impl<'a> OrderWriter<'a> {
 fn read(path: &Option<PathBuf>) -> Result<Option<String>> {
     let text = path.as_deref().map(|path| read_text(path, TEXT_LIMIT)).transpose();
     Ok(text.map_err(|error| BadInput(format!("{error:#}; correct its path in the config")))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::servers::example_config;
+
+    #[test]
+    fn users_are_admitted_to_controllers_only_where_there_is_no_login_node() {
+        for (settings, expected) in [("", [false, false, true]), ("logins.count = 0", [false, true, false])] {
+            let (config, machines) = (example_config(settings), Machines::not_yet_made());
+            let orders = OrderWriter::new(&config, &machines).unwrap();
+            let all =
+                [orders.file_server(), orders.controller(None).unwrap(), orders.login(&SlurmFiles::new())];
+            assert_eq!(all.map(|order| order.admits_users), expected);
+        }
+    }
 }

@@ -41,7 +41,7 @@ pub fn set_up(order: &Order, controller: &Controller, step: Step) -> Result<()> 
     }
     if is_primary {
         step("starting MariaDB and slurmdbd");
-        database::set_up()?;
+        database::set_up(order, step)?;
         if !systemd::is_active(SLURMCTLD)? {
             slurm::forget_cluster_id(&order.cluster)?;
         }

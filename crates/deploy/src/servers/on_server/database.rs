@@ -5,12 +5,13 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 
-use super::secrets;
-use super::service;
-use crate::servers::layout::SLURM_ID;
+use super::mariadb::sql;
+use super::steps::Step;
+use super::{associations, saving, secrets, service};
+use crate::servers::layout::{DATABASE, SLURM_ID};
+use crate::servers::order::Order;
 use azbatch_node::host::files;
 use azbatch_node::host::packages::{Manager, Package};
-use azbatch_node::host::tool::Tool;
 
 pub const PACKAGES: [Package; 2] = [
     Package::new("mariadb-install-db", "mariadb-server", "mariadb-server"),
@@ -26,11 +27,14 @@ innodb_buffer_pool_size=2G
 innodb_lock_wait_timeout=900
 ";
 
-pub fn set_up() -> Result<()> {
+pub fn set_up(order: &Order, step: Step) -> Result<()> {
     let password = secrets::database_password()?;
     start_mariadb()?;
     grant(&password)?;
-    start_slurmdbd(&password)
+    saving::restore_if_empty(step)?;
+    start_slurmdbd(&password, order)?;
+    associations::ensure(order, step)?;
+    saving::every_night()
 }
 
 fn start_mariadb() -> Result<()> {
@@ -42,21 +46,24 @@ fn start_mariadb() -> Result<()> {
 
 fn grant(password: &str) -> Result<()> {
     let statements = format!(
-        "CREATE DATABASE IF NOT EXISTS slurm_acct_db;
+        "CREATE DATABASE IF NOT EXISTS {DATABASE};
          CREATE USER IF NOT EXISTS slurm@localhost IDENTIFIED BY '{password}';
          ALTER USER slurm@localhost IDENTIFIED BY '{password}';
-         GRANT ALL ON slurm_acct_db.* TO slurm@localhost;"
+         GRANT ALL ON {DATABASE}.* TO slurm@localhost;"
     );
     // MariaDB's client quotes a statement that fails, so the password is taken out of the error.
-    sql(&statements).map_err(|error| anyhow!(format!("{error:#}").replace(password, "(hidden)")))
+    sql(&statements).map(drop).map_err(|error| anyhow!(format!("{error:#}").replace(password, "(hidden)")))
 }
 
-fn sql(statements: &str) -> Result<()> {
-    Tool::new("mariadb").arg("--batch").input(statements).run().map(drop)
-}
-
-fn start_slurmdbd(password: &str) -> Result<()> {
+fn start_slurmdbd(password: &str, order: &Order) -> Result<()> {
     const UNIT: &str = "slurmdbd.service";
+    // slurmdbd would store such a name in lower case, and so match it with no uid.
+    let mut names = order.members.iter().map(|member| &member.user.name).chain([&order.administrator]);
+    let case = if names.any(|name| name.contains(char::is_uppercase)) {
+        "Parameters=PreserveCaseUser\n"
+    } else {
+        ""
+    };
     let config = format!(
         "# Written by `slurm-azbatch cluster create`.
 DbdHost=localhost
@@ -66,10 +73,10 @@ LogFile=/var/log/slurm/slurmdbd.log
 PidFile=/run/slurmdbd/slurmdbd.pid
 StorageType=accounting_storage/mysql
 StorageHost=localhost
-StorageLoc=slurm_acct_db
+StorageLoc={DATABASE}
 StorageUser=slurm
 StoragePass={password}
-"
+{case}"
     );
     files::ensure_owned(
         Path::new("/etc/slurm/slurmdbd.conf"),

@@ -1,18 +1,25 @@
 //! The part of `cluster create` that runs as root on each server: [`set_up`] reads the order and goes on in
 //! `file_server`, `controller` or `login`. Every step can be cut short and run again.
 
+mod associations;
 mod controller;
 mod database;
 mod disk_plan;
 mod disks;
+mod dumps;
 mod file_server;
 mod homes;
+mod lock_out;
 mod login;
+mod mariadb;
 mod marked_lines;
 pub mod pools;
+mod roster;
+mod saving;
 mod secrets;
 mod service;
 mod slurm;
+mod sshd;
 mod steps;
 
 use std::fs::{self, File};
@@ -49,6 +56,9 @@ pub fn set_up(sender: &str, input: impl Read, step: Step) -> Result<()> {
     marked_lines::ensure(Path::new("/etc/hosts"), &order.hosts)?;
     users::ensure(&layout::slurm_user())?;
     order.members.iter().try_for_each(|member| users::ensure(&member.user))?;
+    // Before the homes appear, since they hold the keys that let users in.
+    let removed = lock_out::ensure(&order, step)?;
+    sshd::ensure((!order.admits_users).then_some(&order.administrator), &removed)?;
     match &order.role {
         Role::FileServer(file_server) => file_server::set_up(&order, file_server, step)?,
         Role::Controller(controller) => controller::set_up(&order, controller, step)?,
@@ -58,12 +68,19 @@ pub fn set_up(sender: &str, input: impl Read, step: Step) -> Result<()> {
     Ok(())
 }
 
+/// Saves the accounting database to the data disks, every night and before the primary controller goes.
+pub fn save_accounting(step: Step) -> Result<()> {
+    ensure!(azbatch_sys::user::is_root(), "saving the accounting database needs root");
+    let _lock = lock(step)?;
+    saving::save(step)
+}
+
 /// Waits for an earlier set-up, which goes on running here when `cluster create` is interrupted.
 fn lock(step: Step) -> Result<File> {
     files::ensure_folder(Path::new(RECORDS), 0o700, files::ROOT)?;
     let file = File::create(Path::new(RECORDS).join("lock")).context("cannot make the set-up's lock")?;
     if file.try_lock().is_err() {
-        step("waiting for an earlier set-up to end");
+        step("waiting for an earlier set-up or save to end");
         file.lock().context("cannot take the set-up's lock")?;
     }
     Ok(file)

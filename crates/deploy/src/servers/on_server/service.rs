@@ -21,16 +21,25 @@ pub fn amend(unit: &str, settings: &str) -> Result<()> {
 }
 
 /// Leaves the unit enabled and running on these settings.
-///
-/// They are compared with those of its last start, not with the files, which a run that was cut
-/// short may have written already.
 pub fn run_with_settings(unit: &str, settings: &str) -> Result<()> {
-    let (record, wanted) = (Path::new(RECORDS).join(unit), sha256_hex(settings.as_bytes()));
     systemd::enable(unit)?;
+    on_change(unit, settings, || systemd::restart(unit))?;
+    systemd::ensure_started(unit)
+}
+
+/// Has a running unit read these settings, without dropping its connections.
+pub fn reload_on_change(unit: &str, settings: &str) -> Result<()> {
+    on_change(unit, settings, || Tool::new("systemctl").args(["reload", unit]).run().map(drop))
+}
+
+/// The settings are compared with those that the unit last took, not with the files, which a run that was cut
+/// short may have written already.
+fn on_change(unit: &str, settings: &str, take_them: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (record, wanted) = (Path::new(RECORDS).join(unit), sha256_hex(settings.as_bytes()));
     if fs::read_to_string(&record).is_ok_and(|last| last == wanted) {
-        return systemd::ensure_started(unit);
+        return Ok(());
     }
-    systemd::restart(unit)?;
+    take_them()?;
     files::ensure(&record, wanted.as_bytes(), 0o600)
 }
 
