@@ -2,6 +2,8 @@
 
 mod files;
 mod findings;
+mod job_settings;
+mod limits;
 mod pools;
 mod prices;
 mod quota;
