@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::agent::AgentConfig;
+use super::deploy::Image;
 use super::values::{
     Amount, Limit, Memory, MetadataUrl, ProxyUrl, Ranges, Settings, Text, Time, Url, Word, from_text,
     keyword, made_of,
@@ -91,6 +92,9 @@ pub(super) struct PoolTable {
     pub first_index: u32,
     pub inter_node: Option<bool>,
 
+    pub image: Option<Image>,
+    pub node_agent: Option<Text>,
+
     pub vm_size: Option<Word>,
     pub cpus: Option<NonZeroU32>,
     pub threads_per_core: Option<NonZeroU32>,
@@ -138,6 +142,7 @@ pub(super) struct PartitionTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ClusterBudgetTable {
+    pub accounts: BTreeMap<String, super::account_budgets::Table>,
     pub per_hour: Option<Amount>,
     pub per_month: Option<Amount>,
     pub currency: Option<Currency>,

@@ -110,18 +110,13 @@ fn refuse_stopped_servers(blueprint: &Blueprint, scope: &Scope) -> Result<()> {
     let (arm, subscription) = blueprint.connect()?;
     let inventory = Inventory::take(blueprint, &arm, subscription, &addresses::KINDS)?;
     let vms = scope.roles().flat_map(|role| addresses::configured_vms(blueprint, &inventory, role));
-    for vm in vms.filter(|vm| !vm.has_failed()) {
-        let state = power::state(&arm, subscription, &vm.id)?;
-        if power::is_off(&state) {
-            bail!("{} is {state}; run `slurm-azbatch cluster start` first", vm.id);
-        }
-    }
+    power::require_running(&arm, subscription, vms.filter(|vm| !vm.has_failed()))?;
     addresses::gateway(blueprint, &arm, subscription, &inventory).map(drop)
 }
 
 fn set_up(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
     let roles = Vec::from_iter(scope.roles());
-    match addresses::existing_machines(blueprint.config) {
+    match addresses::existing_machines_and_pools(blueprint.config) {
         // Pools alone need no machine, unless there is a controller to give them their agent.
         Ok(machines) if roles.is_empty() && machines.controllers.is_empty() => {}
         Err(error) if roles.is_empty() => {

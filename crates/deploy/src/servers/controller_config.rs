@@ -11,6 +11,7 @@ use super::layout::{self, CA_FILE, CONFIG_FILE, CONTROL_MOUNT, MUNGE_SECRET};
 use super::machines::{Machines, deploy_of, main_account};
 use azbatch_core::config::deploy::Role;
 use azbatch_core::config::{AgentConfig, Config, Mistake};
+use azbatch_core::images;
 use azbatch_core::model::Account;
 
 const HEADING: &str = "# Written by `slurm-azbatch cluster create`, which will replace it.
@@ -42,6 +43,13 @@ pub fn text(config: &Config, machines: &Machines) -> Result<String> {
             &machines.controller_client_id,
         );
     }
+    // With its image in its table, `apply` changes a pool. One that the site has made keeps its own.
+    for source in config.sources().filter(|source| !machines.sites_pools.contains(&source.name)) {
+        let Some(named) = images::of_pool(config, source).filter(|image| image.is_named) else { continue };
+        let pool = table(table(&mut file, "pools"), &source.name);
+        set(pool, "image", named.image.in_full());
+        named.node_agent.into_iter().for_each(|agent| set(pool, "node_agent", agent));
+    }
     complete_agent(table(&mut file, "agent"), config, &machines.vault_url, &machines.node_client_id)?;
 
     let text = in_the_original_order(file, config)?;
@@ -70,6 +78,10 @@ fn complete_slurm(slurm: &mut Table, config: &Config) -> Result<()> {
         refuse_if(config.slurm.settings.get(key).is_some(), config, &["slurm", "settings", key])?;
         set(table(slurm, "settings"), key, value);
     }
+    // Slurm's default is to store limits and ignore them.
+    if config.slurm.settings.get("AccountingStorageEnforce").is_none() {
+        set(table(slurm, "settings"), "AccountingStorageEnforce", "associations,limits,qos");
+    }
     Ok(())
 }
 
@@ -93,6 +105,7 @@ fn complete_agent(agent: &mut Table, config: &Config, vault_url: &str, client_id
     let mut ours = vec![
         ("munge_key_secret", format!("{}/secrets/{MUNGE_SECRET}", vault_url.trim_end_matches('/'))),
         ("identity", client_id.to_owned()),
+        ("users_file", published(layout::NODE_USERS)),
     ];
     ours.extend(deploy.scripts.node.as_ref().map(|_| ("script", published(layout::NODE_SCRIPT))));
     refuse_if(agent.contains_key("munge_key_file"), config, &["agent", "munge_key_file"])?;
@@ -113,6 +126,7 @@ fn complete_agent(agent: &mut Table, config: &Config, vault_url: &str, client_id
     }
     let users = layout::users(deploy).chain([layout::node_admin(deploy)]).map(String::from);
     set(agent, "users", users.chain(config.agent.options.users.iter().cloned()).collect::<Vec<_>>());
+    set(agent, "admins", [std::slice::from_ref(&deploy.ssh.user), &config.agent.options.admins].concat());
     set(agent, "mounts", [&[layout::shared_mount(deploy).into()], &config.agent.options.mounts[..]].concat());
     Ok(())
 }
@@ -175,6 +189,18 @@ mod tests {
     }
 
     #[test]
+    fn a_named_image_reaches_the_pools_that_we_made_and_no_other() {
+        let config = example_config("image = 'almalinux:almalinux-x86_64:9-gen2:9.5.1'");
+        let image_given = |sites_pools: Vec<String>| {
+            let text = text(&config, &Machines { sites_pools, ..Machines::not_yet_made() }).unwrap();
+            let theirs = Config::parse(&text, Path::new(CONFIG_FILE)).unwrap();
+            theirs.node_sets[0].source.image.as_ref().map(|image| image.in_full())
+        };
+        assert_eq!(image_given(Vec::new()).unwrap(), "almalinux:almalinux-x86_64:9-gen2:9.5.1");
+        assert_eq!(image_given(vec![config.node_sets[0].name.clone()]), None);
+    }
+
+    #[test]
     fn nodes_get_the_share_and_the_users_beside_the_sites_own() {
         let site = "users = [{ name = 'ada', uid = 2001 }]\n[agent]\nmounts = ['nas:/apps /apps nfs']";
         let agent = derive(site).unwrap().agent;
@@ -187,7 +213,18 @@ mod tests {
             agent.options.mounts[0].starts_with("10.0.1.4:/srv/azbatch/shared /shared nfs "),
             "{agent:?}"
         );
+        assert_eq!(agent.options.admins, ["azadmin"]);
+        assert_eq!(agent.options.users_file.as_deref(), Some("/shared/.azbatch/users"));
         assert_eq!(agent.options.mounts[1], "nas:/apps /apps nfs");
+    }
+
+    #[test]
+    fn limits_are_enforced_unless_the_site_says_otherwise() {
+        for (site, expected) in
+            [("", "associations,limits,qos"), ("[slurm.settings]\naccountingstorageenforce = 'safe'", "safe")]
+        {
+            assert_eq!(derive(site).unwrap().slurm.settings.get("AccountingStorageEnforce"), Some(expected));
+        }
     }
 
     #[test]
