@@ -42,7 +42,7 @@ fn find_ignored(config: &Config, enforced: &[&str], test: &mut Test) -> Result<(
         let flags =
             enforced.iter().copied().filter(|it| *it != "none").chain([flag]).collect::<Vec<_>>().join(",");
         format!(
-            "give every user an association, set {KEY} = \"{flags}\" in [slurm] settings, and run slurm-azbatch apply"
+            "give every user an association and every job an account, set {KEY} = \"{flags}\" in [slurm] settings, and run slurm-azbatch apply"
         )
     };
     if !enforced.contains(&"limits") {

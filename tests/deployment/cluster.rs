@@ -56,6 +56,7 @@ fn a_created_cluster_runs_a_users_job_through_updates_a_failover_and_new_control
     new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump(&mut site);
     destroy_saves_the_database_and_a_user_who_is_listed_again_can_work(&mut site, &ada);
     a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated(&site);
+    jobs_from_before_limits_were_enforced_still_run(&site);
     changes_that_would_break_the_cluster_are_refused(&site);
     a_changed_host_key_is_refused(&site);
 }
@@ -289,7 +290,28 @@ fn a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated(site: &Si
     dumps("rm accounting-3.sql");
     assert!(site.create(&["--only", "controllers"]).contains("accounting-2.sql"));
     assert_eq!(record_of(site, "1"), "ada|COMPLETED");
+}
+
+/// Version 0.1.0 enforced nothing, and gave nobody an association.
+fn jobs_from_before_limits_were_enforced_still_run(site: &Site) {
+    let (primary, config) =
+        (&site.controllers[0], site.desk.read(&format!("{FOLDER}/azbatch.toml")).unwrap());
+    primary.sh("scancel --user ada");
+    wait_until("ada has no association", || primary.succeeds(&["sacctmgr", "-i", "delete", "user", "ada"]));
+    site.write(
+        "azbatch.toml",
+        &config.replace("[slurm.settings]", "[slurm.settings]\nAccountingStorageEnforce = ''"),
+    );
     assert!(!site.create(&["--only", "controllers"]).contains("restoring"));
+    primary.sh("mariadb -e 'DROP TABLE slurm_acct_db.azbatch_users'");
+    stdout_of(&mut site.log_in("ada", "sbatch --hold --wrap true; sbatch --hold --array 1-2 --wrap true"));
+    assert_eq!(primary.sh("squeue --noheader --format %a"), "(null)\n(null)");
+
+    site.write("azbatch.toml", &config);
+    site.create(&["--only", "controllers"]);
+    assert_eq!(primary.sh("squeue --noheader --format %a"), "users\nusers");
+    primary.sh("scontrol release $(squeue --noheader --format %A)");
+    wait_until("the jobs have run", || primary.sh("squeue --noheader").is_empty());
 }
 
 fn changes_that_would_break_the_cluster_are_refused(site: &Site) {

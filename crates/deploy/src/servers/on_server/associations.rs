@@ -2,18 +2,23 @@
 //!
 //! Each user is given one just once. After that the accounts are the site's, and `accounts sync` may move them.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure as require};
 
 use super::mariadb::{ROSTER_TABLE, sql};
 use super::roster::{self, Roster};
+use super::service;
 use super::steps::Step;
 use crate::servers::layout::DATABASE;
 use crate::servers::order::Order;
+use azbatch_node::host::systemd;
 use azbatch_node::host::tool::Tool;
 
 const ACCOUNT: &str = "users";
 
-/// This comes before slurmctld starts to enforce, which would fail the jobs of a user without an association.
+/// This comes before slurmctld starts to enforce, which would hold the jobs of a user without an association.
 pub fn ensure(order: &Order, step: Step) -> Result<()> {
     let before = read_roster()?;
     let mut now = before.clone();
@@ -55,7 +60,56 @@ pub fn ensure(order: &Order, step: Step) -> Result<()> {
     for name in turnover.removed.iter().filter(|name| before.get(*name) == Some(&true)) {
         step(&format!("no job of {name} will start; `scancel --user {name}` ends those that run or wait"));
     }
+    if systemd::is_active("slurmctld.service")?
+        && let Err(error) = give_jobs_an_account(&cluster)
+    {
+        log::warn!("{error:#}");
+    }
     Ok(())
+}
+
+/// A job from before its user had an association has no account. Once Slurm 24.11 enforces associations, it
+/// never starts such a job, and no longer lets it take the user's account.
+fn give_jobs_an_account(cluster: &str) -> Result<()> {
+    const JOBS_AT_ONCE: usize = 500;
+    let rows = list(&["user", cluster], "user,defaultaccount")?;
+    let defaults =
+        rows.iter().filter_map(|row| row.split_once('|')).filter(|(_, account)| !account.is_empty());
+    let defaults: BTreeMap<_, _> = defaults.collect();
+    // slurmctld hears of a new association a moment after the database has it.
+    let _ = service::retry_for(Duration::from_secs(30), || {
+        let mut waiting = jobs_without_account("PENDING")?;
+        waiting.retain(|user, _| defaults.contains_key(&**user));
+        for (user, jobs) in &waiting {
+            for jobs in jobs.chunks(JOBS_AT_ONCE) {
+                let (jobs, account) =
+                    (format!("JobId={}", jobs.join(",")), format!("Account={}", defaults[&**user]));
+                // A job may have started meanwhile, so only the next listing tells what is left.
+                Tool::new("scontrol").args(["update", &jobs, &account]).output()?;
+            }
+        }
+        require!(waiting.is_empty(), "jobs are left");
+        Ok(())
+    });
+    let users = Vec::from_iter(jobs_without_account("PENDING,RUNNING,SUSPENDED")?.into_keys());
+    require!(
+        users.is_empty(),
+        "jobs of {} have no account; those that run go on, but submit again any that waits or is requeued",
+        users.join(", ")
+    );
+    Ok(())
+}
+
+/// Their ids, by user.
+fn jobs_without_account(states: &str) -> Result<BTreeMap<String, Vec<String>>> {
+    let listing =
+        Tool::new("squeue").args(["--all", "--noheader", "--format=%a %u %A", "--states", states]).run();
+    let listing = listing.context("cannot look for jobs that have no account")?;
+    let mut jobs = BTreeMap::<_, Vec<_>>::new();
+    for (user, job) in listing.lines().filter_map(|line| line.strip_prefix("(null) ")?.split_once(' ')) {
+        jobs.entry(user.to_owned()).or_default().push(job.to_owned());
+    }
+    Ok(jobs)
 }
 
 fn names(users: &[&String]) -> String {
