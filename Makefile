@@ -65,7 +65,7 @@ test: test-tools
 	$(CARGO) test --locked --no-fail-fast $(AS_ROOT) -- --test-threads $(TEST_THREADS)
 
 # The suites in which Slurm's release matters. Their runs on this machine's Slurm are left to `make test`.
-NEWEST_SUITES = story power hooks hooks_under_slurm config agent reports
+NEWEST_SUITES = story power hooks hooks_under_slurm config agent reports live
 
 test-newest: test-tools
 	scripts/build-slurm-tree sid

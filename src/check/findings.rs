@@ -13,6 +13,17 @@ pub enum Status {
     Problem,
 }
 
+impl Status {
+    pub fn word(self) -> &'static str {
+        match self {
+            Status::Ok => "ok",
+            Status::Skipped => "skipped",
+            Status::Warning => "warning",
+            Status::Problem => "PROBLEM",
+        }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub check: &'static str,

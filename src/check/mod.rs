@@ -1,9 +1,10 @@
-//! Tests a cluster's set-up from end to end, and says how to fix what is wrong. It changes nothing.
+//! Tests a cluster's set-up from end to end, and says how to fix what is wrong. Only `live` changes anything.
 
 mod files;
 mod findings;
 mod job_settings;
 mod limits;
+pub(crate) mod live;
 mod pools;
 mod prices;
 mod quota;

@@ -12,10 +12,16 @@ pub(crate) struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    live: super::check_live::Arguments,
 }
 
 pub(super) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcome> {
-    let findings = check::run(&azbatch_sys::config_file::load(config)?);
+    let config = azbatch_sys::config_file::load(config)?;
+    if let Some(pool) = &arguments.live.live {
+        return super::check_live::run(&config, pool, &arguments.live, arguments.json);
+    }
+    let findings = check::run(&config);
     let count = |status| findings.iter().filter(|finding| finding.status == status).count();
     let problems = count(Status::Problem);
     if arguments.json {
@@ -29,16 +35,10 @@ pub(super) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcom
 }
 
 fn describe(Finding { check, subject, status, message, fix }: &Finding) -> String {
-    let status = match status {
-        Status::Ok => "ok",
-        Status::Skipped => "skipped",
-        Status::Warning => "warning",
-        Status::Problem => "PROBLEM",
-    };
     let message = message.replace(char::is_control, " ");
     // A message about the config names the file itself.
     let text =
         if message.starts_with(&format!("{subject}:")) { message } else { format!("{subject}: {message}") };
     let fix = fix.as_ref().map(|fix| format!("{:22}fix: {fix}\n", "")).unwrap_or_default();
-    format!("{status:<9}{check:<13}{text}\n{fix}")
+    format!("{:<9}{check:<13}{text}\n{fix}", status.word())
 }

@@ -4,6 +4,7 @@ mod accounts;
 pub mod admin;
 mod apply;
 mod check;
+mod check_live;
 mod cluster;
 pub mod gen_conf;
 pub mod hook;

@@ -26,6 +26,7 @@ pub use arm::catalog::BatchAccount;
 pub use arm::client::Arm;
 pub use batch::admin::{Image, PoolDetails, SupportedImage};
 pub use batch::client::Batch;
+pub use batch::probe::Probe;
 pub use clouds::DEFAULT_METADATA_URL;
 pub use error::Error;
 pub use metadata::InstanceMetadata;

@@ -15,7 +15,7 @@ pub mod table;
 pub mod timeline;
 pub mod why;
 
-pub use display::Stamp;
+pub use display::{Stamp, money};
 
 /// A config for this module's tests: `a` is spot and `b` dedicated. `more` continues `[pools.b]`.
 #[cfg(test)]

@@ -13,7 +13,8 @@ use azbatch_sys::process;
 
 /// Variables with which a person filters or restyles the clients' output. A filter would make a
 /// part of the cluster look like all of it.
-const PREFERENCES: [&str; 6] = ["SCONTROL_", "SINFO_", "SQUEUE_", "SACCT_", "SLURM_CLUSTERS", "SLURM_JOB"];
+const PREFERENCES: [&str; 7] =
+    ["SCONTROL_", "SINFO_", "SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JOB"];
 
 /// The way to one cluster. The default finds the programs and slurm.conf without our config.
 #[derive(Clone, Debug, Default)]

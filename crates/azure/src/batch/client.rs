@@ -27,8 +27,12 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(account: &Account) -> Result<Batch> {
+        Batch::retrying_for(account, SHORT_RETRY_TIME)
+    }
+
+    pub(super) fn retrying_for(account: &Account, time: Duration) -> Result<Batch> {
         let audience = Addresses::of(account).batch_audience;
-        Ok(Batch { service: Service::new(account, &account.endpoint, Some(audience), SHORT_RETRY_TIME)? })
+        Ok(Batch { service: Service::new(account, &account.endpoint, Some(audience), time)? })
     }
 
     pub(super) fn url(&self, path: &str, query: &[(&str, &str)]) -> String {

@@ -2,4 +2,5 @@
 
 pub(crate) mod admin;
 pub(crate) mod client;
+pub(crate) mod probe;
 mod wire;

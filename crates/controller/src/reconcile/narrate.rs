@@ -66,6 +66,7 @@ fn reason(because: Because) -> &'static str {
         Because::VmIsReady => "its VM is ready",
         Because::VmIsReleased => "its VM is released",
         Because::VmIsBroken => "its VM is broken, but may be running a job",
+        Because::LiveCheckIsOver => "it was powered up for `check --live`, which is over",
         Because::JobHasGone => "its job has gone before it got a VM",
         Because::IdleUnderAdminsDrain => "it has been drained and idle for suspend_time",
         Because::ComplaintWasRead => "its agent's complaint has been read",

@@ -77,6 +77,11 @@ pub struct NodeRecord {
     /// A job has wanted it, so it was not just powered up by hand.
     #[serde(skip_serializing_if = "is_default")]
     pub was_for_a_job: bool,
+    /// It was powered up for `check --live`, and no other job has had it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub for_live_check: bool,
+    /// What became of a VM that was meant for that check, which gets no other.
+    pub lost_vm: Option<Failure>,
     /// An administrator's reason for draining it, to put back after Slurm has cleared it.
     #[serde(alias = "foreign_drain")]
     pub admins_drain: Option<String>,

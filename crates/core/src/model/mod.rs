@@ -21,8 +21,8 @@ pub use cloud::{
 };
 pub use place::Place;
 pub use slurm::{
-    Activity, Job, JobId, JobState, JobUpdate, NO_ADDRESS, NextState, Node, NodeUpdate, OLD_SHAPE, Power,
-    REASON_PREFIX, Reboot, Slurm,
+    Activity, Job, JobId, JobState, JobUpdate, LIVE_CHECK, NO_ADDRESS, NextState, Node, NodeUpdate,
+    OLD_SHAPE, Power, REASON_PREFIX, Reboot, Slurm,
 };
 pub use spending::{AccountSpending, Spending};
 pub use time::{Clock, Time};

@@ -13,6 +13,9 @@ pub const REASON_PREFIX: &str = "azbatch:";
 /// The feature of a node that keeps its old declaration until `apply` can give it the config's.
 pub const OLD_SHAPE: &str = "azbatch-old-shape";
 
+/// Starts the name of the job that `check --live` runs.
+pub const LIVE_CHECK: &str = "azbatch-check-live-";
+
 /// The address of a live name that has no VM. Taking a job off a node whose address does not resolve
 /// freezes slurmctld for ten seconds; this one is refused at once.
 pub const NO_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 255, 255, 254));
@@ -190,6 +193,10 @@ impl Job {
             .map(|id| id.split_once('%').map_or(id.clone(), |(tasks, _)| format!("{tasks}]")));
         let is_plain = |tasks: &String| tasks.contains('_') && !tasks.contains([':', '.']);
         tasks.filter(is_plain).unwrap_or_else(|| self.id.to_string())
+    }
+
+    pub fn is_live_check(&self) -> bool {
+        self.name.starts_with(LIVE_CHECK)
     }
 
     pub fn is_held(&self) -> bool {

@@ -104,6 +104,7 @@ pub enum Because {
     ServableAgain,
     MonthIsSpent,
     JobHasGone,
+    LiveCheckIsOver,
     IdleUnderAdminsDrain,
     ComplaintWasRead,
     IdleAtTheCap,

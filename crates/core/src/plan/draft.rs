@@ -26,6 +26,10 @@ impl Draft {
         self.plan.events.push(event);
     }
 
+    pub fn events(&self) -> &[EventKind] {
+        &self.plan.events
+    }
+
     pub fn under_way(&mut self, what: UnderWay) {
         if !self.plan.under_way.contains(&what) {
             self.plan.under_way.push(what);

@@ -16,6 +16,7 @@ mod drains;
 pub mod drift;
 mod jobs;
 mod lenders;
+mod live_check;
 mod losses;
 mod node;
 mod observed;
@@ -71,6 +72,7 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
         return plan;
     }
 
+    let at_stake = live_check::vms_at_stake(seen, pools, nodes);
     vm::inventory::update(seen, pools, nodes, &mut draft);
     vm::adopt::rebuild_bindings(seen, nodes, pools, &mut draft);
     let outcomes = vm::state::judge_all(seen, pools, nodes, &mut draft);
@@ -81,6 +83,7 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     slow::end_where_free(seen, pools, sources, &mut draft);
 
     let report = node::follow::all(seen, &called_for_jobs, pools, nodes, sources, &mut losses, &mut draft);
+    live_check::note_lost_vms(seen, &at_stake, nodes, &draft);
     let mut supply = Supply::count(seen, pools, sources, &report);
     requests::serve(seen, &report, &mut supply, pools, nodes, &mut losses, &mut draft);
     drains::hold_back_unservable(seen, &report.resting, &supply, &mut draft);

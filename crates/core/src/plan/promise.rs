@@ -74,6 +74,9 @@ pub fn all<'a>(
     placed: &[(&'a Source, bool)],
     supply: &mut Supply,
 ) -> Result<Vec<Promise<'a>>, Box<Denial<'a>>> {
+    if job.is_some_and(Job::is_live_check) {
+        return attempt(seen, members, Terms { own_only: true, near: &[], patient: false }, supply);
+    }
     let near = Vec::from_iter(placed.iter().map(|(source, _)| *source));
     let mut attempt = |patient| {
         let mut outcome = attempt(

@@ -64,7 +64,7 @@ pub fn serve<'a>(
         }
         let placed =
             group.job.and_then(|job| report.sources_of_jobs.get(&job.id)).map_or(&[][..], Vec::as_slice);
-        let outcome = match group.overdue(seen) {
+        let outcome = match group.lost_its_only_try().or_else(|| group.overdue(seen)) {
             Some(failure) => Err(Some(failure)),
             None => promise::all(seen, group.job, &group.members, placed, supply)
                 .map_err(|denial| group.failure_unless_it_waits(seen, *denial, supply, losses, draft)),
@@ -82,7 +82,8 @@ pub fn serve<'a>(
         };
         group.record_borrowing(seen, &promises, supply, draft);
         let unready = tally(promises.iter().filter(|promise| promise.vm != PromisedVm::Ready));
-        let can_exchange = unready.iter().all(|(id, (_, vms))| exchangeable.get(id) >= Some(vms));
+        let can_exchange =
+            unready.iter().all(|(id, (_, vms))| exchangeable.get(id) >= Some(vms) && !group.is_live_check());
         if can_exchange && group.members.iter().all(|(request, _)| !request.fenced) {
             unready.iter().for_each(|(id, (_, vms))| *exchangeable.entry(*id).or_default() -= vms);
             group.bind(seen, &promises, supply, pools, &mut addresses_given, draft);
@@ -121,6 +122,14 @@ impl<'r, 'a> Group<'r, 'a> {
                 submitted: self.job.filter(|job| job.restarts == 0).map(|job| job.submitted),
             });
         }
+    }
+
+    fn is_live_check(&self) -> bool {
+        self.job.is_some_and(Job::is_live_check)
+    }
+
+    fn lost_its_only_try(&self) -> Option<Failure> {
+        self.members.iter().find_map(|(_, record)| record.lost_vm.clone()).filter(|_| self.is_live_check())
     }
 
     fn overdue(&self, seen: &Snapshot) -> Option<Failure> {
@@ -297,6 +306,7 @@ impl<'r, 'a> Group<'r, 'a> {
         for (source, vms) in tally(promises).into_values() {
             if let Some((_, share)) =
                 seen.config[source.owner].overallocate.range(..=count(promises)).next_back()
+                && !self.is_live_check()
             {
                 // In floating point, 20 x 0.1 is a shade over 2.
                 let extra = (f64::from(vms) * share - 1e-9).ceil() as u32;

@@ -41,6 +41,13 @@ fn at(time: Time, text: impl Into<String>) -> Step {
 type Outlook = (String, Vec<Step>);
 
 impl Present<'_> {
+    /// How the job stands and what it waits for, in one line.
+    pub fn in_brief(&self, job: &Job) -> String {
+        let (state, next) = self.outlook_of_job(Some(job));
+        let steps = next.iter().filter(|step| step.at.is_none());
+        steps.fold(format!("job {} {state}", job.id), |line, step| format!("{line}; {}", step.text))
+    }
+
     pub(super) fn outlook_of_job(&self, job: Option<&Job>) -> Outlook {
         let Some(job) = job else {
             return (if self.jobs.is_some() { "has ended" } else { UNKNOWN }.into(), Vec::new());
@@ -300,6 +307,9 @@ fn own_obstacle(job: &Job) -> Option<String> {
         "PartitionDown" | "PartitionInactive" => change("its partition is up"),
         "InvalidAccount" | "AccountNotAllowed" => change("it has an account that it may use"),
         "InvalidQOS" | "QOSNotAllowed" => change("it has a QOS that it may use"),
+        limit if ["Assoc", "QOS", "Max"].iter().any(|kind| limit.starts_with(kind)) => {
+            change("it fits within that limit of its account, user or QOS")
+        }
         _ => return None,
     })
 }

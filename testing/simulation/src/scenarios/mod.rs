@@ -11,6 +11,7 @@ mod eviction;
 mod faults;
 mod identity;
 mod leaks;
+mod live_check;
 mod ownership;
 mod slow_azure;
 mod speed;

@@ -14,7 +14,7 @@ use crate::plan::draft::Draft;
 use crate::plan::losses::{Losses, force_off};
 use crate::plan::observed::Listing;
 use crate::plan::snapshot::{OurNode, Snapshot};
-use crate::plan::{cooldown, deadline};
+use crate::plan::{cooldown, deadline, live_check};
 
 /// How long a drained node stays up and idle where `suspend_time` is infinite. It can do no work meanwhile.
 const LONGEST_DRAINED: Duration = Duration::from_secs(15 * 60);
@@ -118,6 +118,14 @@ pub fn all<'a>(
             draft.update_node(name, NodeUpdate::Undrain, Because::RequestedWhileHeldBack);
         }
         match state {
+            NodeState::Requested
+            | NodeState::Abandoned(_)
+            | NodeState::Registering(_)
+            | NodeState::InService { .. }
+                if record.for_live_check && seen.jobs_on(name).is_empty() =>
+            {
+                live_check::power_down(node, draft)
+            }
             NodeState::Requested | NodeState::Abandoned(_) => {
                 let abandoned = if let NodeState::Abandoned(grace) = state { Some(grace) } else { None };
                 report.requests.extend(node.set.map(|set| Request {
@@ -248,6 +256,7 @@ fn remember_live(seen: &Snapshot, name: &str, shown: &Node, record: &mut NodeRec
     }
     record.admins_drain = admins_drain;
     let jobs = seen.jobs_on(name);
+    live_check::note_jobs(shown.power, jobs, record);
     if !state::is_out_of_use(shown) || !jobs.is_empty() {
         record.jobs = jobs.iter().map(|job| job.id).collect();
     }
