@@ -6,6 +6,7 @@ pub mod ledger;
 pub mod meter;
 pub mod prices;
 pub mod runs;
+pub mod tally;
 
 /// A config for this module's tests: `a` is spot and `b` dedicated. `more` continues `[pools.b]`.
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! What has happened, as JSON lines in numbered files ("segments") under `state_dir/history`.
 //!
 //! Only the reconciler appends, always to the file with the highest number. Files are never renamed,
-//! so readers need no lock. Old ones are thinned to the events that `cost` needs.
+//! so readers need no lock. Old ones are thinned to the events that `cost` and `metrics` need.
 
 mod line;
 
@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail};
 
 pub use line::Line;
 
+use crate::tally::Tally;
 use azbatch_core::model::event::{Event, JobRun};
 use azbatch_sys::fs::StateDir;
 
@@ -183,11 +184,12 @@ fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(&str)) -> 
     }
 }
 
-/// Rewrites an old file with only the lines that `cost` needs, and those that a later release wrote.
+/// Rewrites an old file with only the lines that `cost` and `metrics` need, and those that a later release wrote.
 fn thin(dir: &StateDir, segment: u64) -> Result<()> {
     let Some(bytes) = dir.read(&name_of(segment))? else { return Ok(()) };
     let keep = |text: &&str| {
-        line::newer_version(text).is_some() || Line::parse(text).is_some_and(|line| line.is_billing())
+        line::newer_version(text).is_some()
+            || Line::parse(text).is_some_and(|line| line.is_billing() || Tally::reads(line.kind))
     };
     let kept: String = String::from_utf8_lossy(&bytes).split_inclusive('\n').filter(keep).collect();
     dir.write(name_of(segment), kept, MODE)
