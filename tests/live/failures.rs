@@ -20,8 +20,13 @@ fn nothing_is_bought_without_consent_or_after_a_mistake() {
         let text = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(2) && phrases.iter().all(|it| text.contains(it)), "{text}");
     }
+    let declined = cluster.sh("echo n | script -qc 'slurm-azbatch check --live a' /dev/null || true");
+    assert!(declined.contains("Run the job? [y/N]") && declined.contains("cancelled"), "{declined}");
+
     cluster.run(&["scontrol", "update", "NodeName=a-0", "State=DRAIN", "Reason=repairs"]);
     Check::start(&cluster, "a", &[]).finish().assert_problem("queue no_free_node", &["repairs"]);
+    let printed = cluster.sh("slurm-azbatch check --live a --json --save /shared/a.json || true");
+    assert_eq!(Some(printed + "\n"), cluster.head().read("/shared/a.json"));
     assert_eq!((cluster.run(&["squeue", "-h", "-t", "all"]).as_str(), bought(&cluster, "a")), ("", 0));
 }
 
