@@ -125,5 +125,6 @@ WantedBy=timers.target
 ";
     files::ensure(Path::new(SAVING_UNIT), service.as_bytes(), 0o644)?;
     systemd::install_unit(TIMER, timer)?;
+    systemd::enable(TIMER)?;
     systemd::ensure_started(TIMER)
 }
