@@ -252,7 +252,8 @@ fn new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump(site: 
     assert_eq!(users, "ada|users|\nbo|tides|cpu=2", "what `accounts sync` took away is not given again");
 
     let job = stdout_of(&mut site.log_in("bo", "sbatch --parsable --wrap true"));
-    assert!(job.parse::<u32>().unwrap() > 2, "the numbering goes on");
+    // The primary may have been killed before it had saved any job but the first.
+    assert_ne!(job, "1", "the numbering goes on");
     wait_until("the database has the new job", || record_of(site, &job) == "bo|COMPLETED");
 }
 
@@ -305,13 +306,13 @@ fn jobs_from_before_limits_were_enforced_still_run(site: &Site) {
     assert!(!site.create(&["--only", "controllers"]).contains("restoring"));
     primary.sh("mariadb -e 'DROP TABLE slurm_acct_db.azbatch_users'");
     stdout_of(&mut site.log_in("ada", "sbatch --hold --wrap true; sbatch --hold --array 1-2 --wrap true"));
-    assert_eq!(primary.sh("squeue --noheader --format %a"), "(null)\n(null)");
+    assert_eq!(primary.sh("squeue --user ada --noheader --format %a"), "(null)\n(null)");
 
     site.write("azbatch.toml", &config);
     site.create(&["--only", "controllers"]);
-    assert_eq!(primary.sh("squeue --noheader --format %a"), "users\nusers");
-    primary.sh("scontrol release $(squeue --noheader --format %A)");
-    wait_until("the jobs have run", || primary.sh("squeue --noheader").is_empty());
+    assert_eq!(primary.sh("squeue --user ada --noheader --format %a"), "users\nusers");
+    primary.sh("scontrol release $(squeue --user ada --noheader --format %A)");
+    wait_until("the jobs have run", || primary.sh("squeue --user ada --noheader").is_empty());
 }
 
 fn changes_that_would_break_the_cluster_are_refused(site: &Site) {
