@@ -1,5 +1,6 @@
 //! Tests a cluster's set-up from end to end, and says how to fix what is wrong. It changes nothing.
 
+mod account_budgets;
 mod files;
 mod findings;
 mod job_settings;

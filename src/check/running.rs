@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::account_budgets;
 use super::findings::{Findings, Status, Test};
 use super::job_settings;
 use super::limits;
@@ -71,6 +72,7 @@ pub(super) fn check_slurm(
     test.otherwise("its settings and nodes match the config");
     job_settings::advise(config, &settings, &mut findings.test("jobs", &config.cluster));
     check_service(config, &nodes, findings);
+    account_budgets::check(config, &settings, findings);
     limits::check(config, &settings, findings);
 }
 

@@ -16,6 +16,7 @@ mod pool;
 mod reconcile;
 mod report;
 mod ssh;
+mod why_from_slurm;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -9,7 +9,7 @@ use clap::Subcommand;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
-use super::{Outcome, print, print_json, print_with};
+use super::{Outcome, print, print_json, print_with, why_from_slurm};
 use azbatch_core::config::Config;
 use azbatch_core::config::values::parse_time;
 use azbatch_core::genconf::Leaving;
@@ -91,6 +91,11 @@ pub(super) struct CostOptions {
 }
 
 pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
+    if let Verb::Why { subject, json, .. } = &verb
+        && let Some(slurm) = why_from_slurm::slurm_alone(config, subject.trim())
+    {
+        return why_from_slurm::run(&slurm, subject.trim(), *json).map(|()| Outcome::Done);
+    }
     let config = &azbatch_sys::config_file::load_or_last_good(config)?;
     match verb {
         Verb::Status { watch: true, json } => watch(config, json),

@@ -77,6 +77,23 @@ fn a_job_too_large_for_the_hourly_cap_says_why_after_the_sites_own_comment() {
 }
 
 #[test]
+fn a_job_that_spans_pools_is_held_until_the_clusters_cap_has_room_for_it() {
+    let with_cap = |cap: u32| {
+        let table = "max_nodes = 2\nvm_size = 'Standard_F8s_v2'\nprice = 1";
+        format!("[pools.a]\n{table}\n[pools.b]\n{table}\n[budget]\nper_hour = {cap}")
+    };
+    let cluster = cluster(Slurm::main(), &with_cap(2)).hollow_vms().start();
+    let job = cluster.sbatch(&["--nodes=3"], "true");
+    wait_until("the job is held", || cluster.job(job).get("Reason") == "JobHeldAdmin");
+    wait_until_it_says_why(&cluster, job, "budget");
+    assert_eq!(vms_ever_bought(&cluster), 0);
+
+    cluster.write_config(&with_cap(3));
+    wait_until("its VMs are bought", || vms_ever_bought(&cluster) == 3);
+    assert_eq!(cluster.job(job).get("Restarts"), "1");
+}
+
+#[test]
 fn a_warm_vm_goes_when_the_hourly_cap_leaves_no_room_for_it() {
     let with_cap = |cap: u32| config(&format!("price = 1.0\nwarm = 3\nbudget = {{ per_hour = {cap} }}"));
     let cluster = cluster(Slurm::main(), &with_cap(2)).hollow_vms().start();

@@ -1,5 +1,6 @@
 //! `status`, `why`, `jobs`, `cost`, `metrics` and the budget, under real Slurm and the Batch simulator.
 
+mod account_budgets;
 mod budget;
 mod cost;
 mod jobs;

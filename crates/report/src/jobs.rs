@@ -10,7 +10,7 @@ use super::table::{self, Column};
 use azbatch_core::config::Config;
 use azbatch_core::hostlist;
 use azbatch_core::model::ledger::{JobStage, Ledger};
-use azbatch_core::model::{Job, JobId, JobState, REASON_PREFIX};
+use azbatch_core::model::{Job, JobComment, JobId, JobState, NoteKind};
 use azbatch_core::tres::Tres;
 use azbatch_slurm::{JobDetails, Resources};
 use azbatch_state::fleet::table_of;
@@ -41,14 +41,20 @@ pub struct JobRow {
     resources: Resources,
 }
 
-/// Our part of the job's AdminComment, which follows whatever the site wrote there.
-pub(super) fn note_on(job: &Job) -> Option<&str> {
-    job.admin_comment.split_once(REASON_PREFIX).map(|(_, note)| note.trim())
+/// The last thing that the reconciler has told the job.
+pub(super) fn note_on(job: &Job) -> Option<String> {
+    JobComment::read(&job.admin_comment).latest()
+}
+
+/// Whether we keep the job from starting, for want of money.
+pub(super) fn is_restrained(job: &Job) -> bool {
+    matches!(JobComment::read(&job.admin_comment).kind(), Some(NoteKind::Held | NoteKind::KeptOff))
 }
 
 /// Whether our note can be why it is pending: it lacks nodes, or we have held or requeued it.
 pub(super) fn note_explains_wait(job: &Job, ledger: &Ledger) -> bool {
     match job.reason.as_str() {
+        _ if is_restrained(job) => true,
         "None" | "PartitionNodeLimit" => true,
         "BeginTime" => {
             job.restarts > 0 && job.eligible.is_none_or(|at| at.since(job.submitted) < LONGEST_REQUEUE_DELAY)
@@ -105,7 +111,7 @@ pub fn rows(config: &Config, ledger: &Ledger, jobs: Vec<JobDetails>, ended_too: 
     let row = |JobDetails { job, display_id, state, resources }| JobRow {
         job_id: job.id,
         display_id,
-        note: note_on(&job).map(str::to_owned),
+        note: note_on(&job),
         note_explains_wait: note_explains_wait(&job, ledger),
         name: job.name,
         user: job.user,

@@ -18,7 +18,7 @@ pub struct Reservation {
     pub partition: String,
 }
 
-fn field<'a>(line: &'a str, key: &str) -> &'a str {
+pub(crate) fn field<'a>(line: &'a str, key: &str) -> &'a str {
     unless_null(line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap_or_default())
 }
 

@@ -2,6 +2,7 @@
 //!
 //! [`Client`] reads nodes and jobs and updates them. [`installation`] looks at this machine's files instead.
 
+mod access;
 mod claims;
 mod client;
 pub mod folder;
@@ -19,7 +20,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use azbatch_core::model::{Job, JobUpdate, Node, NodeUpdate, Slurm};
+use azbatch_core::model::{Access, Job, JobUpdate, Node, NodeUpdate, Slurm};
 pub use claims::Reservation;
 pub use client::Client;
 pub use nodes::StateWords;
@@ -37,6 +38,15 @@ impl Slurm for Client {
 
     fn jobs(&self) -> Result<Vec<Job>> {
         jobs::list(self).context("cannot list Slurm's jobs")
+    }
+
+    fn access(&self) -> Result<BTreeMap<String, Access>> {
+        access::read(self).context("cannot list Slurm's partitions")
+    }
+
+    fn set_access(&self, partition: &str, access: &Access) -> Result<()> {
+        access::set(self, partition, access)
+            .with_context(|| format!("cannot update the partition {partition}"))
     }
 
     fn update_nodes(&self, names: &[String], update: &NodeUpdate) -> Result<()> {

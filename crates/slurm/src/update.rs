@@ -44,6 +44,9 @@ pub(super) fn jobs(client: &Client, jobs: &[String], update: &JobUpdate) -> Resu
             JobUpdate::AdminComment(text) => set(&format!("AdminComment={}", one_line(text))),
             JobUpdate::StartNow => set("StartTime=now"),
             JobUpdate::Hold => client.scontrol(&["uhold", &list]),
+            JobUpdate::HoldAsAdmin => client.scontrol(&["hold", &list]),
+            JobUpdate::Exclude(nodes) => set(&format!("ExcNodeList={nodes}")),
+            JobUpdate::Release => client.scontrol(&["release", &list]),
         };
         result.map(drop).with_context(|| format!("cannot update job {list}"))
     });

@@ -38,6 +38,11 @@ pub fn load_or_last_good(given: Option<&Path>) -> anyhow::Result<Config> {
     })
 }
 
+/// Whether the environment points to no config.
+pub fn is_missing() -> bool {
+    find(None).try_exists().is_ok_and(|exists| !exists)
+}
+
 /// The line that ends a copy. It comes last so that the other lines keep their numbers.
 fn origin(path: &Path) -> String {
     format!("\n# This is a copy of {path:?}.\n")

@@ -4,7 +4,7 @@ use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use azbatch_core::model::{Job, JobUpdate, Node, NodeUpdate, Slurm};
+use azbatch_core::model::{Access, Job, JobUpdate, Node, NodeUpdate, Slurm};
 
 use crate::outside::Outside;
 
@@ -40,6 +40,15 @@ impl Slurm for SlurmPort<'_> {
             ..job.clone()
         };
         Ok(outside.slurm.jobs.iter().map(|job| shown(&job.shown)).collect())
+    }
+
+    /// The model has no partitions.
+    fn access(&self) -> Result<BTreeMap<String, Access>> {
+        Ok(BTreeMap::new())
+    }
+
+    fn set_access(&self, partition: &str, _: &Access) -> Result<()> {
+        panic!("the reconciler has changed {partition}, which Slurm never showed")
     }
 
     fn update_nodes(&self, names: &[String], update: &NodeUpdate) -> Result<()> {

@@ -14,7 +14,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Serialize)]
 pub struct Step {
-    /// A hostlist, `job N,N,…`, or a Batch pool's URL.
+    /// A hostlist, `job N,N,…`, `partition NAME`, or a Batch pool's URL.
     pub subject: String,
     pub action: String,
     pub why: String,
@@ -52,9 +52,20 @@ fn slurm_step(action: &SlurmAction) -> Step {
                     ("make eligible now".to_owned(), "it was requeued through no fault of its own")
                 }
                 JobUpdate::Hold => ("hold".to_owned(), "it can never fit the quota"),
+                JobUpdate::HoldAsAdmin => ("hold".to_owned(), "there is no money for it"),
+                JobUpdate::Exclude(nodes) if !nodes.is_empty() => {
+                    (format!("exclude {nodes}"), "there is no money for it")
+                }
+                JobUpdate::Exclude(_) => ("exclude no node".to_owned(), "there is money for it again"),
+                JobUpdate::Release => ("release".to_owned(), "there is money for it again"),
             };
             (format!("job {}", ids.join(",")), action, why)
         }
+        SlurmAction::Access { partition, .. } => (
+            format!("partition {partition}"),
+            "change its list of accounts".to_owned(),
+            "it is closed to just those whose budget is spent",
+        ),
     };
     Step { subject, action, why: why.to_owned() }
 }

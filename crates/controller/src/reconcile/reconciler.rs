@@ -13,7 +13,7 @@ use azbatch_state::runs::Runs;
 use super::narrate::Log;
 use super::ports::{Host, LockStatus};
 use super::schedule::Schedule;
-use super::slurm_calls::{SlurmReader, apply};
+use super::slurm_calls::{JobUpdateLimit, SlurmReader, apply};
 use super::spending::SpendingTracker;
 use super::sweep::Sweep;
 
@@ -69,6 +69,7 @@ pub struct Reconciler<H> {
     origin: Time,
     schedule: Schedule,
     slurm_reader: SlurmReader,
+    job_updates: JobUpdateLimit,
     spending: SpendingTracker,
     sweep: Sweep,
     runs: Runs,
@@ -91,6 +92,7 @@ impl<H: Host> Reconciler<H> {
             next_round: Default::default(),
             schedule: Schedule::default(),
             slurm_reader: SlurmReader::default(),
+            job_updates: JobUpdateLimit::default(),
             sweep: Sweep::default(),
             runs: Runs::default(),
             log: Log::default(),
@@ -295,6 +297,7 @@ impl<H: Host> Reconciler<H> {
 
     fn plan_and_save(&mut self) -> Result<Plan> {
         self.schedule.observed.spending.clone_from(&self.spending.current);
+        self.schedule.observed.jobs_to_update = self.job_updates.left(self.host.elapsed());
         self.schedule.note_busy_pools(self.host.elapsed());
         let (now, config_is_new) = (self.now(), std::mem::take(&mut self.config_is_new));
         let (mut plan, saved) = self.host.update_ledger(|ledger| {
@@ -332,6 +335,7 @@ impl<H: Host> Reconciler<H> {
         for action in plan.pools {
             self.schedule.begin_write(action, now).into_iter().for_each(|call| self.host.start(call));
         }
+        self.job_updates.count(&plan.slurm);
         for error in apply(&self.host.slurm(&self.config), &plan.slurm) {
             self.log.warn(&format!("{error:#}"), now);
         }

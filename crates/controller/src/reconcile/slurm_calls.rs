@@ -1,11 +1,12 @@
 //! Reads Slurm for a round, and carries out the round's updates.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use azbatch_core::config::Config;
 use azbatch_core::model::{NodeUpdate, Slurm, Time};
-use azbatch_core::plan::{SlurmAction, SlurmView};
+use azbatch_core::plan::{SlurmAction, SlurmView, has_marks};
 
 use crate::cluster_name;
 
@@ -17,6 +18,8 @@ const FAILURES_IN_A_ROW: usize = 3;
 pub struct SlurmReader {
     /// When the ClusterName was last found right, on the monotonic clock.
     name_checked: Option<Duration>,
+    /// No partition shuts out an account on our behalf.
+    partitions_are_open: bool,
 }
 
 impl SlurmReader {
@@ -33,9 +36,40 @@ impl SlurmReader {
         if checked.is_none() {
             cluster_name::check(config, slurm)?;
         }
-        let view = SlurmView { at, nodes: slurm.nodes()?, jobs: slurm.jobs()? };
+        let is_needed = !config.account_budgets.is_empty() || !self.partitions_are_open;
+        let access = is_needed.then(|| slurm.access()).transpose()?.unwrap_or_default();
+        self.partitions_are_open = !access.values().any(has_marks);
+        let view = SlurmView { at, nodes: slurm.nodes()?, jobs: slurm.jobs()?, access };
         self.name_checked = checked.or(Some(began));
         Ok(view)
+    }
+}
+
+/// Each job that is updated costs slurmctld a request under its write lock, so only so many go in a period.
+/// They go together, because every round that updates one is soon followed by another reading of the whole queue.
+#[derive(Default)]
+pub struct JobUpdateLimit {
+    period_began: Duration,
+    used: usize,
+}
+
+impl JobUpdateLimit {
+    const JOBS: usize = 200;
+    const PERIOD: Duration = Duration::from_secs(10);
+
+    pub fn left(&mut self, now: Duration) -> usize {
+        if now >= self.period_began + Self::PERIOD {
+            (self.period_began, self.used) = (now, 0);
+        }
+        Self::JOBS.saturating_sub(self.used)
+    }
+
+    pub fn count(&mut self, actions: &[SlurmAction]) {
+        let ids = actions.iter().flat_map(|action| match action {
+            SlurmAction::Jobs { ids, .. } => &ids[..],
+            _ => &[],
+        });
+        self.used += HashSet::<_>::from_iter(ids).len();
     }
 }
 
@@ -46,6 +80,9 @@ pub fn apply(slurm: &dyn Slurm, actions: &[SlurmAction]) -> Vec<anyhow::Error> {
     for action in actions {
         match action {
             SlurmAction::Jobs { ids, update } => errors.extend(slurm.update_jobs(ids, update).err()),
+            SlurmAction::Access { partition, access } => {
+                errors.extend(slurm.set_access(partition, access).err())
+            }
             // Without DOWN before it, it would leave a dead node's job completing for minutes.
             SlurmAction::Nodes { update: NodeUpdate::PowerDownForce, .. } if down_failed => {}
             SlurmAction::Nodes { names, update, .. } => match slurm.update_nodes(names, update) {

@@ -4,6 +4,7 @@
 
 use core::net::IpAddr;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,9 @@ pub type PoolRecords = BTreeMap<PoolKey, PoolRecord>;
 /// The jobs that have lost a node.
 pub type JobRecords = BTreeMap<JobId, JobRecord>;
 
+/// The jobs that we keep from starting for want of money.
+pub type Restraints = BTreeMap<JobId, Restraint>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     /// What hooks have recorded since Slurm was last read.
@@ -33,6 +37,7 @@ pub struct Ledger {
     pub sources: SourceRecords,
     pub pools: PoolRecords,
     pub jobs: JobRecords,
+    pub restraints: Restraints,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -159,6 +164,9 @@ pub struct PoolRecord {
     /// The last write, until its outcome has been seen.
     pub operation: Option<Operation>,
     pub resizing_since: Option<Time>,
+    /// How long its VMs have lately taken to be allocated, and then to boot.
+    pub allocation_seconds: Option<u64>,
+    pub boot_seconds: Option<u64>,
     /// The last operation bought VMs, so removals go next.
     #[serde(skip_serializing_if = "is_default")]
     pub grew_last: bool,
@@ -168,6 +176,12 @@ pub struct PoolRecord {
     /// By id. The store writes these apart, a line each.
     #[serde(skip)]
     pub vms: BTreeMap<String, VmRecord>,
+}
+
+/// Moves an average of recent times towards a new one.
+pub fn add_sample(seconds: &mut Option<u64>, took: Duration) {
+    let took = took.as_secs();
+    *seconds = Some(seconds.map_or(took, |old| old.saturating_mul(3).saturating_add(took + 2) / 4));
 }
 
 impl PoolRecord {
@@ -272,4 +286,16 @@ impl JobStage {
     pub fn needs_attention(self) -> bool {
         !matches!(self, JobStage::Held | JobStage::LeftToSlurm)
     }
+}
+
+/// What we have done to a job, or are about to. `plan::restraints` has the rules.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Restraint {
+    /// Its account's budget is spent.
+    Held,
+    /// The same, but it may run on the site's own nodes, so it only excludes ours.
+    KeptOff,
+    /// It is held because the cluster's hourly cap had only `left` for these `vms` of each source.
+    OverTheCap { vms: BTreeMap<String, u32>, left: f64, released: Option<Time> },
 }

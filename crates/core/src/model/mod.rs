@@ -9,6 +9,7 @@ pub mod reasons;
 mod account;
 mod bad_input;
 mod cloud;
+mod job_comment;
 mod slurm;
 mod spending;
 mod time;
@@ -19,10 +20,11 @@ pub use bad_input::BadInput;
 pub use cloud::{
     Cloud, CloudError, Counts, OWNER_KEY, PoolKey, PoolState, Priority, ResizeError, Vm, VmState,
 };
+pub use job_comment::{JobComment, Note, NoteKind};
 pub use place::Place;
 pub use slurm::{
-    Activity, Job, JobId, JobState, JobUpdate, NO_ADDRESS, NextState, Node, NodeUpdate, OLD_SHAPE, Power,
-    REASON_PREFIX, Reboot, Slurm,
+    Access, Activity, Job, JobId, JobState, JobUpdate, NO_ADDRESS, NextState, Node, NodeUpdate, OLD_SHAPE,
+    Power, REASON_PREFIX, Reboot, Slurm,
 };
 pub use spending::{AccountSpending, Spending};
 pub use time::{Clock, Time};

@@ -115,6 +115,9 @@ pub enum Refusal {
 pub enum Cap {
     Hourly { node_set: Option<String>, limit: f64 },
     Monthly { node_set: Option<String>, limit: f64 },
+    /// `account` is the job's own, or one above it.
+    AccountMonthly { account: String },
+    AccountTotal { account: String },
     /// A budget applies, and cannot be kept without a price.
     NoPrice { source: String },
     #[serde(untagged)]

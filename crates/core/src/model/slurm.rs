@@ -24,9 +24,19 @@ pub trait Slurm {
     fn nodes(&self) -> Result<BTreeMap<String, Node>>;
     /// Every job that slurmctld remembers, those that ended lately too.
     fn jobs(&self) -> Result<Vec<Job>>;
+    /// Which accounts may use each partition, by its name.
+    fn access(&self) -> Result<BTreeMap<String, Access>>;
+    fn set_access(&self, partition: &str, access: &Access) -> Result<()>;
     fn update_nodes(&self, names: &[String], update: &NodeUpdate) -> Result<()>;
     /// Each is a [`Job::name_for_commands`]. A job that refuses does not stop the others.
     fn update_jobs(&self, jobs: &[String], update: &JobUpdate) -> Result<()>;
+}
+
+/// A partition's list of accounts. Slurm ignores DenyAccounts where AllowAccounts is set.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Access {
+    Only(Vec<String>),
+    AllBut(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -161,6 +171,8 @@ pub struct Job {
     pub requeueable: bool,
     /// It asks for features or for nodes by name, so other nodes of its partition may not do.
     pub constrained: bool,
+    /// It has an ExcNodeList.
+    pub excludes_nodes: bool,
     pub restarts: u32,
     pub submitted: Time,
     pub eligible: Option<Time>,
@@ -196,6 +208,10 @@ impl Job {
         self.state == JobState::Pending && self.reason.starts_with("JobHeld")
     }
 
+    pub fn is_held_by_admin(&self) -> bool {
+        self.is_held() && self.reason == "JobHeldAdmin"
+    }
+
     /// Whether it is pending for a reason that drained nodes can cause.
     pub fn lacks_nodes(&self) -> bool {
         let reasons = ["Resources", "ReqNodeNotAvail", "Nodes required", "NodeDown", "Priority"];
@@ -222,4 +238,9 @@ pub enum JobUpdate {
     StartNow,
     /// A hold that the job's owner may release.
     Hold,
+    /// A hold that its owner may not release.
+    HoldAsAdmin,
+    /// Sets ExcNodeList to this hostlist.
+    Exclude(String),
+    Release,
 }

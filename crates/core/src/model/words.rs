@@ -162,6 +162,11 @@ impl Display for Cap {
             Cap::Monthly { node_set, limit } => {
                 format!("{}'s budget of {limit} a month is spent", whose(node_set))
             }
+            // Every user may be able to read these words, so they have no amount.
+            Cap::AccountMonthly { account } => {
+                format!("the account {account} has spent its budget for this month")
+            }
+            Cap::AccountTotal { account } => format!("the account {account} has spent its total budget"),
             Cap::NoPrice { source } => {
                 format!("pool {source} has a budget but no known price; set price in pools.{source}")
             }

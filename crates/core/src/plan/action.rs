@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::model::event::{EventKind, VmRef};
 use crate::model::reasons::Failure;
-use crate::model::{Counts, JobUpdate, NodeUpdate, PoolKey};
+use crate::model::{Access, Counts, JobUpdate, NodeUpdate, PoolKey};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -82,6 +82,7 @@ pub enum Warning {
 pub enum SlurmAction {
     Nodes { names: Vec<String>, update: NodeUpdate, because: Because },
     Jobs { ids: Vec<String>, update: JobUpdate },
+    Access { partition: String, access: Access },
 }
 
 /// Why a node is updated.

@@ -1,5 +1,7 @@
 //! How many more VMs the budgets allow.
 
+use std::collections::BTreeMap;
+
 use crate::config::{Budget, Config, Source};
 use crate::model::Spending;
 use crate::model::reasons::Cap;
@@ -30,6 +32,21 @@ pub fn awaits_price(config: &Config, spending: &Spending, source: &Source) -> bo
     is_capped(config, source) && spending.awaited.contains(&source.name)
 }
 
+fn price_of(spending: &Spending, source: &Source) -> Option<f64> {
+    source.price.or_else(|| spending.prices.get(&source.name).copied())
+}
+
+/// What so many VMs of each source cost in an hour.
+pub fn cost_of(config: &Config, spending: &Spending, vms: &BTreeMap<String, u32>) -> f64 {
+    config.sources().filter_map(|it| Some(price_of(spending, it)? * f64::from(*vms.get(&it.name)?))).sum()
+}
+
+/// What the cluster's hourly cap leaves, while each source has `vms(source)` VMs.
+pub fn left_of_the_hour(config: &Config, spending: &Spending, vms: impl Fn(&Source) -> u32) -> Option<f64> {
+    let hourly = config.sources().filter_map(|it| Some(price_of(spending, it)? * f64::from(vms(it))));
+    config.budget.per_hour.map(|limit| limit - hourly.sum::<f64>() + SLACK)
+}
+
 /// What the tightest cap leaves for `source`, while each source has `vms(source)` VMs. None if nothing caps it.
 pub fn allowance(
     config: &Config,
@@ -40,7 +57,7 @@ pub fn allowance(
     if !is_capped(config, source) || awaits_price(config, spending, source) {
         return None;
     }
-    let price_of = |source: &Source| source.price.or_else(|| spending.prices.get(&source.name).copied());
+    let price_of = |source: &Source| price_of(spending, source);
     let Some(price) = price_of(source) else {
         return Some(Allowance {
             vms: 0,

@@ -2,7 +2,7 @@
 
 use super::observed::Observed;
 use crate::model::Time;
-use crate::model::ledger::Ledger;
+use crate::model::ledger::{Ledger, Restraint};
 
 /// Moves each time that was read from our own clock. Those that Azure or Slurm gave stay as they are.
 pub fn follow_clock_step(ledger: &mut Ledger, observed: &mut Observed, millis: i64) {
@@ -21,6 +21,10 @@ pub fn follow_clock_step(ledger: &mut Ledger, observed: &mut Observed, millis: i
         times.extend(pool.vms.values_mut().flat_map(|vm| [&mut vm.since].into_iter().chain(&mut vm.missing)));
     }
     times.extend(ledger.jobs.values_mut().map(|job| &mut job.at));
+    times.extend(ledger.restraints.values_mut().filter_map(|restraint| match restraint {
+        Restraint::OverTheCap { released, .. } => released.as_mut(),
+        Restraint::Held | Restraint::KeptOff => None,
+    }));
     for pool in observed.pools.values_mut() {
         times.extend(pool.listing.iter_mut().map(|listing| &mut listing.at).chain(&mut pool.tried));
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::action::{Because, Pace, Plan, PoolAction, SlurmAction, UnderWay, Warning};
 use crate::model::event::EventKind;
 use crate::model::reasons::Failure;
-use crate::model::{Job, JobUpdate, NO_ADDRESS, NodeUpdate, PoolKey, REASON_PREFIX};
+use crate::model::{Access, Job, JobUpdate, NO_ADDRESS, NodeUpdate, PoolKey, REASON_PREFIX};
 
 /// Enough for a cause and its fix, and little enough to repeat on thousands of nodes.
 const LONGEST_REASON: usize = 300;
@@ -40,6 +40,10 @@ impl Draft {
 
     pub fn write_pool(&mut self, action: PoolAction) {
         self.plan.pools.push(action);
+    }
+
+    pub fn set_access(&mut self, partition: String, access: Access) {
+        self.plan.slurm.push(SlurmAction::Access { partition, access });
     }
 
     pub fn update_job(&mut self, job: &Job, update: JobUpdate) {
@@ -92,13 +96,20 @@ impl Draft {
         let nodes = addresses.chain(self.nodes);
         let nodes = nodes.map(|((update, because), names)| SlurmAction::Nodes { names, update, because });
         let slurm = comments.into_iter().map(of_jobs).chain(nodes).chain(restarts.into_iter().map(of_jobs));
-        Plan { slurm: slurm.collect(), paces: self.paces, warnings, ..self.plan }
+        let mut plan = Plan { paces: self.paces, warnings, ..self.plan };
+        plan.slurm.extend(slurm);
+        plan
     }
 }
 
 /// A reason as we write it to Slurm: marked as ours, on one line, and safe inside quotes. It has no ` : `,
 /// after which Slurm adds verdicts of its own.
 pub fn for_slurm(reason: &Failure) -> String {
+    format!("{REASON_PREFIX} {}", plain(reason))
+}
+
+/// The same without our mark.
+pub fn plain(reason: &impl std::fmt::Display) -> String {
     let plain = |letter: char| match letter {
         '"' => '\'',
         '[' => '(',
@@ -107,7 +118,7 @@ pub fn for_slurm(reason: &Failure) -> String {
         _ => letter,
     };
     let text = shortened(reason.to_string().chars().map(plain).collect());
-    format!("{REASON_PREFIX} {}", Vec::from_iter(text.split_whitespace()).join(" ").replace(" : ", ": "))
+    Vec::from_iter(text.split_whitespace()).join(" ").replace(" : ", ": ")
 }
 
 /// Cuts a long text between words, and closes what the cut leaves open.

@@ -12,7 +12,7 @@ use super::supply::{Supply, count};
 use crate::config::{NodeSet, NodeSetId, Source, SourceId};
 use crate::model::NodeUpdate;
 use crate::model::ledger::{Cause, SourceRecords};
-use crate::model::reasons::{Cap, Failure};
+use crate::model::reasons::Failure;
 
 /// How many more of a node set's nodes could be served now, and why no more.
 struct Limit {
@@ -20,13 +20,14 @@ struct Limit {
     reason: Failure,
 }
 
-/// Drains the resting nodes beyond their node set's limit, and puts the others back in service.
+/// Drains the resting nodes beyond their node set's limit, and puts the others back in service. Gives each
+/// node set that is held back because its source has failed.
 pub fn hold_back_unservable<'a>(
     seen: &Snapshot<'a>,
     resting: &[(OurNode<'a>, Rest)],
     supply: &Supply,
     draft: &mut Draft,
-) {
+) -> Vec<(NodeSetId, Failure)> {
     // Dynamic nodes are counted apart, so that however many there are, they do not crowd out the set's own.
     let mut groups: BTreeMap<(Option<NodeSetId>, bool), Vec<_>> = BTreeMap::new();
     for (node, rest) in resting {
@@ -37,12 +38,14 @@ pub fn hold_back_unservable<'a>(
     groups.sort_by_key(|((set, _), _)| {
         set.is_some_and(|id| supply[&seen.config[id].source].cooldown.is_some())
     });
-    let mut claims = Vec::new();
+    let (mut claims, mut held_back) = (Vec::new(), Vec::new());
     for ((set, _), mut group) in groups {
         let set = set.map(|id| &seen.config[id]);
         group.retain(|(node, rest)| !drain_if_unfit(seen, node, rest, draft));
         let Some(set) = set else { continue };
         let Limit { nodes: mut left, reason } = limit(seen, set, count(&group), supply, &mut claims);
+        let cooldown = supply[&set.source].cooldown.as_ref().filter(|_| left < count(&group));
+        held_back.extend(cooldown.map(|cooldown| (set.id, cooldown.reason.clone())));
         // A node whose old VM is still there is no use for now, but needs no drain merely because VMs are lent.
         let (text, drains_fenced) = (for_slurm(&reason), !matches!(reason, Failure::SourceLent { .. }));
         // Nodes in service stay so, and the highest numbers are the first to be held back.
@@ -62,6 +65,7 @@ pub fn hold_back_unservable<'a>(
             }
         }
     }
+    held_back
 }
 
 /// Drains a node that no VM would make right, and says whether it is one.
@@ -140,7 +144,7 @@ pub fn enforce_caps(
     supply: &Supply,
     sources: &mut SourceRecords,
     draft: &mut Draft,
-) -> Vec<(NodeSetId, Cap)> {
+) -> Vec<(NodeSetId, Failure)> {
     let mut caps = Vec::new();
     for source in seen.config.sources() {
         let allowance =
@@ -159,7 +163,7 @@ pub fn enforce_caps(
                 }
             }
         }
-        caps.extend(allowance.map(|allowance| (source.owner, allowance.cap)));
+        caps.extend(allowance.map(|allowance| (source.owner, Failure::Capped { cap: allowance.cap })));
     }
     caps
 }

@@ -1,29 +1,28 @@
-//! Tells jobs why they lost a node or why they wait, and gets them placed again.
+//! Gets jobs that have lost a node placed again.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use super::action::UnderWay;
-use super::draft::{Draft, for_slurm};
+use super::draft::Draft;
 use super::losses::{Loss, Losses};
 use super::snapshot::Snapshot;
-use crate::config::NodeSetId;
 use crate::model::event::EventKind;
 use crate::model::ledger::{JobRecord, JobRecords, JobStage};
-use crate::model::reasons::{Cap, Failure};
-use crate::model::{Job, JobId, JobState, JobUpdate, REASON_PREFIX, Time};
+use crate::model::reasons::Failure;
+use crate::model::{Job, JobId, JobState, JobUpdate, Time};
 
 /// A job that has not been requeued by then never will be, because it asked to outlive its nodes.
 const PATIENCE: Duration = Duration::from_secs(180);
 /// Slurm tells times to the second.
 const ROUNDING: Duration = Duration::from_secs(1);
-/// Each comment is a request to slurmctld, so a long queue is told over several rounds.
-const COMMENTS_A_ROUND: usize = 200;
 
-/// Records this round's losses, and moves each job that has lost a node on to its next stage.
-pub fn follow(seen: &Snapshot, losses: Losses, records: &mut JobRecords, draft: &mut Draft) {
+/// Records this round's losses, and moves each job that has lost a node on to its next stage. Gives the
+/// records of the jobs that are still to be told why.
+pub fn follow(seen: &Snapshot, losses: &Losses, records: &mut JobRecords, draft: &mut Draft) -> JobRecords {
+    let mut untold = JobRecords::new();
     if losses.groups.is_empty() && records.is_empty() {
-        return;
+        return untold;
     }
     let jobs = seen.slurm.jobs.iter().filter(|job| job.state != JobState::Ended);
     let jobs: HashMap<JobId, &Job> = jobs.map(|job| (job.id, job)).collect();
@@ -32,7 +31,7 @@ pub fn follow(seen: &Snapshot, losses: Losses, records: &mut JobRecords, draft: 
             // Slurm requeues a heterogeneous job whole, and makes each of its components wait.
             let others = lost.leader.iter().flat_map(|_| jobs.values()).copied();
             for job in others.filter(|job| job.leader == lost.leader && job.id != lost.id).chain([lost]) {
-                let record = after_loss(records.remove(&job.id), job, failure, &losses, seen.now);
+                let record = after_loss(records.remove(&job.id), job, failure, losses, seen.now);
                 records.insert(job.id, record);
             }
         }
@@ -42,7 +41,7 @@ pub fn follow(seen: &Snapshot, losses: Losses, records: &mut JobRecords, draft: 
     records.retain(|id, record| {
         let Some(job) = jobs.get(id) else { return false };
         if record.stage.needs_attention() {
-            comment(job, &record.reason, draft);
+            untold.insert(*id, record.clone());
         }
         let (stage, update) = next_stage(record, job, seen.now);
         update.into_iter().for_each(|update| draft.update_job(job, update));
@@ -56,6 +55,7 @@ pub fn follow(seen: &Snapshot, losses: Losses, records: &mut JobRecords, draft: 
         record.stage = stage;
         stage != JobStage::LeftToSlurm || (!record.over_quota.is_empty() && job.state != JobState::Running)
     });
+    untold
 }
 
 fn after_loss(
@@ -104,33 +104,6 @@ fn next_stage(record: &JobRecord, job: &Job, now: Time) -> (JobStage, Option<Job
         }
         (stage, _) => (stage, None),
     }
-}
-
-/// Tells each pending job of the first cap that holds one of its partitions back. Telling it of several would
-/// change its comment in every round.
-pub fn explain_caps(seen: &Snapshot, caps: &[(NodeSetId, Cap)], records: &JobRecords, draft: &mut Draft) {
-    let cap_for = |job: &Job| {
-        let partitions = || {
-            seen.config.partitions.iter().filter(|it| job.partition.split(',').any(|name| name == it.name))
-        };
-        caps.iter().find(|(set, _)| partitions().any(|partition| partition.node_sets.contains(set)))
-    };
-    let is_being_requeued =
-        |job: &Job| records.get(&job.id).is_some_and(|record| record.stage.needs_attention());
-    let waiting = seen.slurm.jobs.iter().filter(|job| job.lacks_nodes() && !is_being_requeued(job));
-    let capped = waiting.filter_map(|job| Some((job, Failure::Capped { cap: cap_for(job)?.1.clone() })));
-    capped.filter(|(job, reason)| comment(job, reason, draft)).take(COMMENTS_A_ROUND).for_each(drop);
-}
-
-/// Keeps whatever someone else wrote, and says whether the comment changes.
-fn comment(job: &Job, reason: &Failure, draft: &mut Draft) -> bool {
-    let theirs = job.admin_comment.split(REASON_PREFIX).next().unwrap_or_default().trim_end();
-    let comment = format!("{theirs} {}", for_slurm(reason)).trim_start().to_owned();
-    let changes = comment != job.admin_comment;
-    if changes {
-        draft.update_job(job, JobUpdate::AdminComment(comment));
-    }
-    changes
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use super::action::{Because, UnderWay};
 use super::draft::{Draft, for_slurm};
 use super::node::state::will_power_down;
 use super::snapshot::OurNode;
+use crate::model::ledger::Restraint;
 use crate::model::reasons::Failure;
 use crate::model::{JobId, NodeUpdate};
 
@@ -17,6 +18,8 @@ pub struct Losses {
     pub over_quota: Vec<(JobId, String)>,
     /// Jobs that can have only some of their VMs, and that Slurm may place on the same nodes again.
     pub too_large: Vec<JobId>,
+    /// Jobs for which there is no money, each under its first component if it is heterogeneous.
+    pub unpaid: Vec<(JobId, Restraint)>,
 }
 
 pub struct Loss {

@@ -18,6 +18,7 @@ mod jobs;
 mod lenders;
 mod losses;
 mod node;
+mod notes;
 mod observed;
 mod outcome;
 pub mod outdated;
@@ -26,9 +27,11 @@ mod pace;
 mod promise;
 mod requests;
 mod resize;
+mod restraints;
 mod shortfall;
 mod slow;
 mod snapshot;
+mod spent_accounts;
 mod supply;
 mod vm;
 
@@ -40,6 +43,7 @@ pub use cooldown::cut_cooldowns_short;
 pub use deadline::suspend_time;
 pub use node::state::{is_drained_by_admin, is_out_of_use, is_stranded};
 pub use observed::{Listing, Observed, PoolObservation, SlurmView};
+pub use spent_accounts::has_marks;
 
 use crate::config::Config;
 use crate::model::event::EventKind;
@@ -61,7 +65,7 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     vm::inventory::merge_respelt_pools(config, observed, &mut ledger.pools);
     let (mut draft, mut losses) = (Draft::default(), Losses::default());
     let seen = &Snapshot::new(config, ledger, observed, slurm, now);
-    let Ledger { calls, nodes, sources, pools, jobs } = ledger;
+    let Ledger { calls, nodes, sources, pools, jobs, restraints } = ledger;
     let called_for_jobs = consume_calls(seen, calls, &mut draft);
     if !seen.may_act() {
         outcome::learn(seen, pools, sources, &mut draft);
@@ -83,10 +87,11 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     let report = node::follow::all(seen, &called_for_jobs, pools, nodes, sources, &mut losses, &mut draft);
     let mut supply = Supply::count(seen, pools, sources, &report);
     requests::serve(seen, &report, &mut supply, pools, nodes, &mut losses, &mut draft);
-    drains::hold_back_unservable(seen, &report.resting, &supply, &mut draft);
-    let caps = drains::enforce_caps(seen, &report.in_service, &supply, sources, &mut draft);
-    jobs::follow(seen, losses, jobs, &mut draft);
-    jobs::explain_caps(seen, &caps, jobs, &mut draft);
+    let failed = drains::hold_back_unservable(seen, &report.resting, &supply, &mut draft);
+    let capped = drains::enforce_caps(seen, &report.in_service, &supply, sources, &mut draft);
+    let untold = jobs::follow(seen, &losses, jobs, &mut draft);
+    let restrained = restraints::follow(seen, &supply, losses.unpaid, &untold, restraints, &mut draft);
+    notes::write(seen, (nodes, pools), &untold, &[capped, failed].concat(), restrained, &mut draft);
 
     let demands = demand::weigh(seen, supply, pools, sources, &mut draft);
     pace::set(seen, &demands, pools, &mut draft);
@@ -97,7 +102,8 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     });
 
     let mut plan = draft.finish(seen.warnings.clone());
-    plan.idle = plan.is_at_rest() && !needs_reconciler(config, ledger, &slurm.nodes);
+    // After a reconfigure, only a reconciler that stays can close the partitions to a spent account again.
+    plan.idle = plan.is_at_rest() && seen.spent.is_empty() && !needs_reconciler(config, ledger, &slurm.nodes);
     plan
 }
 
@@ -112,6 +118,7 @@ pub fn needs_reconciler(config: &Config, ledger: &Ledger, nodes: &BTreeMap<Strin
     };
     !ledger.calls.is_empty()
         || !ledger.nodes.is_empty()
+        || !ledger.restraints.is_empty()
         || ledger.jobs.values().any(|job| job.stage.needs_attention())
         || ledger.sources.values().any(|source| source.cooldown.is_some() || source.capped.is_some())
         || ledger

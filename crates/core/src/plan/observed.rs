@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{CloudError, Counts, Job, Node, Place, PoolKey, PoolState, Priority, Spending, Time, Vm};
+use crate::model::{
+    Access, CloudError, Counts, Job, Node, Place, PoolKey, PoolState, Priority, Spending, Time, Vm,
+};
 
 #[derive(Debug, Default)]
 pub struct Observed {
@@ -10,6 +12,8 @@ pub struct Observed {
     pub slurm: Option<SlurmView>,
     pub pools: BTreeMap<PoolKey, PoolObservation>,
     pub spending: Spending,
+    /// How many jobs may be updated in this round, besides those that have lost a node.
+    pub jobs_to_update: usize,
     /// Where the reconciler runs.
     pub place: Place,
     /// Why the ledger could not be written last time.
@@ -24,6 +28,8 @@ pub struct SlurmView {
     pub at: Time,
     pub nodes: BTreeMap<String, Node>,
     pub jobs: Vec<Job>,
+    /// By partition. It is read only where accounts have budgets, or have had them.
+    pub access: BTreeMap<String, Access>,
 }
 
 /// How our calls about one Batch pool have gone.

@@ -4,6 +4,7 @@ use core::net::IpAddr;
 use std::collections::{BTreeMap, HashSet};
 
 use super::action::{Because, Pace, UnderWay};
+use super::budget;
 use super::draft::Draft;
 use super::losses::{Losses, force_off};
 use super::node::follow::NodeReport;
@@ -14,7 +15,7 @@ use super::supply::{Supply, count};
 use super::vm::change::VmChange;
 use crate::config::{Source, SourceId};
 use crate::model::event::EventKind;
-use crate::model::ledger::{Cause, NodeRecords, PoolRecords};
+use crate::model::ledger::{Cause, NodeRecords, PoolRecords, Restraint};
 use crate::model::reasons::{Failure, Wait};
 use crate::model::{Job, JobId, NodeUpdate, Time};
 
@@ -64,7 +65,7 @@ pub fn serve<'a>(
         }
         let placed =
             group.job.and_then(|job| report.sources_of_jobs.get(&job.id)).map_or(&[][..], Vec::as_slice);
-        let outcome = match group.overdue(seen) {
+        let outcome = match group.overdue(seen).or_else(|| group.refusal_for_its_account(seen, losses)) {
             Some(failure) => Err(Some(failure)),
             None => promise::all(seen, group.job, &group.members, placed, supply)
                 .map_err(|denial| group.failure_unless_it_waits(seen, *denial, supply, losses, draft)),
@@ -127,6 +128,24 @@ impl<'r, 'a> Group<'r, 'a> {
         let limit = seen.deadline.binding;
         let (_, record) = self.members.iter().find(|(_, record)| seen.now.since(record.asked) > limit)?;
         Some(Failure::GaveUp { seconds: limit.as_secs(), last_wait: record.waiting.clone().map(Box::new) })
+    }
+
+    /// A job that was promised its VMs before the budget ran out still gets them.
+    fn refusal_for_its_account(&self, seen: &Snapshot, losses: &mut Losses) -> Option<Failure> {
+        let job = self.job.filter(|_| self.members.iter().all(|(_, record)| record.waiting.is_none()))?;
+        let cap = seen.spent.cap_of(job)?.clone();
+        losses.too_large.push(job.id);
+        losses.unpaid.push((job.leader.unwrap_or(job.id), Restraint::Held));
+        Some(Failure::Capped { cap })
+    }
+
+    /// Set if the VMs that the job lacks cost more than the cluster's hourly cap leaves.
+    fn over_the_cap(&self, seen: &Snapshot, supply: &Supply) -> Option<Restraint> {
+        let (mut vms, spending) = (BTreeMap::new(), &seen.observed.spending);
+        self.members.iter().for_each(|(it, _)| *vms.entry(it.set.source.name.clone()).or_default() += 1);
+        let left = budget::left_of_the_hour(seen.config, spending, |source| supply[source].committed())?;
+        let needs = budget::cost_of(seen.config, spending, &vms);
+        (needs > left).then_some(Restraint::OverTheCap { vms, left, released: None })
     }
 
     /// A node whose job has gone takes a VM that was bought for it already, but nothing more is bought.
@@ -208,6 +227,8 @@ impl<'r, 'a> Group<'r, 'a> {
                 && (prospect == Prospect::OnceBudgetIsFree || !sources.iter().any(has_closed_since))
             {
                 losses.too_large.push(job.id);
+                let over = self.over_the_cap(seen, supply).filter(|_| job.requeueable);
+                losses.unpaid.extend(over.map(|over| (job.leader.unwrap_or(job.id), over)));
             }
         }
         Some(failure)

@@ -11,6 +11,7 @@ use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
 use super::outdated;
 use super::ownership::{self, Identity};
+use super::spent_accounts::SpentAccounts;
 use crate::config::{Config, NodeSet, NodeSetId, Source};
 use crate::model::event::VmRef;
 use crate::model::ledger::{Ledger, PoolRecord, PoolRecords, VmRecord};
@@ -38,6 +39,7 @@ pub struct Snapshot<'a> {
     pub pools: Vec<Pool<'a>>,
     pub lenders: Lenders<'a>,
     pub deadline: RequestDeadline,
+    pub spent: SpentAccounts,
     pub warnings: Vec<Warning>,
     /// For each source, the position of its Batch pool in `pools`.
     pool_positions: Vec<usize>,
@@ -113,6 +115,7 @@ impl<'a> Snapshot<'a> {
             pools,
             lenders,
             deadline,
+            spent: SpentAccounts::of(config, &observed.spending, &slurm.jobs),
             warnings,
             pool_positions,
             jobs_by_node,

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::present::Present;
 use crate::display::Stamp;
-use crate::jobs::{note_explains_wait, note_on};
+use crate::jobs::{is_restrained, note_explains_wait, note_on};
 use crate::out_of_service::{self, OutOfService};
 use azbatch_core::config::values::Limit;
 use azbatch_core::config::{NodeSet, NodeSetId, Source};
@@ -22,6 +22,9 @@ use azbatch_core::plan;
 
 const UNKNOWN: &str = "is in an unknown state, since Slurm does not show it";
 
+pub(super) const WHEN_THERE_IS_MONEY: &str =
+    "it goes on by itself once the budget has room again, or has been raised";
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(super) struct Step {
     /// When, if it is on a timer.
@@ -29,7 +32,7 @@ pub(super) struct Step {
     pub text: String,
 }
 
-fn soon(text: impl Into<String>) -> Step {
+pub(super) fn soon(text: impl Into<String>) -> Step {
     Step { at: None, text: text.into() }
 }
 
@@ -55,6 +58,10 @@ impl Present<'_> {
     }
 
     fn pending(&self, job: &Job) -> Outlook {
+        if let Some(note) = note_on(job).filter(|_| is_restrained(job)) {
+            let next = self.stalled().into_iter().chain([soon(WHEN_THERE_IS_MONEY)]);
+            return (format!("is pending ({}): {note}", job.reason), next.collect());
+        }
         let misfit = self.misfit(job);
         let mut next = Vec::from_iter(misfit.iter().cloned().chain(own_obstacle(job)).map(soon));
         next.extend(job.eligible.filter(|&time| time > self.now).map(|time| at(time, "Slurm lets it start")));
@@ -290,7 +297,7 @@ fn unavailable_nodes(job: &Job) -> Option<BTreeSet<String>> {
 }
 
 /// What keeps a job pending however many nodes there are.
-fn own_obstacle(job: &Job) -> Option<String> {
+pub(super) fn own_obstacle(job: &Job) -> Option<String> {
     let change = |what| format!("it cannot start until {what}");
     Some(match job.reason.as_str() {
         _ if job.is_held() => format!("it waits for `scontrol release {}`", job.id),

@@ -287,6 +287,22 @@ impl Entry {
 }
 
 impl Story {
+    pub(super) fn without_history(job: &Job, now: Time, state: String, next: Vec<Step>) -> Story {
+        let (Job { id, user, partition, .. }, entry) =
+            (job, |at, event: &str, text| Entry { at: Stamp(at), event: event.into(), text });
+        let mut timeline = vec![match job.restarts {
+            0 => entry(job.submitted, "job_submitted", format!("{user} submitted job {id} to {partition}")),
+            _ => entry(
+                job.submitted,
+                "job_requeued",
+                format!("Slurm requeued {user}'s job {id} in {partition}"),
+            ),
+        }];
+        let started = job.started.filter(|_| job.state == JobState::Running);
+        timeline.extend(started.map(|at| entry(at, "job_started", format!("job {id} started"))));
+        Story { subject: Subject::JobId(*id), at: Stamp(now), timeline, state, next }
+    }
+
     pub fn write_text(&self, out: &mut dyn Write, zone: &TimeZone) -> io::Result<()> {
         let start = self.timeline.first().map_or(self.at.0, |first| first.at.0);
         let mut day = String::new();

@@ -55,6 +55,11 @@ impl LedgerFile {
         }
     }
 
+    /// Whether the file can be opened, and if not, why.
+    pub fn probe(&self) -> std::io::Result<()> {
+        std::fs::File::open(self.state_dir.join(FILE)).map(drop)
+    }
+
     /// The ledger as the last [`LedgerFile::update`] left it.
     pub fn in_force(&self) -> &Ledger {
         &self.ledger

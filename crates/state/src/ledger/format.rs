@@ -12,7 +12,7 @@ use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder};
 use super::format_1;
 
 use azbatch_core::model::ledger::{
-    HookCall, JobRecord, Ledger, NodeRecord, PoolRecord, SourceRecord, VmRecord,
+    HookCall, JobRecord, Ledger, NodeRecord, PoolRecord, Restraints, SourceRecord, VmRecord,
 };
 use azbatch_core::model::{JobId, PoolKey};
 
@@ -41,6 +41,8 @@ struct Chunk<Job> {
     pools: BTreeMap<PoolKey, PoolRecord>,
     #[serde(default)]
     jobs: BTreeMap<JobId, Job>,
+    #[serde(default)]
+    restraints: Restraints,
     #[serde(default)]
     nodes: BTreeMap<String, NodeRecord>,
     #[serde(default)]
@@ -114,6 +116,7 @@ fn merge<Job: DeserializeOwned + Into<JobRecord>>(
     ledger.sources.extend(chunk.sources);
     ledger.pools.extend(chunk.pools);
     ledger.jobs.extend(chunk.jobs.into_iter().map(|(id, job)| (id, job.into())));
+    ledger.restraints.extend(chunk.restraints);
     ledger.nodes.extend(chunk.nodes);
     ledger.calls.extend(chunk.calls);
     for (key, vms) in chunk.vms {
@@ -128,6 +131,7 @@ pub fn render(ledger: &Ledger) -> Result<String> {
     write_table(&mut text, "sources", &ledger.sources)?;
     write_table(&mut text, "pools", &ledger.pools)?;
     write_table(&mut text, "jobs", &ledger.jobs)?;
+    write_table(&mut text, "restraints", &ledger.restraints)?;
     write_table(&mut text, "nodes", &ledger.nodes)?;
     for (key, pool) in &ledger.pools {
         write_table(&mut text, &format!("vms.{}", key.to_string().to_toml_key()), &pool.vms)?;

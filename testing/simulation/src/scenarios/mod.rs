@@ -11,6 +11,7 @@ mod eviction;
 mod faults;
 mod identity;
 mod leaks;
+mod notes;
 mod ownership;
 mod slow_azure;
 mod speed;

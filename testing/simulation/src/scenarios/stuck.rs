@@ -105,20 +105,37 @@ fn a_name_held_back_for_a_budget_replaces_one_that_an_administrator_takes() {
 }
 
 #[test]
-fn a_job_that_spans_pools_and_exceeds_the_clusters_cap_is_not_requeued_in_a_tight_loop() {
+fn a_job_that_spans_pools_and_exceeds_the_clusters_cap_waits_quietly() {
     let mut run = Scenario::new(Setup::new(
         "[budget]\nper_hour = 1\n\
          [pools.a]\nbatch = 'east'\nvm_size = 'Standard_F8s_v2'\nprice = 1\nmax_nodes = 2\n\
          [pools.b]\nbatch = 'east'\nvm_size = 'Standard_F8s_v2'\nprice = 1\nmax_nodes = 2\n",
     ));
     let large = run.submit(sbatch(2));
-    run.pass(minutes(10));
+    run.pass(minutes(60));
     let shown = run.job(large);
-    assert!(shown.restarts <= 6 && shown.admin_comment.contains("budget of 1 an hour"), "{shown:?}");
+    assert!(shown.restarts == 1 && shown.admin_comment.contains("budget of 1 an hour"), "{shown:?}");
     assert_eq!(run.bought("a") + run.bought("b"), 0);
 
     run.happen(ClusterBudget("per_hour", 4.0));
     run.runs_within(minutes(5), large);
+    run.finish();
+}
+
+#[test]
+fn jobs_that_do_not_fit_the_clusters_cap_together_go_on_one_by_one() {
+    let table = "batch = 'east'\nvm_size = 'Standard_F8s_v2'\nprice = 1\nmax_nodes = 6";
+    let mut run =
+        Scenario::new(Setup::new(&format!("[budget]\nper_hour = 3\n[pools.a]\n{table}\n[pools.b]\n{table}")));
+    let first = run.start(JobSpec { runtime: minutes(30), ..sbatch(2) });
+    let later = [(); 3].map(|()| run.submit(JobSpec { runtime: minutes(10), ..sbatch(2) }));
+    run.pass(minutes(25));
+    assert_eq!(run.job(first).state, JobState::Running);
+    assert!(later.iter().all(|&job| run.job(job).restarts <= 1));
+    run.within(minutes(120), |outside| {
+        outside.slurm.jobs.iter().all(|job| job.shown.state == JobState::Ended)
+    });
+    assert!(later.iter().all(|&job| run.job(job).restarts <= 2));
     run.finish();
 }
 

@@ -114,6 +114,9 @@ impl Slurmctld {
                 job.shown.eligible = Some(self.now);
             }
             JobUpdate::Hold => (job.held, job.shown.reason) = (true, "JobHeldUser".to_owned()),
+            JobUpdate::HoldAsAdmin => (job.held, job.shown.reason) = (true, "JobHeldAdmin".to_owned()),
+            JobUpdate::Release => (job.held, job.shown.reason) = (false, "Resources".to_owned()),
+            JobUpdate::Exclude(_) => panic!("the model has no partition that the site's nodes share"),
         }
         self.changed();
         Ok(())

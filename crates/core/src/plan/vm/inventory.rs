@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::model::event::EventKind;
-use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord, VmStage};
+use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord, VmStage, add_sample};
 use crate::model::reasons::Failure;
 use crate::model::{PoolKey, Power, Vm, VmState};
 use crate::plan::draft::Draft;
@@ -79,6 +79,9 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
                 let vm = VmRecord { allocated, priority, since: seen.now, ..VmRecord::default() };
                 draft.record(EventKind::VmAppeared { vm: pool.vm_ref(&listed.id, &vm), size, priority });
                 record.vms.insert(listed.id.clone(), vm);
+                if let Some(order) = record.operation.as_ref().filter(|order| order.adds[priority] > 0) {
+                    add_sample(&mut record.allocation_seconds, seen.now.since(order.at));
+                }
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::change::VmChange;
 use super::inventory::{fail_node_if_up, has_a_successor};
 use crate::config::Source;
-use crate::model::ledger::{NodeRecords, PoolRecords, VmStage};
+use crate::model::ledger::{NodeRecords, PoolRecords, VmStage, add_sample};
 use crate::model::reasons::{Failure, ReleaseReason};
 use crate::model::{Time, Vm, VmState};
 use crate::plan::cooldown::VmOutcome;
@@ -90,6 +90,7 @@ pub fn judge_all<'a>(
             let is_off = change == VmChange::Released(ReleaseReason::NodePoweredDown);
             let sickness = request.filter(|_| is_off).and_then(|it| it.sickness.clone());
             match &change {
+                VmChange::Ready if !waited.is_zero() => add_sample(&mut record.boot_seconds, waited),
                 VmChange::Registered if facts.node == Some(NodeUse::Registered { fits: true }) => {
                     outcomes.extend(source.map(|source| (source, VmOutcome::Registered)));
                 }
