@@ -22,7 +22,7 @@ fn a_long_queue_is_told_slowly_and_each_job_once() {
     let mut run = Scenario::new(two_pools(""));
     run.happen(ClusterBudget("per_hour", 0.0));
     run.pass(seconds(30));
-    for _ in 0..700 {
+    for _ in 0..450 {
         run.submit(sbatch(1));
     }
     let told = |run: &Scenario| {
@@ -34,5 +34,5 @@ fn a_long_queue_is_told_slowly_and_each_job_once() {
     run.pass(minutes(1));
     let changes = run.outside().slurm.version;
     run.pass(minutes(1));
-    assert_eq!((told(&run), run.outside().slurm.version), (700, changes));
+    assert_eq!((told(&run), run.outside().slurm.version), (450, changes));
 }

@@ -136,6 +136,7 @@ fn jobs_that_do_not_fit_the_clusters_cap_together_go_on_one_by_one() {
         outside.slurm.jobs.iter().all(|job| job.shown.state == JobState::Ended)
     });
     assert!(later.iter().all(|&job| run.job(job).restarts <= 2));
+    run.happen(ClusterBudget("per_hour", 100.0));
     run.finish();
 }
 
