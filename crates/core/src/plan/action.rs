@@ -105,6 +105,7 @@ pub enum Because {
     ServableAgain,
     MonthIsSpent,
     JobHasGone,
+    LiveCheckIsOver,
     IdleUnderAdminsDrain,
     ComplaintWasRead,
     IdleAtTheCap,
