@@ -1,14 +1,17 @@
 //! The files that the config calls for, less the harm that they would do to jobs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, Claim, Declared, Generated, Hardware, Installed, Leaving, Target};
+use azbatch_core::model::Node;
 use azbatch_slurm::folder::Folder;
 use azbatch_slurm::{Reservation, installation};
+
+const MOST_SHOWN: usize = 20;
 
 /// The lines of slurm.conf that keys of the config decide, other than `settings`.
 const FROM_CONFIG: [&str; 7] = [
@@ -89,7 +92,7 @@ pub(crate) fn in_the_way(leaving: &Leaving, jobs: &[Claim], reservations: &[Rese
     let describe = |reservation: &Reservation| {
         let (name, needed) = (&reservation.name, leaving.needed_by(&[claim_of(reservation)]));
         let what = Some(needed.describe()).filter(|_| !needed.is_empty())?;
-        let way_out = if needed.partitions.is_empty() { "Nodes=NAMES" } else { "PartitionName=NAME" };
+        let way_out = way_out(&needed, "Nodes=NAMES", "PartitionName=NAME");
         Some(format!(
             "reservation {name} needs {what}; to move it: scontrol update ReservationName={name} {way_out}; \
              to delete it: scontrol delete ReservationName={name}"
@@ -100,11 +103,10 @@ pub(crate) fn in_the_way(leaving: &Leaving, jobs: &[Claim], reservations: &[Rese
 
 /// Names the jobs that need some of `leaving`. A pending one may wait for ever, so its line has the way out.
 fn jobs_in_the_way(leaving: &Leaving, claims: &[Claim]) -> Vec<String> {
-    const MOST_SHOWN: usize = 20;
     let describe = |claim: &Claim| {
         let (job, needed) = (&claim.job, leaving.needed_by(std::slice::from_ref(claim)));
         let what = Some(needed.describe()).filter(|_| !needed.is_empty())?;
-        let way_out = if needed.partitions.is_empty() { "ReqNodeList=" } else { "Partition=NAME" };
+        let way_out = way_out(&needed, "ReqNodeList=", "Partition=NAME");
         Some(match claim.pending {
             true => format!(
                 "job {job} is pending and needs {what}; to move it: scontrol update JobId={job} {way_out}"
@@ -118,4 +120,28 @@ fn jobs_in_the_way(leaving: &Leaving, claims: &[Claim]) -> Vec<String> {
         lines.push(format!("{more} more job(s) are in the way"));
     }
     lines
+}
+
+fn way_out(needed: &Leaving, for_nodes: &str, for_partitions: &str) -> String {
+    let ways =
+        [(needed.nodes().next().is_some(), for_nodes), (!needed.partitions.is_empty(), for_partitions)];
+    Vec::from_iter(ways.into_iter().filter_map(|(applies, way)| applies.then_some(way))).join(" ")
+}
+
+/// Names the pending jobs that only leaving nodes could run. Those nodes take no new job, so keeping them is no use.
+pub(crate) fn stranded_jobs(
+    claims: &[Claim],
+    nodes: &BTreeMap<String, Node>,
+    wanted: &Declared,
+) -> Option<String> {
+    let jobs = genconf::stranded(claims, nodes, wanted);
+    let shown = Vec::from_iter(jobs.iter().take(MOST_SHOWN).map(|claim| claim.job.as_str())).join(", ");
+    let more = jobs.len().checked_sub(MOST_SHOWN + 1).map(|more| format!(" and {} more", more + 1));
+    (!jobs.is_empty()).then(|| {
+        format!(
+            "no nodes will be left that can run the pending job(s) {shown}{}; they stay pending until they are \
+             changed with `scontrol update`, or the nodes come back",
+            more.unwrap_or_default()
+        )
+    })
 }

@@ -13,6 +13,7 @@ use azbatch_deploy::resources::pools;
 pub(super) struct NewMachine {
     size: Option<String>,
     pub image: Option<String>,
+    old_image: String,
     /// What Batch is sent for these.
     pub patch: Value,
 }
@@ -27,6 +28,7 @@ impl NewMachine {
         if size.is_none() && next.is_none() {
             return Ok(None);
         }
+        let old_image = present.as_ref().map(Image::in_full).unwrap_or_default();
         let kept = present.map(|image| PoolImage { image, node_agent: None, is_named: true });
         let mut review = Review::default();
         next.iter().chain(&kept).take(1).for_each(|image| review.add_image(config, source, image));
@@ -34,11 +36,13 @@ impl NewMachine {
             return Err(config.reject(refusal).into());
         }
 
-        let mut new = NewMachine { size: size.map(str::to_owned), ..NewMachine::default() };
+        let mut new = NewMachine { size: size.map(str::to_owned), old_image, ..NewMachine::default() };
         if let Some(size) = size {
             new.patch["vmSize"] = json!(size);
         }
         if let Some(PoolImage { image, node_agent, .. }) = next {
+            // Batch is asked about an image of a well-known kind too, so that a misspelt one empties no pool.
+            let node_agent = node_agent.filter(|agent| image.node_agent() != Some(agent));
             let (mut machine, ours) = (machine.clone(), pools::machine(batch, &image, node_agent)?);
             ["imageReference", "nodeAgentSKUId"].iter().for_each(|key| machine[key] = ours[key].clone());
             (new.patch["virtualMachineConfiguration"], new.image) = (machine, Some(image.in_full()));
@@ -48,11 +52,14 @@ impl NewMachine {
 
     pub fn describe(&self) -> String {
         let size = self.size.iter().map(|size| format!("the size {size}"));
-        Vec::from_iter(size.chain(self.image.iter().map(|image| format!("the image {image}")))).join(" and ")
+        Vec::from_iter(
+            size.chain(self.image.iter().map(|image| format!("the image {image} (now {})", self.old_image))),
+        )
+        .join(" and ")
     }
 }
 
-fn image_of(reference: &Value) -> Option<Image> {
+pub(crate) fn image_of(reference: &Value) -> Option<Image> {
     let parts = ["publisher", "offer", "sku", "version"].iter().filter_map(|key| reference[key].as_str());
     let gallery = reference["virtualMachineImageId"].as_str().map(str::to_owned);
     gallery.unwrap_or_else(|| Vec::from_iter(parts).join(":")).try_into().ok()

@@ -7,7 +7,7 @@
 pub(crate) mod addresses;
 pub(crate) mod daemon;
 pub(crate) mod files;
-mod machine;
+pub(crate) mod machine;
 mod new_nodes;
 mod plan;
 mod pools;

@@ -8,7 +8,7 @@ use super::trial::Reload;
 use super::{daemon, new_nodes};
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_controller::detach::ensure_reconciler;
-use azbatch_core::config::Config;
+use azbatch_core::config::{Config, Source};
 use azbatch_core::genconf::Hardware;
 use azbatch_slurm::folder::Folder;
 
@@ -26,13 +26,13 @@ impl<'a> Plan<'a> {
         let found = hardware::of_node_sets(config, Lookup::AskAzure)?;
         let mut slurm = SlurmStep::plan(config, &found.hardware, folder)?;
         slurm.warnings.extend(config.describe(&found.warnings));
-        Ok(Plan {
-            config,
-            folder,
-            hardware: found.hardware,
-            slurm,
-            pools: pools::plan(config, skip_missing_pools)?,
-        })
+        let pools = pools::plan(config, skip_missing_pools)?;
+        let awaits_image =
+            |source: &&Source| pools.iter().any(|it| it.key == source.key && it.awaited_image().is_some());
+        let sets = Vec::from_iter(config.sources().filter(awaits_image).map(|source| source.owner));
+        let jobs = slurm.jobs_on(config, &sets).into_iter().filter(|line| !slurm.jobs.contains(line));
+        slurm.jobs.extend(Vec::from_iter(jobs));
+        Ok(Plan { config, folder, hardware: found.hardware, slurm, pools })
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -96,7 +96,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn waits_for_jobs(&self) -> bool {
-        !self.slurm.jobs.is_empty() || self.pools.iter().any(|pool| pool.awaited_image().is_some())
+        !self.slurm.jobs.is_empty()
     }
 
     /// What the reconciler finishes by itself.

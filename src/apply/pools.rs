@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use super::machine::NewMachine;
 use azbatch_azure::{Batch, PoolDetails};
 use azbatch_core::config::{Config, Source};
-use azbatch_core::model::Cloud;
+use azbatch_core::model::{Cloud, PoolKey};
 use azbatch_core::plan::{outdated, ownership};
 use azbatch_node::agent::attach::{self, Attachment, Consent};
 use azbatch_node::agent::start_task;
 
 pub(super) struct PoolStep {
     pub id: String,
+    pub key: PoolKey,
     batch: Batch,
     pool: PoolDetails,
     attachment: Attachment,
@@ -74,6 +75,7 @@ impl PoolStep {
                 .with_context(|| format!("it needs `slurm-azbatch pool attach {}`", source.name))?,
             new_machine: NewMachine::plan(config, source, &batch, &pool)?,
             outdated_vms,
+            key: source.key.clone(),
             id,
             batch,
             pool,

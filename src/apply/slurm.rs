@@ -5,12 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::files::{Files, all_claims, in_the_way};
+use super::files::{Files, all_claims, in_the_way, stranded_jobs};
 use super::trial::{self, Reload};
 use super::{addresses, daemon};
-use azbatch_core::config::Config;
+use azbatch_core::config::{Config, NodeSetId};
 use azbatch_core::genconf::{self, Claim, Declared, FileKind, Hardware, Leaving};
-use azbatch_core::model::{Activity, BadInput, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Slurm};
+use azbatch_core::model::{
+    Activity, BadInput, JobUpdate, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Slurm,
+};
 use azbatch_core::plan::drift::is_dropped;
 use azbatch_core::release::Release;
 use azbatch_slurm::folder::{FileChange, Folder};
@@ -67,6 +69,9 @@ impl SlurmStep {
             || files.leaving.clone(),
             |it| files.leaving.to_keep(&all_claims(&it.claims, &it.reservations), &it.nodes),
         );
+        if let Some(running) = running.as_ref().filter(|_| !files.leaving.is_empty()) {
+            warnings.extend(stranded_jobs(&running.claims, &running.nodes, &files.declared()?));
+        }
         files.keep(&kept);
         let (wanted, mut changes) = (files.declared()?, folder.changes(&files.generated)?);
         if files.target.fragment && !files.target.site.includes_fragment() {
@@ -131,6 +136,13 @@ impl SlurmStep {
         })
     }
 
+    /// Names the jobs on the nodes of these node sets.
+    pub fn jobs_on(&self, config: &Config, sets: &[NodeSetId]) -> Vec<String> {
+        let is_theirs = |name: &&String| config.node_set_of(name).is_some_and(|set| sets.contains(&set.id));
+        let reshaped_nodes = self.running.nodes.keys().filter(is_theirs).cloned().collect();
+        in_the_way(&Leaving { reshaped_nodes, ..Leaving::default() }, &self.running.claims, &[])
+    }
+
     pub fn has_nodes_to_reopen(&self) -> bool {
         !self.to_reopen.is_empty()
     }
@@ -177,7 +189,18 @@ impl SlurmStep {
         for name in &self.to_delete {
             slurm.delete_partition(name).with_context(|| format!("cannot remove the partition {name}"))?;
         }
-        trial::run(config, folder, &self.changes, reload, &self.wanted)
+        trial::run(config, folder, &self.changes, reload, &self.wanted)?;
+        // The new files may have the nodes that these jobs lacked. If not, Slurm gives them up again.
+        let given_up = self.running.claims.iter().filter(|claim| claim.is_given_up);
+        // scontrol takes an array's tasks only without their throttle.
+        let name = |Claim { job, .. }: &Claim| {
+            job.split_once('%').map_or(job.clone(), |(tasks, _)| format!("{tasks}]"))
+        };
+        let names = Vec::from_iter(given_up.map(name));
+        if let Err(error) = daemon::client(config, folder)?.0.update_jobs(&names, &JobUpdate::Release) {
+            log::warn!("{error:#}");
+        }
+        Ok(())
     }
 }
 
@@ -239,6 +262,8 @@ impl Running {
             let is_our_doing = state_in(&files.installed.main, name).is_some_and(|old| {
                 old == *now || (now == "DRAIN" && trial::so_far(files.folder).closed.contains(name))
             });
+            warnings
+                .extend(is_our_doing.then(|| format!("the partition {name} is {now}, and will be {next}")));
             ensure!(
                 is_kept || is_our_doing,
                 BadInput(format!(

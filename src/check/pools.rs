@@ -4,11 +4,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::findings::{Findings, Status, Test};
 use super::quota;
+use crate::apply::machine::image_of;
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_azure::{Batch, PoolDetails, SupportedImage};
 use azbatch_core::config::{self, AgentConfig, Config, Delivery, Mistake, NodeSet};
 use azbatch_core::genconf::Hardware;
-use azbatch_core::images::Concern;
+use azbatch_core::images::{self, Concern};
 use azbatch_core::model::{Account, Auth, Counts};
 use azbatch_core::plan::ownership::{self, Identity};
 use azbatch_core::shapes::{Shape, VmSize};
@@ -52,6 +53,13 @@ pub(super) fn check_account(
         check_subnet(set, details, findings.test("subnet", &set.name));
         check_start_task(config, set, details, drivable, findings.test("start-task", &set.name));
         let mut test = findings.test("image", &set.name);
+        let present = image_of(&details.json["virtualMachineConfiguration"]["imageReference"]);
+        if let Some(next) = present.and_then(|it| images::next(config, &set.source, &it, false)) {
+            test.warning(
+                format!("the Batch pool does not have {} yet", next.image.in_full()),
+                "slurm-azbatch apply",
+            );
+        }
         check_fit(config, details, &mut test);
         check_image(details, images, Timestamp::now(), test);
     }
@@ -251,8 +259,7 @@ fn check_fit(config: &Config, details: &PoolDetails, test: &mut Test) {
 }
 
 fn check_image(details: &PoolDetails, supported: &[SupportedImage], now: Timestamp, mut test: Test) {
-    const FIX: &str =
-        "create the pool again with a current image; `az batch pool supported-images list` names them";
+    const FIX: &str = "set a current `image` for the pool, and run slurm-azbatch apply; `az batch pool supported-images list` names them";
     let agent = details.json["virtualMachineConfiguration"]["nodeAgentSKUId"].as_str().unwrap_or_default();
     // An image of the site's own lasts as long as the last one that has its node agent.
     let is_like_ours = |listed: &&SupportedImage| match &details.image {

@@ -121,7 +121,10 @@ fn take_steps<'a>(
             bail!("something keeps undoing these changes, so apply again later: {}", actions.join("; "));
         }
         if arguments.wait && remaining != shown {
-            remaining.iter().for_each(|line| progress(&format!("waiting: {line}")));
+            remaining
+                .iter()
+                .filter(|it| !shown.contains(it))
+                .for_each(|line| progress(&format!("waiting: {line}")));
             shown = remaining;
         }
     }

@@ -1,5 +1,8 @@
 //! A site adopts Azure and changes it with `apply` alone, while jobs run.
 
+use std::time::Duration;
+
+use batch_sim::Timing;
 use testbed::{Cluster, Slurm, wait_for, wait_until};
 
 use crate::rig::{
@@ -47,6 +50,7 @@ fn a_site_adopts_azure_and_changes_it_and_no_job_is_harmed(slurm: Slurm) {
     changes_the_start_task(cluster, in_azure);
     changes_the_image(cluster);
     changes_the_size(cluster);
+    drops_a_pool_that_an_srun_waits_for(cluster);
 
     finish(cluster, at_home);
     let next = start(cluster, "");
@@ -111,11 +115,14 @@ fn grows_and_shrinks(cluster: &Cluster) {
     assert_eq!(cluster.job_output(wide).trim(), "a-2\na-3\na-4");
     let leaving = start(cluster, "-p night -w a-3");
     let held = submit(cluster, "-p azure -w a-4 --hold");
+    let (too_wide, _narrow) =
+        (submit(cluster, "-p azure -N3 --hold"), submit(cluster, "-p azure -N2 -c8 --mem=1G --hold"));
 
     cluster.write_config(&(pool_a(2) + POOL_B));
     cluster.wait_for_node("a-3", "DRAIN");
     assert_holds(&exits(cluster, 0, "gen-conf --include"), &[&format!("job {leaving} is using a-3")]);
     let said = apply(cluster);
+    assert_holds(&said, &[&format!("can run the pending job(s) {too_wide};")]);
     let in_the_way =
         [format!("job {leaving} is using a-3 and the partition night"), format!("job {held} is pending")];
     assert_holds(said.split_once("Not finished").unwrap().1, &[&in_the_way[0], &in_the_way[1]]);
@@ -132,7 +139,7 @@ fn grows_and_shrinks(cluster: &Cluster) {
     assert!(!["a-2", "a-3", "a-4"].iter().any(|name| has_node(cluster, name)));
     exits(cluster, 1, "scontrol show partition night");
     assert!(cluster.job(held).is("PENDING"));
-    cluster.run(&["scancel", &held.to_string()]);
+    cluster.run(&["scancel", "--state=PENDING", "--user=alice"]);
     cluster.wait_for_pool_size("a", 1);
 }
 
@@ -166,9 +173,15 @@ fn changes_the_image(cluster: &Cluster) {
     cluster.write_config(&with("image = 'canonical:ubuntu-24_04-lts:server-arm64'"));
     assert_holds(&exits(cluster, 2, "slurm-azbatch apply --yes"), &["cannot boot on Standard_F8s_v2"]);
 
+    cluster.write_config(&with("image = 'canonical:ubuntu-24_04-lts:sever'"));
+    assert_holds(&exits(cluster, 2, "slurm-azbatch apply --yes"), &["Batch does not list"]);
+
     let asks_for_the_image = || {
         cluster.write_config(&with(&format!("image = '{IMAGE}'")));
-        assert_holds(&apply(cluster), &[&format!("pool a gets the image {IMAGE} once")]);
+        assert_holds(
+            &apply(cluster),
+            &[&format!("gets the image {IMAGE} (now canonical:"), &format!("job {busy} is using a-0")],
+        );
         cluster.wait_for_node("a-0", "DRAIN");
     };
     asks_for_the_image();
@@ -208,4 +221,22 @@ fn changes_the_size(cluster: &Cluster) {
         !["a-0", "a-1"].iter().any(|name| cluster.node(name).is("DRAIN"))
     });
     assert_eq!(cluster.node("a-0").get("CPUTot"), "16");
+}
+
+fn drops_a_pool_that_an_srun_waits_for(cluster: &Cluster) {
+    const LAST: &str =
+        "[pools.g]\nvm_size = 'Standard_NC24rs_v3'\nmax_nodes = 1\n[partitions.g]\npools = ['g']\n";
+    let others = pool_a(2).replace("F8s", "F16s") + POOL_B + NEW_AGENT;
+    cluster.write_config(&format!("{others}{LAST}"));
+    apply(cluster);
+    let pool = cluster.pool("g");
+    cluster.sim().world().set_timing(pool, Timing { starting: Duration::from_secs(25), ..Timing::instant() });
+    let mut srun = cluster.head().command_as("alice", "srun").args(["-pg", "true"]).spawn().unwrap();
+    cluster.wait_for_pool_size("g", 1);
+
+    cluster.write_config(&others);
+    cluster.reconciler_pids().iter().for_each(|&pid| assert!(cluster.head().signal(pid, "KILL")));
+    cluster.start_follower();
+    assert!(wait_for("srun has ended", || srun.try_wait().unwrap()).success());
+    cluster.wait_for_pool_size("g", 0);
 }

@@ -333,7 +333,7 @@ impl Status {
         }
         notes.extend(pool.capped.iter().map(|reason| format!("buys nothing: {reason}")));
         if pool.outdated > 0 {
-            notes.push(format!("{} outdated VM(s), replaced as they come free", pool.outdated));
+            notes.push(format!("{} outdated VM(s), which go as they come free", pool.outdated));
         }
         notes.extend(pool.out_of_service.iter().map(ToString::to_string));
         if pool.bill.budget_per_hour.or(pool.bill.budget_per_month).is_some() {

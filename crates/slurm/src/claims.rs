@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 
 use crate::client::Client;
 use crate::jobs::{parse_state, unless_null};
-use azbatch_core::genconf::Claim;
+use azbatch_core::genconf::{Claim, Needs};
 use azbatch_core::hostlist;
 use azbatch_core::model::JobState;
+use azbatch_core::tres::Tres;
 
 /// Slurm deletes a reservation on reading files that lack its nodes or its partition.
 pub struct Reservation {
@@ -22,25 +23,45 @@ pub(crate) fn field<'a>(line: &'a str, key: &str) -> &'a str {
     unless_null(line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap_or_default())
 }
 
+/// What cannot be read counts as nothing.
+fn needs([nodes, cpus, cpus_per_node, memory, per_node, features]: [&str; 6]) -> Needs {
+    let tres = |text: &str, name| text.parse::<Tres>().map_or(0, |tres| tres.total(name));
+    Needs {
+        nodes: nodes.split('-').next().and_then(|least| least.parse().ok()).unwrap_or(0),
+        cpus: cpus.parse().unwrap_or(0),
+        cpus_per_node: cpus_per_node.parse().unwrap_or(0),
+        memory_mib_per_node: tres(&format!("mem={memory}"), "mem").try_into().unwrap_or(0),
+        gpus_per_node: tres(per_node, "gres/gpu").try_into().unwrap_or(0),
+        features: unless_null(features).to_owned(),
+    }
+}
+
 impl Client {
     /// One for each job that has not ended.
     pub fn claims(&self) -> Result<Vec<Claim>> {
         let mut claims = Vec::new();
-        let fields = ["JobArrayID", "State", "BatchFlag", "NodeList", "ReqNodes", "Partition"];
-        let outcome = self.squeue(fields, |[job, state, batch, nodes, required, partitions]| {
-            let state = parse_state(state);
-            if state != JobState::Ended {
-                claims.push(Claim {
-                    job: job.to_owned(),
-                    pending: state == JobState::Pending,
-                    awaits_boot: state == JobState::Configuring && batch == "0",
-                    nodes: hostlist::expand(unless_null(nodes))?,
-                    required_nodes: hostlist::expand(unless_null(required)).unwrap_or_default(),
-                    partitions: partitions.split(',').map(str::to_owned).collect(),
-                });
-            }
-            Ok(())
-        });
+        #[rustfmt::skip]
+        let fields = [
+            "JobArrayID", "State", "BatchFlag", "NodeList", "ReqNodes", "Partition", "Reason",
+            "NumNodes", "NumCPUs", "MinCpus", "MinMemory", "tres-per-node", "Feature",
+        ];
+        let outcome =
+            self.squeue(fields, |[job, state, batch, nodes, required, partitions, reason, least @ ..]| {
+                let state = parse_state(state);
+                if state != JobState::Ended {
+                    claims.push(Claim {
+                        job: job.to_owned(),
+                        needs: needs(least),
+                        is_given_up: state == JobState::Pending && reason == "BadConstraints",
+                        pending: state == JobState::Pending,
+                        awaits_boot: state == JobState::Configuring && batch == "0",
+                        nodes: hostlist::expand(unless_null(nodes))?,
+                        required_nodes: hostlist::expand(unless_null(required)).unwrap_or_default(),
+                        partitions: partitions.split(',').map(str::to_owned).collect(),
+                    });
+                }
+                Ok(())
+            });
         outcome.context("cannot list Slurm's jobs").map(|()| claims)
     }
 

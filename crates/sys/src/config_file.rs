@@ -1,5 +1,6 @@
 //! Finds the config file and reads it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs, io};
 
@@ -11,6 +12,8 @@ const FILE_NAME: &str = "azbatch.toml";
 const DEFAULT_PATH: &str = "/etc/slurm/azbatch.toml";
 /// In `state_dir`, the config that the reconciler last ran on.
 const LAST_GOOD: &str = "last-good-config.toml";
+/// The one before the last that lost a pool.
+const EARLIER: &str = "earlier-config.toml";
 const LARGEST_FILE: u64 = 4 << 20;
 
 /// Reads `given`, or else the config that the environment points to.
@@ -52,11 +55,21 @@ fn last_good(path: &Path) -> Option<Config> {
     // A file that has been removed or closed to us was meant to be.
     fs::File::open(path).ok()?;
     let folder = state_dir_of(Some(path));
-    let copy = String::from_utf8(StateDir::open(&folder).ok()?.read(LAST_GOOD).ok()??).ok()?;
-    let config = Config::parse(copy.strip_suffix(&origin(path))?, path).ok()?;
+    let config = read_copy(&StateDir::open(&folder).ok()?, LAST_GOOD, path)?;
     // The folder's owner could have written anything there, so root does not act on it as root.
     crate::user::give_up_root_for_owner_of(&folder).ok()?;
     Some(config)
+}
+
+fn read_copy(folder: &StateDir, name: &str, path: &Path) -> Option<Config> {
+    let copy = String::from_utf8(folder.read(name).ok()??).ok()?;
+    Config::parse(copy.strip_suffix(&origin(path))?, path).ok()
+}
+
+/// The last config with a pool that the next one lacked. Root does not trust another user's folder for it.
+pub fn earlier(config: &Config) -> Option<Config> {
+    let is_trusted = !crate::user::is_root() || config.state_dir.metadata().ok()?.uid() == 0;
+    read_copy(&StateDir::open(&config.state_dir).ok()?, EARLIER, &config.path).filter(|_| is_trusted)
 }
 
 pub fn keep_as_last_good(config: &Config) -> anyhow::Result<()> {
@@ -64,6 +77,10 @@ pub fn keep_as_last_good(config: &Config) -> anyhow::Result<()> {
         (StateDir::open(&config.state_dir)?, config.text().to_owned() + &origin(&config.path));
     if folder.read(LAST_GOOD)?.as_deref() == Some(copy.as_bytes()) {
         return Ok(());
+    }
+    if read_copy(&folder, LAST_GOOD, &config.path).is_some_and(|old| config.clone().keep_tables_of(&old) > 0)
+    {
+        folder.rename(LAST_GOOD, EARLIER)?;
     }
     let mode = if crate::fs::is_world_readable(&config.path) { 0o644 } else { 0o600 };
     folder.write(LAST_GOOD, copy, mode)

@@ -88,6 +88,10 @@ impl Host for SimulatedHost {
         (std::mem::replace(&mut self.config_saves_seen, saves) != saves).then(|| outside.read_config())
     }
 
+    fn earlier_config(&self, _: &Config) -> Option<Config> {
+        None
+    }
+
     fn place(&mut self, _: &Config) -> Place {
         let address = self.outside.borrow().controller.moved_to.unwrap_or([10, 0, 0, 4].into());
         Place { host_name: "head".to_owned(), addresses: vec![address], ..Place::default() }

@@ -89,6 +89,10 @@ impl Host for Machine {
         Some(saved)
     }
 
+    fn earlier_config(&self, config: &Config) -> Option<Config> {
+        config_file::earlier(config)
+    }
+
     fn place(&mut self, config: &Config) -> Place {
         let now = self.elapsed();
         self.place.take_if(|(until, _)| *until <= now);

@@ -18,6 +18,8 @@ use super::batch_call::{BatchCall, BatchReply};
 pub trait Host: Clock + Azure + Store {
     /// Reads the config again if it has been saved since. Each save is tried once.
     fn saved_config(&mut self) -> Option<Result<Config>>;
+    /// The last config with a pool that has left since.
+    fn earlier_config(&self, config: &Config) -> Option<Config>;
     fn place(&mut self, config: &Config) -> Place;
     fn slurm(&self, config: &Config) -> impl Slurm;
     /// Tells the VM at each address its name. This never waits, and may lose some.

@@ -6,7 +6,6 @@ use anyhow::Result;
 use azbatch_core::config::Config;
 use azbatch_core::model::Time;
 use azbatch_core::model::event::{Event, EventKind};
-use azbatch_core::model::ledger::NodeRecord;
 use azbatch_core::plan::{self, Plan, UnderWay};
 use azbatch_state::runs::Runs;
 
@@ -100,6 +99,11 @@ impl<H: Host> Reconciler<H> {
         // Planning without Slurm changes nothing, and tells the schedule which Batch pools there are.
         reconciler.plan_and_save()?;
         reconciler.troubles.clear();
+        if reconciler.a_dropped_node_waits()
+            && let Some(earlier) = reconciler.host.earlier_config(&reconciler.config)
+        {
+            reconciler.departed = (reconciler.config.keep_tables_of(&earlier), reconciler.host.elapsed());
+        }
         // The first round then follows a step back that no reconciler was there to see.
         reconciler.origin =
             reconciler.origin + plan::last_noted(reconciler.host.ledger()).since(reconciler.now());
@@ -234,15 +238,14 @@ impl<H: Host> Reconciler<H> {
         }
     }
 
+    fn a_dropped_node_waits(&self) -> bool {
+        let mut nodes = self.host.ledger().nodes.iter();
+        nodes.any(|(name, node)| node.waiting.is_some() && self.config.node_set_of(name).is_none())
+    }
+
     fn forget_departed_tables(&mut self) {
         let (count, since) = self.departed;
-        let is_awaited = |(name, node): (&String, &NodeRecord)| {
-            node.waiting.is_some() && self.config.node_set_of(name).is_none()
-        };
-        if count > 0
-            && self.host.elapsed() > since + DEPARTURE
-            && !self.host.ledger().nodes.iter().any(is_awaited)
-        {
+        if count > 0 && self.host.elapsed() > since + DEPARTURE && !self.a_dropped_node_waits() {
             self.config.node_sets.truncate(self.config.node_sets.len() - count);
             self.departed.0 = 0;
         }

@@ -56,6 +56,21 @@ pub struct Claim {
     /// Those of `--nodelist`.
     pub required_nodes: Vec<String>,
     pub partitions: Vec<String>,
+    pub needs: Needs,
+    /// Slurm has found no nodes for it, and will not look again until it is released.
+    pub is_given_up: bool,
+}
+
+/// The least that a pending job asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Needs {
+    pub nodes: usize,
+    pub cpus: u64,
+    pub cpus_per_node: u32,
+    pub memory_mib_per_node: u64,
+    pub gpus_per_node: u32,
+    /// Its `--constraint`.
+    pub features: String,
 }
 
 impl Leaving {

@@ -14,6 +14,7 @@ mod settings;
 mod site;
 mod site_files;
 mod site_nodes;
+mod stranded;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -24,11 +25,12 @@ pub use cluster::Target;
 pub use declared::Declared;
 pub use file::{File, FileKind, appended, setting, split_shared};
 pub use joining::bars_vms;
-pub use leaving::{Claim, Installed, Leaving, keep};
+pub use leaving::{Claim, Installed, Leaving, Needs, keep};
 pub use node_set::{Hardware, MOST_COUPLED_VMS, ShapedSet, shaped_sets};
 pub use settings::{BATCH_PATIENCE, needed_resume_timeout, suspend_time};
 pub use site_files::{SiteFiles, is_our_include};
 use site_nodes::SiteNodes;
+pub use stranded::stranded;
 pub use syntax::{Line, read_lines};
 
 pub struct Generated {

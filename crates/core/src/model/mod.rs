@@ -23,13 +23,8 @@ pub use cloud::{
 pub use job_comment::{JobComment, Note, NoteKind};
 pub use place::Place;
 pub use slurm::{
-<<<<<<< HEAD
-    Access, Activity, Job, JobId, JobState, JobUpdate, NO_ADDRESS, NextState, Node, NodeUpdate, OLD_SHAPE,
-    Power, REASON_PREFIX, Reboot, Slurm,
-=======
-    Activity, Job, JobId, JobState, JobUpdate, LIVE_CHECK, NO_ADDRESS, NextState, Node, NodeUpdate,
+    Access, Activity, Job, JobId, JobState, JobUpdate, LIVE_CHECK, NO_ADDRESS, NextState, Node, NodeUpdate,
     OLD_SHAPE, Power, REASON_PREFIX, Reboot, Slurm,
->>>>>>> main
 };
 pub use spending::{AccountSpending, Spending};
 pub use time::{Clock, Time};

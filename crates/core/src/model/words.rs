@@ -62,7 +62,7 @@ impl Display for Failure {
                 "pool {source} has the size {has}, not {wants}; `slurm-azbatch apply` changes it once it is empty"
             ),
             OtherImage { source, wants } => {
-                format!("pool {source} is to get the image {wants}; `slurm-azbatch apply` changes it once it is empty")
+                format!("pool {source} runs empty for the image {wants}, and stays closed until `slurm-azbatch apply --wait` ends")
             }
             Shortfall { lack: lack @ Lack::Unexplained, .. } => lack.to_string(),
             Shortfall { lack, code, detail } if detail.is_empty() => format!("{lack} ({code})"),
@@ -88,7 +88,7 @@ impl Display for Failure {
             UntilNextTry { cause, next_try } => format!("{cause}; next try {next_try}"),
             SourceFull { source } => format!("pool {source} is at its max_nodes"),
             SourceLent { source } => {
-                format!("pool {source} has lent its VMs to other nodes, and is at its max_nodes")
+                format!("pool {source} is at its max_nodes, with VMs that it has lent or that serve leaving nodes")
             }
             Capped { cap } => cap.to_string(),
             EverySource { failures } => Vec::from_iter(failures.iter().map(Failure::to_string)).join("; "),

@@ -65,11 +65,8 @@ pub fn serve<'a>(
         }
         let placed =
             group.job.and_then(|job| report.sources_of_jobs.get(&job.id)).map_or(&[][..], Vec::as_slice);
-<<<<<<< HEAD
-        let outcome = match group.overdue(seen).or_else(|| group.refusal_for_its_account(seen, losses)) {
-=======
-        let outcome = match group.lost_its_only_try().or_else(|| group.overdue(seen)) {
->>>>>>> main
+        let given_up = group.lost_its_only_try().or_else(|| group.overdue(seen));
+        let outcome = match given_up.or_else(|| group.refusal_for_its_account(seen, losses)) {
             Some(failure) => Err(Some(failure)),
             None => promise::all(seen, group.job, &group.members, placed, supply)
                 .map_err(|denial| group.failure_unless_it_waits(seen, *denial, supply, losses, draft)),

@@ -124,7 +124,9 @@ impl Present<'_> {
             ));
         }
         let cause = match job.reason.as_str() {
-            "BadConstraints" => "no nodes have the features or resources that it asks for",
+            "BadConstraints" => {
+                "Slurm found no nodes with the features or resources that it asks for; `scontrol release` makes it look again"
+            }
             "PartitionNodeLimit" => {
                 "its partition does not have or allow the number of nodes that it asks for"
             }

@@ -292,7 +292,7 @@ fn a_job_that_no_longer_fits_is_told_so_and_no_other_node_is_blamed() {
     };
     let none = Leaving::default;
     for (reason, left, cause) in [
-        ("BadConstraints", none(), "no nodes have the features"),
+        ("BadConstraints", none(), "no nodes with the features"),
         ("PartitionNodeLimit", none(), "number of nodes"),
         ("PartitionConfig", none(), "more than its partition has"),
         ("ReqNodeNotAvail, UnavailableNodes:a-4", none(), "a-4 unavailable"),
