@@ -146,6 +146,10 @@ fn lifting(job: &Job, restraint: &Restraint) -> Vec<JobUpdate> {
             [JobUpdate::Exclude(String::new())].into_iter().chain(release).collect()
         }
         Restraint::KeptOff => Vec::new(),
+        // It was requeued, and need not sit out the two minutes that follow.
+        Restraint::OverTheCap { .. } if job.is_held_by_admin() => {
+            vec![JobUpdate::StartNow, JobUpdate::Release]
+        }
         _ if job.is_held_by_admin() || job.state == JobState::Running => vec![JobUpdate::Release],
         _ => Vec::new(),
     }
