@@ -3,13 +3,14 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use serde::Serialize;
 
 use super::Outcome;
 use azbatch_accounts::apply::{self, Failure};
 use azbatch_accounts::database::Database;
+use azbatch_accounts::ending::{Ending, FIRST_LINE, LAST_LINE};
 use azbatch_accounts::{Action, Change, Error, Loss, Plan, Rules, Skip, State};
 use azbatch_core::model::BadInput;
 
@@ -17,6 +18,7 @@ use azbatch_core::model::BadInput;
 const FILE_LIMIT: u64 = 128 << 20;
 /// How many of the differences that are left after `--apply` are spelled out.
 const REMAINING_SHOWN: usize = 100;
+const NO_NEWLINE: &str = "has no newline after its last line, so it may be cut short";
 
 #[derive(Subcommand)]
 pub(super) enum Verb {
@@ -45,7 +47,7 @@ pub(super) struct Sync {
     /// Show the changes and the commands as JSON
     #[arg(long)]
     json: bool,
-    /// Do not ask before deleting (it asks only on a terminal)
+    /// Do not ask before deleting; without a terminal, a plan that deletes needs this
     #[arg(long)]
     yes: bool,
     /// The share of a cluster's associations that may be deleted [default: 25, or 50 if it has under 20]
@@ -133,12 +135,12 @@ impl Sync {
         if self.desired == Path::new("-") && self.current.as_ref() == Some(&self.desired) {
             bail!(BadInput("standard input can be only one of the two files; name the other".into()));
         }
-        let desired = read(&self.desired)?;
+        let (desired, ending) = read(&self.desired)?;
         if desired.clusters().next().is_none() {
             bail!(BadInput(format!("{} names no cluster; is it empty?", label(&self.desired))));
         }
         let (current, database) = match &self.current {
-            Some(path) => (read(path)?, None),
+            Some(path) => (read(path)?.0, None),
             None => {
                 self.place.database(config).and_then(|database| Ok((database.dump()?, Some(database))))?
             }
@@ -146,6 +148,10 @@ impl Sync {
         let refused = |error: Error| BadInput(format!("{}: {error}", label(&self.desired)));
         let plan = Plan::new(&current, &desired, &rules).map_err(refused)?;
         plan.notes().iter().for_each(|note| log::info!("{note}"));
+        if let Some(doubt) = self.doubt_about_the_end(ending, &plan) {
+            ensure!(!self.apply, BadInput(format!("nothing was changed: {doubt}")));
+            log::warn!("--apply would refuse this: {doubt}");
+        }
         if let Some(database) = &database {
             database.check_names(plan.changes())?;
             plan.check_default_qos().map_err(refused)?;
@@ -167,6 +173,16 @@ impl Sync {
                 Ok(if self.check && !plan.changes().is_empty() { Outcome::Drift } else { Outcome::Done })
             }
         }
+    }
+
+    /// A file without its last newline was either saved so or cut short. This says where that matters.
+    fn doubt_about_the_end(&self, ending: Ending, plan: &Plan) -> Option<String> {
+        let matters = match ending {
+            Ending::InLine => !plan.changes().is_empty(),
+            Ending::AfterLine => plan.takes_away(),
+            Ending::Clean | Ending::Cut => false,
+        };
+        matters.then(|| format!("{} {NO_NEWLINE}; if it is whole, add the newline", label(&self.desired)))
     }
 
     /// An empty or cut-off file looks like a wish to delete nearly everything.
@@ -214,10 +230,7 @@ impl Sync {
 
     fn confirm(&self, plan: &Plan) -> Result<()> {
         let deletions = plan.changes().iter().filter(|change| change.action() == Action::Delete).count();
-        let is_piped = self.desired == Path::new("-") && !io::stdin().is_terminal();
-        let is_attended = if is_piped { io::stderr().is_terminal() } else { io::stdin().is_terminal() };
-        // In a script, --apply is the consent.
-        if deletions == 0 || self.yes || !is_attended {
+        if deletions == 0 || self.yes {
             return Ok(());
         }
         if self.json {
@@ -225,7 +238,8 @@ impl Sync {
             plan.changes().iter().try_for_each(|change| writeln!(io::stderr(), "{change}"))?;
         }
         let question = format!("Go ahead? Deletions: {deletions}.");
-        Ok(if is_piped {
+        let is_piped = self.desired == Path::new("-") && !io::stdin().is_terminal();
+        Ok(if is_piped && io::stderr().is_terminal() {
             azbatch_sys::confirm::ask_on_tty(&question)
         } else {
             azbatch_sys::confirm::ask(&question, false)
@@ -295,24 +309,36 @@ impl Dump {
         });
         let mut state = database.dump_clusters(&names)?;
         state.remove_unsafe().iter().for_each(|note| log::warn!("{note}"));
-        super::print(&match self.format {
+        let records = match self.format {
             Format::Flat => state.to_flat(),
             Format::Toml => state.to_toml(),
-        })?;
+        };
+        super::print(&format!("{FIRST_LINE}\n{records}{LAST_LINE}\n"))?;
         Ok(Outcome::Done)
     }
 }
 
-fn read(path: &Path) -> Result<State, BadInput> {
+fn read(path: &Path) -> Result<(State, Ending), BadInput> {
     let text = if path == Path::new("-") {
         azbatch_sys::fs::read_stdin(FILE_LIMIT)
     } else {
         azbatch_sys::fs::read_text(path, FILE_LIMIT)
     };
     let text = text.map_err(|error| BadInput(format!("{error:#}")))?;
-    let state = State::parse(&text).map_err(|error| BadInput(format!("{}: {error}", label(path))))?;
-    state.warnings().iter().for_each(|warning| log::warn!("{}: {warning}", label(path)));
-    Ok(state)
+    let (name, ending) = (label(path), Ending::of(&text));
+    if ending == Ending::Cut {
+        return Err(BadInput(format!(
+            "{name} is cut short: it ends in a backslash, or lacks the line \"{LAST_LINE}\" that a comment in it \
+             promises; if it is whole, remove the backslash or add that line"
+        )));
+    }
+    let state = State::parse(&text).map_err(|error| {
+        let is_at_cut = ending != Ending::Clean && error.line() >= Some(text.lines().count());
+        let hint = if is_at_cut { format!(" (the file {NO_NEWLINE})") } else { String::new() };
+        BadInput(format!("{name}: {error}{hint}"))
+    })?;
+    state.warnings().iter().for_each(|warning| log::warn!("{name}: {warning}"));
+    Ok((state, ending))
 }
 
 /// Later commands would lack the rights that the plan takes away. Even SlurmUser cannot dump without a record.

@@ -91,6 +91,13 @@ fn an_empty_or_cut_off_file_gives_no_command() {
 }
 
 #[test]
+fn a_preview_of_a_file_without_its_last_newline_is_the_same_and_says_that_it_may_be_cut() {
+    let [clean, bare] = ["\n", ""].map(|end| sync("Cluster - c", format!("Cluster - c:MaxJobs=1{end}"), &[]));
+    assert_eq!((bare.status, &bare.stdout, &*clean.stderr), (0, &clean.stdout, ""));
+    assert!(bare.stderr.contains("has no newline after its last line"), "{bare:?}");
+}
+
+#[test]
 fn ignored_associations_do_not_hide_that_all_the_others_go() {
     let account = |name: &str, users: usize| {
         let users: String = (0..users).map(|index| format!("User - {name}{index}\n")).collect();

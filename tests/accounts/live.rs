@@ -186,6 +186,61 @@ on_both_releases! {
         assert!(refused.status == 2 && refused.stderr.contains("a command for \"x=y\""), "{refused:?}");
     }
 
+    fn a_clusters_default_qos_outside_its_list_is_applied_whole(site) {
+        let desired = |cluster: &str| {
+            format!(
+                "Cluster - {cluster}:DefaultQOS='burst':Fairshare=1:MaxJobs=7:QOS='normal'\nParent - root\n\
+                 User - root:DefaultAccount=root:AdminLevel=Administrator\nAccount - tides:QOS='burst,long'\n\
+                 Parent - tides\nUser - u:Fairshare=parent\nUser - v\n"
+            )
+        };
+        for cluster in ["new", "demo"] {
+            let applied = site.converge(&desired(cluster), &[]);
+            assert!(applied.stderr.contains("counts as part") && !applied.stderr.contains("warning"), "{applied:?}");
+            let listed = site.sacctmgr(&format!("-nP list assoc cluster={cluster} user=root,u format=user,qos,defaultqos,maxjobs | sort"));
+            assert_eq!(listed, "root|burst,normal|burst|7\nu|burst,long|burst|7");
+        }
+        // Each release stores the line in its own way, and neither is drift.
+        site.0.head().write("/tmp/load", desired("loaded"));
+        site.sacctmgr("load file=/tmp/load");
+        site.assert_matches(&desired("loaded"), &[]);
+        site.converge(&desired("loaded").replace("QOS='normal'", "QOS='normal,spot'"), &[]);
+    }
+
+    fn any_other_default_qos_outside_its_list_is_applied_whole_or_not_at_all(site) {
+        let with = |rest: &str| format!("Cluster - demo:DefaultQOS=normal\nAccount - a:QOS=spot\nParent - a\n{rest}");
+        site.converge(&with("User - u"), &[]);
+        site.converge(&with("User - u\nUser - v:DefaultQOS=long"), &[]);
+        let before = site.records("demo");
+        for desired in [
+            with("User - u\nUser - v:DefaultQOS=burst\nUser - w"),
+            with("User - u\nUser - v:DefaultQOS=long\nUser - w").replace("QOS=spot", "QOS=spot,normal"),
+            "Cluster - new:DefaultQOS=normal:QOS=+long,-normal".into(),
+            "Cluster - new\nUser - root:DefaultQOS=long".into(),
+        ] {
+            let refused = site.sync(&desired, &["--apply"]);
+            assert!(refused.status == 2 && refused.stderr.contains("no access to its default"), "{refused:?}");
+        }
+        assert_eq!((site.records("demo"), &*site.sacctmgr("-nP list cluster format=cluster")), (before, "demo"));
+    }
+
+    fn a_text_with_odd_ends_converges_or_is_refused(site) {
+        let texts = [
+            r"\u0001a", r"b\u007f", r"\u001b \u009fc\u0002\u00a0", r"\u0003", r"d\t\u0001e", "+=f", "-1", ":g:", "#h", "i=", "(null)", ",j,", "'k'",
+        ];
+        let desired = |shift: usize| {
+            let text = |index: usize| texts[(index + shift) % texts.len()];
+            let account = |it| format!("[clusters.demo.accounts.a{it}]\nDescription = \"{0}\"\nOrganization = \"{0}\"\n", text(it));
+            String::from_iter((0..texts.len()).map(account))
+        };
+        // New accounts are loaded, and later changes are commands.
+        site.converge(&desired(0), &[]);
+        assert_eq!(site.sacctmgr("-nP list account a0 format=description,organization"), "a|a");
+        site.converge(&desired(1), &[]);
+        let refused = site.sync(&desired(1).replace("i=", r"\u0001=i"), &["--apply"]);
+        assert!(refused.status == 2 && refused.stderr.contains("does not keep the ="), "{refused:?}");
+    }
+
     fn gpu_memory_is_counted_in_mebibytes(site) {
         site.converge("Cluster - demo\nAccount - a:GrpTRES=gres/gpumem=40960:MaxTRES=gres/gpumem=1500", &[]);
         site.assert_matches("Cluster - demo\nAccount - a:GrpTRES=gres/gpumem=40G:MaxTRES=gres/gpumem=1500M", &[]);
@@ -278,8 +333,8 @@ fn an_administrator_cannot_lock_themselves_out() {
     let apply_as = |user, desired: &str, options: &[&str]| {
         let mut command = site.0.head().command_as(user, "slurm-azbatch");
         run_with_input(
-            command.args(["accounts", "sync", "-", "--apply", "--max-delete=100"]).args(options),
-            desired,
+            command.args(["accounts", "sync", "-", "--apply", "--yes", "--max-delete=100"]).args(options),
+            format!("{desired}\n"),
         )
     };
     site.converge(
@@ -323,4 +378,72 @@ fn a_terminal_is_asked_even_when_the_file_is_piped_in() {
     let (shown, _) = declined.stdout.split_once("Go ahead?").unwrap();
     assert!(shown.contains("- user u in root on demo"), "{declined:?}");
     assert_eq!((answer("y\n").status, &*users()), (0, ""));
+}
+
+#[test]
+fn without_a_terminal_only_a_plan_that_deletes_needs_yes() {
+    let site = Site::start(Slurm::main());
+    assert_eq!(site.sync_as_is("Cluster - demo\nUser - u\nUser - v:MaxJobs=1\n", &["--apply"]).status, 0);
+    let (before, desired) = (site.records("demo"), "Cluster - demo\nUser - v:MaxJobs=2\nUser - w\n");
+    site.0.head().write("/tmp/desired", desired);
+    for file in ["-", "/tmp/desired"] {
+        let refused = run_with_input(
+            site.0.command("slurm-azbatch").args(["accounts", "sync", file, "--apply"]),
+            desired,
+        );
+        assert!(refused.status == 2 && refused.stderr.contains("pass --yes"), "{refused:?}");
+        assert_eq!(site.records("demo"), before);
+    }
+    assert_eq!(site.sync_as_is(desired, &["--apply", "--yes"]).status, 0);
+    site.assert_matches(desired, &[]);
+}
+
+#[test]
+fn a_file_that_is_cut_short_changes_nothing_even_with_yes() {
+    let site = Site::start(Slurm::main());
+    let flat = "Cluster - demo\nUser - 'u'\nUser - 'v':MaxJobs=100\n";
+    let toml = "[clusters.demo]\nusers = ['u', { name = 'v', MaxJobs = 100 }]\n[clusters.demo.accounts.a]\nMaxJobs = 100\n";
+    let options = ["--apply", "--yes", "--max-delete=100"];
+    let assert_refused = |texts: &[&str], cause: &str| {
+        let before = site.records("demo");
+        for text in texts {
+            site.0.head().write("/tmp/cut", text);
+            for file in ["-", "/tmp/cut"] {
+                let mut command = site.0.command("slurm-azbatch");
+                let ran = run_with_input(command.args(["accounts", "sync", file]).args(options), text);
+                assert!(ran.status == 2 && ran.stderr.contains(cause), "{text:?}: {ran:?}");
+            }
+        }
+        assert_eq!(site.records("demo"), before);
+    };
+    let before = |text: &'static str, part: &str| &text[..text.rfind(part).unwrap()];
+    site.converge(flat, &[]);
+    assert_refused(&["00", ":Max", "Jobs", "\nUser - 'v"].map(|part| before(flat, part)), "no newline");
+    site.converge(toml, &[]);
+    assert_refused(&["00", "\nMaxJobs", "\n[", " }]"].map(|part| before(toml, part)), "no newline");
+
+    // What we print ourselves shows even a cut between two lines.
+    for format in ["flat", "toml"] {
+        let dump = site.0.run(&["slurm-azbatch", "accounts", "dump", "--format", format]);
+        let cuts = dump.match_indices('\n').map(|(end, _)| &dump[..=end]);
+        assert_refused(&Vec::from_iter(cuts), "is cut short");
+    }
+}
+
+#[test]
+fn a_file_without_its_last_newline_is_applied_where_that_is_not_ambiguous() {
+    let site = Site::start(Slurm::main());
+    let marked = site.0.run(&["slurm-azbatch", "accounts", "dump"]);
+    for desired in [
+        "[clusters.demo]\nusers = ['u']",
+        "Cluster - demo\nUser - u:MaxJobs=10 # for now",
+        // It changes nothing.
+        "Cluster - demo\nUser - u:MaxJobs=10",
+        // It deletes u.
+        marked.trim_end(),
+    ] {
+        let applied = site.sync_as_is(desired, &["--apply", "--yes"]);
+        assert!(applied.status == 0 && !applied.stderr.contains("newline"), "{desired}: {applied:?}");
+        site.assert_matches(desired, &[]);
+    }
 }

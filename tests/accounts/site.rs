@@ -34,7 +34,12 @@ impl Site {
         records_of(&self.0.head().read("/tmp/dump").unwrap())
     }
 
+    /// Ends the last line of `desired`, and agrees to deletions.
     pub fn sync(&self, desired: &str, options: &[&str]) -> Ran {
+        self.sync_as_is(&format!("{desired}\n"), &[&["--yes"], options].concat())
+    }
+
+    pub fn sync_as_is(&self, desired: &str, options: &[&str]) -> Ran {
         run_with_input(self.0.command("slurm-azbatch").args(["accounts", "sync", "-"]).args(options), desired)
     }
 

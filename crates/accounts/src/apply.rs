@@ -121,7 +121,12 @@ impl Run<'_> {
     /// `sacctmgr load` is a hundred times faster than a command for each. But it may stop halfway, or do
     /// nothing and exit with 0, so a dump decides what is left to create one by one.
     fn create(&mut self, steps: &[&Step], lines: Vec<String>) -> Result<()> {
-        let [first, _, ..] = steps else { return self.each(steps) };
+        let Some(first) = steps.first() else { return Ok(()) };
+        // One command spares the dump. But only a load creates a user who may not use their default QOS.
+        if steps.len() == 1 && self.database.change(&first.arguments())?.is_ok() {
+            self.announce(first);
+            return Ok(());
+        }
         let name = first.change().target.cluster().unwrap_or_default();
         let mut sent = self.done;
         for chunk in lines.chunks(LINES_PER_LOAD) {

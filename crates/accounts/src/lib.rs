@@ -22,4 +22,6 @@ pub use model::{
     Account, Action, Association, Change, Cluster, Difference, Error, Field, Rules, Setting, Settings, Skip,
     State, Target, User, Value,
 };
+#[doc(hidden)]
+pub use read::ending;
 pub use steps::step::Step;

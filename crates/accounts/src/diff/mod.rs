@@ -6,7 +6,10 @@ mod shared;
 mod sides;
 mod users;
 
-use crate::model::{Action, Change, Cluster, Error, Field, Level, Name, Rules, Skip, State, Target, Value};
+use crate::model::{
+    Action, Change, Cluster, Difference, Error, Field, Kind, Level, Name, ROOT, Rules, Skip, State, Target,
+    Value,
+};
 use crate::read::fresh_cluster;
 use crate::steps;
 use crate::steps::step::Step;
@@ -44,7 +47,7 @@ impl<'a> Plan<'a> {
     /// # Errors
     /// The desired state cannot be reached: it contradicts itself between clusters, names a default
     /// account or a coordinated account that will not exist, or forms a cycle with what the rules keep.
-    /// Or it sets a text with a backslash, or adds a name that may differ from another only by accents.
+    /// Or it sets a text that sacctmgr would alter, or adds a name that may differ from another only by accents.
     pub fn new(current: &'a State, desired: &State, rules: &Rules) -> Result<Self, Error> {
         shared::check_clusters_agree(desired)?;
         let mut draft = Draft { notes: rules.unmatched([current, desired]), ..Draft::default() };
@@ -58,7 +61,7 @@ impl<'a> Plan<'a> {
             }
             let target = Target::of_cluster(name);
             let sides = Sides { target, current: held.unwrap_or(&fresh), desired: wanted, rules };
-            draft.changes.extend(sides.cluster_change(held.is_none()));
+            draft.changes.extend(sides.cluster_change(held.is_none(), &mut draft.notes));
             let earlier = draft.deletions.len();
             let tree = accounts::compare(&sides, &mut draft)?;
             users::compare(&sides, &tree, &mut draft)?;
@@ -134,6 +137,22 @@ impl<'a> Plan<'a> {
             }
         }
         lost > 0 && lost == held
+    }
+
+    /// Whether lines that are missing from the end of the file could account for any of this.
+    #[doc(hidden)]
+    pub fn takes_away(&self) -> bool {
+        let is_loss = |difference: &Difference| match (difference.before(), difference.after()) {
+            (None, _) => false,
+            (_, None) => true,
+            (Some(old), Some(new)) => match difference.field.kind() {
+                Kind::Names | Kind::QosList => !old.items().all(|item| new.has(item)),
+                _ => difference.field == Field::Parent && new.text() == Some(ROOT),
+            },
+        };
+        self.changes
+            .iter()
+            .any(|change| change.action == Action::Delete || change.differences.iter().any(is_loss))
     }
 
     /// Only for a state from Slurm: a file may leave out the cluster's QOS list, which the others inherit.

@@ -47,15 +47,18 @@ pub(super) fn check_detours(current: &State, changes: &[Change]) -> Result<(), E
     Ok(())
 }
 
-/// A file may repeat a text with a backslash that Slurm has, but not set one.
+/// A file may repeat a text that sacctmgr would alter if Slurm has it, but not set one.
 pub(super) fn check_texts(changes: &[Change]) -> Result<(), Error> {
     for Change { target, differences, .. } in changes {
-        let mut texts = differences.iter().filter_map(|it| Some((it.field, it.after()?.text()?)));
-        if let Some((field, text)) =
-            texts.find(|(field, text)| field.kind() == Kind::Text && text.contains('\\'))
-        {
+        let texts = differences.iter().filter_map(|it| Some((it.field, it.after()?.text()?)));
+        for (field, text) in texts.filter(|(field, _)| field.kind() == Kind::Text) {
+            let lost = match text {
+                _ if text.contains('\\') => "backslash in",
+                _ if text.starts_with('=') => "= at the start of",
+                _ => continue,
+            };
             return Err(Error::new(format!(
-                "{target}: {field}: Slurm does not keep the backslash in {}; remove it",
+                "{target}: {field}: Slurm does not keep the {lost} {}; remove it",
                 quoted(text)
             )));
         }

@@ -29,7 +29,7 @@ pub(super) struct Sides<'a> {
 }
 
 impl Sides<'_> {
-    pub(super) fn cluster_change(&self, is_new: bool) -> Option<Change> {
+    pub(super) fn cluster_change(&self, is_new: bool, notes: &mut Vec<String>) -> Option<Change> {
         // Nothing is above a cluster's QOS list, so a relative one adjusts the list that it has.
         let held = self.current.settings.get(Field::Qos);
         let qos = match self.desired.settings.get(Field::Qos) {
@@ -38,6 +38,11 @@ impl Sides<'_> {
             }
             list => list.or(held).cloned(),
         };
+        let missing = self.default_outside(qos.as_ref(), is_new);
+        let qos = Value::from_items(qos.iter().flat_map(Value::items).chain(missing));
+        if let Some(default) = missing.filter(|default| !held.is_some_and(|list| list.has(default))) {
+            notes.push(format!("{}: its DefaultQOS {default} counts as part of its QOS list", self.target));
+        }
         let mut desired = self.desired.settings.clone();
         desired.set(Field::Qos, None, qos);
         if is_new {
@@ -47,6 +52,17 @@ impl Sides<'_> {
         let differences = self.compare(Skip::ClusterSpecs, &self.current.settings, &desired);
         // A cluster's limits are those of its root account.
         Change::modify(self.target.clone(), differences).filter(|_| !self.rules.accounts.contains(ROOT))
+    }
+
+    /// The cluster's default QOS, if that must be added to `list`. Slurm 24.11 adds it when it loads a cluster,
+    /// and no release lets a command leave it out. A cluster that 22.05 has loaded without it may stay so.
+    fn default_outside(&self, list: Option<&Value>, is_new: bool) -> Option<&str> {
+        let [held, wanted] = [self.current, self.desired].map(|it| it.settings.get(Field::DefaultQos));
+        let default = if !is_new && self.rules.ignores(Field::DefaultQos, None) { held } else { wanted };
+        let is_unchanged = default == held && list == self.current.settings.get(Field::Qos);
+        let name = default?.text()?;
+        let is_denied = self.desired.settings.get(Field::Qos).is_some_and(|it| it.has(&format!("-{name}")));
+        (!is_unchanged && !is_denied && !list.is_some_and(|list| list.has(name))).then_some(name)
     }
 
     pub(super) fn compare(&self, unless: Skip, current: &Settings, desired: &Settings) -> Vec<Difference> {

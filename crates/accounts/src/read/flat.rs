@@ -37,8 +37,14 @@ fn has_open_quote(line: &str) -> bool {
 }
 
 /// A backslash that ends a comment joins nothing: the next record would vanish into the comment.
-fn is_continued(line: &str) -> bool {
+pub(super) fn is_continued(line: &str) -> bool {
     line.ends_with('\\') && line.match_indices('#').all(|(index, _)| line[..index].ends_with('\\'))
+}
+
+/// Whether more text would become part of this line's record, and not of a comment.
+pub(super) fn could_go_on(line: &str) -> bool {
+    let (_, rest) = line.split_once('-').unwrap_or_default();
+    !line.is_empty() && !line.starts_with('#') && split_record(&format!("{rest}:more")).is_err()
 }
 
 fn read_record(line: &str, parent: &mut Name, builder: &mut Builder) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! From text to a [`State`]. Each format cuts its text into records, and one builder reads those.
 
 mod builder;
+pub mod ending;
 mod flat;
 mod toml;
 mod values;
@@ -11,8 +12,7 @@ pub(super) use builder::Author;
 pub(super) fn parse(text: &str, author: Author) -> Result<State, Error> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut builder = builder::Builder::new(author);
-    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
-    if first.is_some_and(|line| line.starts_with('[') || line.starts_with("clusters")) {
+    if toml::is_toml(text) {
         toml::read(text, &mut builder)?;
     } else {
         flat::read(text, &mut builder)?;

@@ -10,6 +10,11 @@ use crate::model::{Error, Name, quoted};
 
 type Item<'a> = Spanned<DeValue<'a>>;
 
+pub(super) fn is_toml(text: &str) -> bool {
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+    first.is_some_and(|line| line.starts_with('[') || line.starts_with("clusters"))
+}
+
 pub(super) fn read(text: &str, builder: &mut Builder) -> Result<(), Error> {
     let mut reader =
         Reader { line_ends: text.match_indices('\n').map(|(index, _)| index).collect(), builder };

@@ -42,7 +42,7 @@ impl Values {
             Kind::Name => Some(Value::from_text(self.name(text)?)),
             Kind::Names => Value::from_items(items(&lower_case(text))?),
             Kind::QosList => Value::from_qos(items(&lower_case(text))?),
-            Kind::Text => Some(Value::from_text(free_text(text)?)),
+            Kind::Text => Some(free_text(text)?).filter(|text| !text.is_empty()).map(Value::from_text),
             Kind::Level => Some(Value::from_text(self.share(admin_level(text)?))),
         })
     }
@@ -109,12 +109,13 @@ fn items(list: &str) -> Result<Vec<&str>, String> {
     items.map(|item| check(item).map(|()| item)).collect()
 }
 
-/// As Slurm stores it: in lower case, with backticks for quotation marks.
+/// As Slurm stores it: in lower case, with backticks for quotation marks. Dumps are read without the spaces
+/// around a text, so those that stand for control characters must go too.
 fn free_text(text: &str) -> Result<String, String> {
     if text.len() > LONGEST_TEXT {
         return Err(format!("the text is over {LONGEST_TEXT} bytes long; shorten it"));
     }
-    Ok(text.to_ascii_lowercase().replace(['\'', '"'], "`").replace(char::is_control, " "))
+    Ok(text.to_ascii_lowercase().replace(['\'', '"'], "`").replace(char::is_control, " ").trim().to_owned())
 }
 
 fn count(text: &str) -> Result<u64, String> {

@@ -20,16 +20,22 @@ pub(super) fn keep_valid<'a>(current: &State, steps: Vec<Step<'a>>) -> Vec<Step<
 
 /// Refuses changes after which an association can no longer use its default QOS, as they would fail halfway.
 pub(crate) fn check_default_qos(current: &State, changes: &[Change]) -> Result<(), Error> {
+    let fresh = fresh_cluster();
     for name in clusters_at_risk(changes.iter()) {
-        let Some(cluster) = current.cluster(&name) else { continue };
         let mut ids = Ids::default();
-        let mut model = Model::of(&name, cluster, &mut ids);
+        let mut model = Model::of(&name, current.cluster(&name).unwrap_or(&fresh), &mut ids);
         let existing = ids.targets.len();
-        let excused: HashSet<Id> = model.stranded_below(TOP).map(|(id, _)| id).collect();
+        let mut excused: HashSet<Id> = model.stranded_below(TOP).map(|(id, _)| id).collect();
         for change in changes {
             if change.target.cluster() == Some(&name) && change.target.level() != Level::User {
                 let id = ids.of(&change.target);
                 model.put(id, model.node_after(id, change, &mut ids));
+                // Slurm then checks the association and its users, even those that had no access before.
+                if change.difference(Field::Qos).or(change.difference(Field::DefaultQos)).is_some() {
+                    let users =
+                        model.children(id).filter(|&it| ids.targets[it].level() == Level::Association);
+                    users.chain([id]).for_each(|checked| _ = excused.remove(&checked));
+                }
             }
         }
         let mut stranded = model.stranded_below(TOP);
@@ -47,7 +53,8 @@ pub(crate) fn check_default_qos(current: &State, changes: &[Change]) -> Result<(
 fn clusters_at_risk<'a>(changes: impl Iterator<Item = &'a Change>) -> BTreeSet<Name> {
     let matters = |change: &&Change| {
         let fields = [Field::Qos, Field::DefaultQos, Field::Parent];
-        change.action == Action::Modify && fields.iter().any(|&field| change.difference(field).is_some())
+        (change.action == Action::Modify || change.target.level() == Level::Cluster)
+            && fields.iter().any(|&field| change.difference(field).is_some())
     };
     changes.filter(matters).filter_map(|change| change.target.cluster.clone()).collect()
 }
