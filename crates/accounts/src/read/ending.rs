@@ -5,8 +5,10 @@ use super::toml::is_toml;
 
 /// A file that has this line promises [`LAST_LINE`], so that even a cut between two lines shows.
 pub const FIRST_LINE: &str = "# This file is whole only with the line \"# end\".";
+/// It may stand anywhere, since people add lines at the end.
 pub const LAST_LINE: &str = "# end";
 
+/// How a text ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// Nothing points to a cut.
@@ -20,6 +22,7 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Judges a text in either format, whether or not it can be read.
     pub fn of(text: &str) -> Self {
         let has = |wanted| text.lines().any(|line| line.trim() == wanted);
         let last = text.lines().next_back().unwrap_or_default().trim();
