@@ -8,7 +8,6 @@ pub(crate) mod addresses;
 pub(crate) mod daemon;
 pub(crate) mod files;
 mod machine;
-mod new_nodes;
 mod plan;
 mod pools;
 mod slurm;

@@ -5,7 +5,6 @@ use anyhow::Result;
 use super::pools::{self, PoolStep};
 use super::slurm::SlurmStep;
 use super::trial::Reload;
-use super::{daemon, new_nodes};
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_controller::detach::ensure_reconciler;
 use azbatch_core::config::Config;
@@ -116,13 +115,6 @@ impl<'a> Plan<'a> {
         pools.iter().try_for_each(PoolStep::carry_out)?;
         slurm.close_and_reopen(config, folder)?;
         let has_closed = !slurm.to_close.is_empty();
-        if may_reload
-            && !slurm.is_blocked
-            && matches!(slurm.reload, Some(Reload::Restart | Reload::Reconfigure))
-        {
-            let (client, _file) = daemon::client(config, folder)?;
-            new_nodes::let_them_settle(&client)?;
-        }
         // A job may have started while the plan was shown, or just before its node was closed.
         slurm = SlurmStep::plan(config, &hardware, folder)?;
         let reload = slurm.reload.filter(|_| may_reload && !slurm.is_blocked && slurm.to_close.is_empty());

@@ -1,4 +1,4 @@
-//! `machine`: what `cluster create` runs on the cluster's servers. It is not for people to type.
+//! `machine`: what `cluster create` runs on the cluster's servers. Only `close-metadata` is for people to type.
 
 use std::net::IpAddr;
 

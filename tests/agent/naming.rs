@@ -171,3 +171,40 @@ fn a_young_vm_that_booted_before_the_request_still_registers() {
         rig.service_log().contains("Slurm still waits for a-0") && rig.next_slurmd(None).1.ends_with("-b")
     );
 }
+
+/// Slurm takes a node's boot to be its uptime before the registration arrives, and ends its jobs if that
+/// is later than the node's last answer.
+fn a_warm_vms_job_survives_a_slow_registration_and_a_restart_in_its_first_seconds(slurm: Slurm) {
+    let rig = Rig::new(slurm);
+    let registrations = || {
+        let count = "sdiag | sed -n 's/.*MESSAGE_NODE_REGISTRATION_STATUS.* count:\\([0-9]*\\).*/\\1/p'";
+        rig.cluster.sh(count).parse().unwrap_or(0)
+    };
+    rig.join(&[]);
+    // Such a job sends the node nothing, so its first registration stays its last answer.
+    rig.cluster.run(&["salloc", "--no-shell", "--nodelist=a-0"]);
+    let before = registrations();
+    let slurmctld = rig.cluster.head().pids("^[^ ]*slurmctld ")[0];
+    assert!(rig.cluster.head().signal(slurmctld, "STOP"));
+    assert!(rig.vm.signal(rig.next_slurmd(None).0, "HUP"));
+    // This is how busy slurmctld is.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert!(rig.cluster.head().signal(slurmctld, "CONT"));
+    wait_until("slurmd has registered again", || registrations() > before);
+    assert_eq!(rig.cluster.job(1).get("JobState"), "RUNNING");
+
+    rig.cluster.stop_slurmctld();
+    rig.cluster.start_slurmctld();
+    wait_until("slurmd has registered again", || registrations() > 0);
+    assert_eq!(rig.cluster.job(1).get("JobState"), "RUNNING");
+}
+
+#[test]
+fn a_warm_vms_job_survives_a_slow_registration_and_a_restart_in_its_first_seconds_on_22_05() {
+    a_warm_vms_job_survives_a_slow_registration_and_a_restart_in_its_first_seconds(Slurm::Installed);
+}
+
+#[test]
+fn a_warm_vms_job_survives_a_slow_registration_and_a_restart_in_its_first_seconds_on_24_11() {
+    a_warm_vms_job_survives_a_slow_registration_and_a_restart_in_its_first_seconds(Slurm::main());
+}

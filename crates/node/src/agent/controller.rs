@@ -83,6 +83,10 @@ impl<'a> Controller<'a> {
         Ok(format!("{}\n{}", output.stdout, output.stderr))
     }
 
+    pub fn setting(&self, key: &str) -> Result<String> {
+        value_in(&self.show_config()?, key).map(str::to_owned)
+    }
+
     fn listens(&self) -> bool {
         let port = self.settings.controller_port;
         let hosts = self.settings.controllers.iter();
@@ -164,12 +168,14 @@ impl<'a> Controller<'a> {
     }
 }
 
+fn value_in<'a>(said: &'a str, key: &str) -> Result<&'a str> {
+    let mut pairs = said.lines().filter_map(|line| line.split_once('='));
+    let found = pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim());
+    found.with_context(|| said.trim().lines().take(3).collect::<Vec<_>>().join("; "))
+}
+
 fn read_greeting(said: &str) -> Result<Greeting> {
-    let value = |key: &str| {
-        let mut pairs = said.lines().filter_map(|line| line.split_once('='));
-        let found = pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim());
-        found.with_context(|| said.trim().lines().take(3).collect::<Vec<_>>().join("; "))
-    };
+    let value = |key| value_in(said, key);
     // `slurm(64030)`
     let slurm_user = value("SlurmUser")?.trim_end_matches(')').replace('(', ":");
     Ok(Greeting::Answered {

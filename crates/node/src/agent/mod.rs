@@ -22,6 +22,7 @@ mod resolver;
 mod service;
 mod slurmd;
 mod start;
+mod warm_start;
 
 pub use logins::admit;
 pub use options::Options;

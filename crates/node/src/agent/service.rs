@@ -15,12 +15,10 @@ use super::listener::Listener;
 use super::naming::{self, Claim, ListedNode};
 use super::slurmd::{BootTime, Slurmd};
 use super::this_vm::{NAME_FILE, held_name, own_addresses};
-use super::{eviction, gpus, name_server};
+use super::{eviction, gpus, name_server, warm_start};
 use crate::host::files;
 
 const ROUND: Duration = Duration::from_secs(1);
-/// slurmd rounds its boot time down to a second, and Slurm ignores a boot from before its request.
-const AFTER_REQUEST: Duration = Duration::from_millis(1100);
 /// The shortest and longest wait between listings of all nodes. These are costly for slurmctld, and only
 /// needed when datagrams are lost. A VM that stays unnamed is probably warm, so it asks ever less often.
 const LISTINGS: Range<Duration> = Duration::from_secs(20)..Duration::from_secs(160);
@@ -59,9 +57,9 @@ struct Service<'a> {
     slurmd: Option<(Slurmd, Instant)>,
     listing: Backoff,
     restart: Backoff,
-    /// The running slurmd reports the true boot time, and may yet be ignored for that.
-    is_on_trial: bool,
-    was_ignored: bool,
+    /// Set while the running slurmd reports the true boot time, and may yet be ignored for that. It is when
+    /// Slurm was first seen to wait for the node.
+    trial: Option<Instant>,
 }
 
 impl<'a> Service<'a> {
@@ -77,8 +75,7 @@ impl<'a> Service<'a> {
             slurmd: slurmd.map(|slurmd| (slurmd, Instant::now())),
             listing: Backoff::new(LISTINGS),
             restart: Backoff::new(RESTARTS),
-            is_on_trial: false,
-            was_ignored: false,
+            trial: None,
         })
     }
 
@@ -86,7 +83,7 @@ impl<'a> Service<'a> {
         self.notice_exit()?;
         let held = held_name();
         names.retain(|name| Some(name) != held.as_ref());
-        names.extend(self.stop_if_ignored()?);
+        self.end_trial()?;
         if self.slurmd.is_none() {
             names.extend(held.filter(|_| self.restart.is_due()));
             if names.is_empty() && self.listing.is_due() {
@@ -94,23 +91,26 @@ impl<'a> Service<'a> {
             }
         }
         for name in names {
-            if let Some((node, claim)) = self.verify(&name)? {
-                return self.start_slurmd(&node, claim);
+            match self.claim(&name)? {
+                Some((node, claim)) => return self.take_name(&node, claim),
+                None => info!("Slurm does not show {name} as this VM's name"),
             }
         }
         Ok(())
     }
 
-    /// Ends a trial. If slurmd has not registered, this stops it and gives the name under which to start it again.
-    fn stop_if_ignored(&mut self) -> Result<Option<String>> {
-        let due = self.slurmd.as_ref().filter(|(_, started)| self.is_on_trial && started.elapsed() >= TRIAL);
-        let Some(name) = due.map(|(slurmd, _)| slurmd.name.clone()) else { return Ok(None) };
-        let is_ignored = matches!(self.claim(&name)?, Some((_, Claim::FirstStart)));
-        (self.is_on_trial, self.was_ignored) = (false, is_ignored);
-        let Some((slurmd, _)) = self.slurmd.take_if(|_| is_ignored) else { return Ok(None) };
-        info!("Slurm still waits for {name}, so this VM may have booted before it was asked for");
-        slurmd.stop();
-        Ok(Some(name))
+    /// Replaces a slurmd that Slurm has ignored.
+    fn end_trial(&mut self) -> Result<()> {
+        let due = self.slurmd.as_ref().filter(|(_, started)| started.elapsed() >= TRIAL);
+        let Some(((slurmd, _), requested)) = due.zip(self.trial) else { return Ok(()) };
+        let claim = self.claim(&slurmd.name)?;
+        self.trial = None;
+        let Some((node, Claim::FirstStart)) = claim else { return Ok(()) };
+        info!("Slurm still waits for {}, so this VM may have booted before it was asked for", node.name);
+        if let Some((ignored, _)) = self.slurmd.take() {
+            ignored.stop();
+        }
+        self.start_warm(&node, requested)
     }
 
     fn notice_exit(&mut self) -> Result<()> {
@@ -150,21 +150,8 @@ impl<'a> Service<'a> {
         Ok(naming::claim(&node, &own_addresses()?, held_name().as_deref()).map(|claim| (node, claim)))
     }
 
-    fn verify(&self, name: &str) -> Result<Option<(ListedNode, Claim)>> {
-        match self.claim(name)? {
-            Some((_, Claim::FirstStart)) => {
-                thread::sleep(AFTER_REQUEST);
-                self.claim(name)
-            }
-            None => {
-                info!("Slurm does not show {name} as this VM's name");
-                Ok(None)
-            }
-            restart => Ok(restart),
-        }
-    }
-
-    fn start_slurmd(&mut self, node: &ListedNode, claim: Claim) -> Result<()> {
+    fn take_name(&mut self, node: &ListedNode, claim: Claim) -> Result<()> {
+        let requested = Instant::now();
         if let Some((old, _)) = self.slurmd.take() {
             info!("Slurm has given this VM the name {}, so {} ends", node.name, old.name);
             old.stop();
@@ -174,13 +161,22 @@ impl<'a> Service<'a> {
         if let Err(error) = set_host_name(node) {
             warn!("cannot set the host name to {}: {error:#}", node.name);
         }
-        // A boot time of "now" is rounded, so Slurm can take a second registration soon afterwards for a reboot,
-        // and kill the node's jobs. The true one is therefore tried first wherever it may do.
-        let is_young = nix::sys::sysinfo::sysinfo()?.uptime() < YOUNG;
-        self.is_on_trial = claim == Claim::FirstStart && is_young && !self.was_ignored;
-        let boot =
-            if claim == Claim::FirstStart && !self.is_on_trial { BootTime::Now } else { BootTime::True };
-        self.slurmd = Some((Slurmd::start(self.settings, node, boot)?, Instant::now()));
+        let uptime = nix::sys::sysinfo::sysinfo()?.uptime();
+        self.trial = (claim == Claim::FirstStart && uptime < YOUNG).then_some(requested);
+        if claim == Claim::FirstStart && self.trial.is_none() {
+            return self.start_warm(node, requested);
+        }
+        // The true boot time costs no wait, except in the first seconds of a boot.
+        thread::sleep(warm_start::MARGIN.saturating_sub(uptime));
+        self.slurmd = Some((Slurmd::start(self.settings, node, BootTime::True)?, Instant::now()));
+        Ok(())
+    }
+
+    fn start_warm(&mut self, node: &ListedNode, requested: Instant) -> Result<()> {
+        // If slurmctld is away for the moment, slurmd waits for it.
+        let is_awaited = || matches!(self.claim(&node.name), Ok(Some((_, Claim::FirstStart))) | Err(_));
+        let slurmd = warm_start::start(self.settings, &self.controller, node, requested, is_awaited)?;
+        self.slurmd = slurmd.map(|slurmd| (slurmd, Instant::now()));
         Ok(())
     }
 }

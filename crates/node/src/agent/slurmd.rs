@@ -28,15 +28,21 @@ pub(super) struct Slurmd {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum BootTime {
     True,
-    /// For a VM that booted before Slurm asked for its node, which Slurm would otherwise ignore.
+    /// The moment at which slurmd starts.
     Now,
+    /// Seconds since 1970, for 23.11 and later. It is how slurmd keeps its boot time across a reconfigure.
+    At(u64),
 }
 
 impl Slurmd {
     pub fn start(settings: &Settings, node: &ListedNode, boot: BootTime) -> Result<Slurmd> {
         let (program, arguments) = (settings.slurm_program("slurmd")?, arguments(settings, node, boot));
         info!("starting {} {}", program.display(), arguments.join(" "));
-        let child = Command::new(&program)
+        let mut command = Command::new(&program);
+        if let BootTime::At(seconds) = boot {
+            command.env("SLURMD_BOOT_TIME", seconds.to_string());
+        }
+        let child = command
             .args(arguments)
             .env_remove("SLURM_CONF")
             .stdin(Stdio::null())
@@ -86,7 +92,7 @@ fn arguments(settings: &Settings, node: &ListedNode, boot: BootTime) -> Vec<Stri
         settings.controllers.iter().map(|host| format!("{}:{port}", host.address)).collect();
     let mut arguments =
         ["-D", "-N", &node.name, "--conf-server", &servers.join(",")].map(str::to_owned).to_vec();
-    if boot == BootTime::Now {
+    if boot != BootTime::True {
         arguments.push("-b".into());
     }
     if node.dynamic {
