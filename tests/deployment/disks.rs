@@ -17,6 +17,7 @@ fn set_up(server: &Host, disks: &[&Disk], filesystem: &str) -> Output {
     });
     let order = json!({
         "cluster": "lab", "shared_folder": "/shared", "hosts": [], "members": [], "mounts": [],
+        "administrator": "azadmin", "admits_users": false,
         "role": { "FileServer": role },
     });
     server.write("/root/order", order.to_string());
