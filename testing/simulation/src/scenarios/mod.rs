@@ -12,6 +12,7 @@ mod faults;
 mod identity;
 mod leaks;
 mod live_check;
+mod notes;
 mod ownership;
 mod slow_azure;
 mod speed;
