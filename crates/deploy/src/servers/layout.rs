@@ -41,7 +41,7 @@ pub const DATABASE: &str = "slurm_acct_db";
 pub const DATABASE_FOLDER: &str = "/var/lib/mysql/slurm_acct_db";
 
 /// The unit that saves that database.
-pub const SAVING_UNIT: &str = "/etc/systemd/system/azbatch-accounting.service";
+pub const SAVING_UNIT: &str = "azbatch-accounting.service";
 
 /// The uid and gid that Debian reserves for Slurm. We use them on every distribution.
 pub const SLURM_ID: u32 = 64030;

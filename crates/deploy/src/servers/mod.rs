@@ -84,7 +84,7 @@ pub(crate) fn save_accounting(config: &Config, machines: &Machines, progress: Pr
         return Ok(());
     }
     ensure!(
-        primary.test(&["test", "-e", SAVING_UNIT])?,
+        primary.test(&["test", "-e", &format!("/etc/systemd/system/{SAVING_UNIT}")])?,
         "the set-up of {} is unfinished, or an older version's; run `cluster create` first",
         primary.machine.name
     );

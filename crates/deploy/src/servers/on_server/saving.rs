@@ -123,7 +123,7 @@ Persistent=true
 [Install]
 WantedBy=timers.target
 ";
-    files::ensure(Path::new(SAVING_UNIT), service.as_bytes(), 0o644)?;
+    systemd::install_unit(SAVING_UNIT, &service)?;
     systemd::install_unit(TIMER, timer)?;
     systemd::enable(TIMER)?;
     systemd::ensure_started(TIMER)
