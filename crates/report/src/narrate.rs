@@ -37,7 +37,7 @@ pub fn sentence(event: &Event) -> String {
             format!("{pool} cools down for {}: {reason}", span(until.since(event.at)))
         }
         EventKind::CooledDown { pool } => format!("{pool} is in use again"),
-        EventKind::VmAppeared { vm, size, priority } => {
+        EventKind::VmAppeared { vm, size, priority, .. } => {
             format!("VM {} is booting in {} ({size}, {priority})", short_id(vm), vm.pool)
         }
         EventKind::VmReady { vm } => format!("VM {} is ready", short_id(vm)),

@@ -38,7 +38,7 @@ impl Script {
         let priority = if id.starts_with('a') { Priority::Spot } else { Priority::Dedicated };
         self.at(
             id[1..].parse().unwrap(),
-            EventKind::VmAppeared { vm: vm(id), size: "Standard_F8s_v2".into(), priority },
+            EventKind::VmAppeared { vm: vm(id), size: "Standard_F8s_v2".into(), priority, batch_pool: None },
         )
     }
 

@@ -2,6 +2,7 @@
 //!
 //! [`Client`] reads nodes and jobs and updates them. [`installation`] looks at this machine's files instead.
 
+mod account_parents;
 mod claims;
 mod client;
 pub mod folder;

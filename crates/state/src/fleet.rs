@@ -3,11 +3,14 @@
 //! A crash can repeat an event or lose one. So the first report of each step counts, a VM that has
 //! ended stays ended, and one whose end was lost ends when it was last heard of.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeMap, HashMap};
 
+use serde::{Deserialize, Serialize};
+
+use crate::fingerprint::fingerprint;
 use crate::history::Line;
-use crate::prices::{PriceBook, Product, Rate};
+use crate::product::Product;
+use crate::spread::Pot;
 use azbatch_core::config::Config;
 use azbatch_core::model::event::{Event, EventKind, VmRef};
 use azbatch_core::model::ledger::{Ledger, VmStage};
@@ -16,8 +19,11 @@ use azbatch_core::model::{PoolKey, Priority, Time};
 /// The time of a step that a VM has not reached.
 pub const NEVER: Time = Time(i64::MAX);
 
+/// A meter remembers so many VMs that it has finished with.
+const OLD_ENDS_KEPT: usize = 200;
+
 /// When one VM reached each step, from its allocation to its end.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VmLife {
     /// An index into [`Fleet::products`].
     pub product: usize,
@@ -32,19 +38,34 @@ pub struct VmLife {
     pub node: Option<Box<str>>,
     /// The node's CPUs, MiB and GPUs.
     pub capacity: [f32; 3],
+    pub claims: Vec<Claim>,
+    /// How far a meter has counted it, and what it has counted of the day in which that falls.
+    pub counted: Option<Box<(Time, Pot)>>,
 }
 
-#[derive(Default)]
+/// A job's hold on one VM. There may be a million, so times are whole seconds, as Slurm's are.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub job: u32,
+    pub started: u32,
+    pub ended: u32,
+    /// The fraction of the node that the job holds, from 0 to 1.
+    pub share: f32,
+    /// The number that the reader has given to whoever pays.
+    pub payer: u32,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Fleet {
-    /// VMs that ended before this are forgotten.
+    /// VMs that ended before this are not kept.
     since: Time,
     products: Vec<Product>,
-    product_indices: HashMap<Product, usize>,
     /// VMs are keyed by a hash of their id and allocation time, which takes a tenth of the memory.
-    hasher: RandomState,
-    running: HashMap<u64, VmLife>,
-    /// Every VM that has ended, so that a repeated event does not bring it back.
-    ended_keys: HashSet<u64>,
+    running: BTreeMap<u64, VmLife>,
+    /// When each VM ended, so that a repeated event does not bring it back.
+    ends: HashMap<u64, Time>,
+    /// The latest end that has been dropped from those.
+    forgotten: Option<Time>,
     ended: Vec<VmLife>,
 }
 
@@ -53,7 +74,6 @@ impl Fleet {
         Fleet { since, ..Fleet::default() }
     }
 
-    /// Takes in every step of a VM's life, as `cost` needs to tell booting, idling and jobs apart.
     pub fn read(&mut self, line: Line) {
         if line.is_billing()
             && line.kind != "job_ran"
@@ -63,23 +83,17 @@ impl Fleet {
         }
     }
 
-    /// Takes in only the starts and ends of VMs, which is quicker and enough for a total.
-    pub fn skim(&mut self, line: Line) {
-        if matches!(line.kind, "vm_appeared" | "vm_released" | "vm_evicted" | "vm_gone") {
-            self.read(line);
-        }
-    }
-
     pub fn add(&mut self, event: &Event) {
         let at = event.at;
         let keep_earliest = |step: &mut Time| *step = at.min(*step);
         match &event.kind {
-            EventKind::VmAppeared { vm, size, priority } => {
+            EventKind::VmAppeared { vm, size, priority, batch_pool } => {
                 // Without an allocation time, a reused id looks like a repeated event. Count it as a new VM.
                 if vm.allocated.is_none() {
-                    self.ended_keys.remove(&self.key(&vm.id, None));
+                    self.ends.remove(&key(&vm.id, None));
                 }
-                self.find_or_start(&vm.id, vm.allocated, || Product::new(&vm.pool, size, *priority), at);
+                let product = || Product::new(&vm.pool, batch_pool.clone(), size, *priority);
+                self.find_or_start(&vm.id, vm.allocated, product, at);
             }
             EventKind::VmReady { vm } => self.change(vm, at, |life| keep_earliest(&mut life.ready)),
             EventKind::Bound { vm, node, cpus, memory_mib, gpus, .. } => self.change(vm, at, |life| {
@@ -96,8 +110,8 @@ impl Fleet {
             EventKind::VmReleased { vm, .. } => self.change(vm, at, |_| ()),
             EventKind::VmEvicted { vm, .. } | EventKind::VmGone { vm, .. } => {
                 self.change(vm, at, |_| ());
-                let key = self.key(&vm.id, vm.allocated);
-                self.ended_keys.insert(key);
+                let key = key(&vm.id, vm.allocated);
+                self.ends.entry(key).or_insert(at);
                 self.ended.extend(self.running.remove(&key).filter(|life| life.end >= self.since));
             }
             _ => {}
@@ -108,10 +122,11 @@ impl Fleet {
     pub fn catch_up(&mut self, config: &Config, ledger: &Ledger, now: Time) {
         for (key, pool) in &ledger.pools {
             for (id, vm) in &pool.vms {
-                let product = || {
-                    let table = table_of(config, key, vm.priority).unwrap_or(&pool.pool_id);
-                    Product::new(table, pool.vm_size.as_deref().unwrap_or_default(), vm.priority)
-                };
+                if self.has_forgotten(id, vm.allocated) {
+                    continue;
+                }
+                let name = table_of(config, key, vm.priority).unwrap_or(&pool.pool_id);
+                let product = || Product::in_pool(name, pool, vm.priority);
                 let Some(life) = self.find_or_start(id, vm.allocated, product, vm.since) else { continue };
                 life.end = now.max(life.start);
                 if vm.stage == VmStage::Registered && life.node.is_none() {
@@ -126,23 +141,8 @@ impl Fleet {
         &self.products
     }
 
-    /// The price of each of [`Fleet::products`].
-    pub fn rates(&self, config: &Config, book: &PriceBook) -> Vec<Rate> {
-        self.products.iter().map(|product| book.rate(config, product)).collect()
-    }
-
-    /// Each VM's product, and the start and end of that part of its life which lies after `since`.
-    pub fn billed_spans(&self) -> impl Iterator<Item = (usize, Time, Time)> {
-        let lives = self.ended.iter().chain(self.running.values()).filter(|life| life.end >= self.since);
-        lives.map(|life| (life.product, life.start.max(self.since), life.end))
-    }
-
-    /// Forgets the VMs that ended before `since`.
-    pub fn advance(&mut self, since: Time) {
-        if since > self.since {
-            self.since = since;
-            self.ended.retain(|life| life.end >= since);
-        }
+    pub fn lives(&mut self) -> impl Iterator<Item = &mut VmLife> {
+        self.ended.iter_mut().chain(self.running.values_mut())
     }
 
     pub fn into_lives(mut self) -> Vec<VmLife> {
@@ -150,8 +150,23 @@ impl Fleet {
         self.ended
     }
 
-    fn key(&self, id: &str, allocated: Option<Time>) -> u64 {
-        self.hasher.hash_one((id, allocated))
+    /// Takes out the VMs that ended before `ended`, and those without an end that were last heard of before `lost`.
+    pub fn take_old(&mut self, ended: Time, lost: Time) -> Vec<VmLife> {
+        let mut old = Vec::from_iter(self.ended.extract_if(.., |life| life.end < ended));
+        let lost = Vec::from_iter(self.running.iter().filter(|(_, life)| life.end < lost).map(|(key, _)| *key));
+        old.extend(lost.iter().filter_map(|key| self.running.remove(key)));
+        let mut ends = Vec::from_iter(self.ends.values().copied().filter(|&end| end < ended));
+        ends.sort_unstable();
+        if let Some(&last) = ends.iter().nth_back(OLD_ENDS_KEPT) {
+            self.ends.retain(|_, end| *end > last);
+            self.forgotten = self.forgotten.max(Some(last));
+        }
+        old
+    }
+
+    /// An unknown VM that is older than a forgotten end has itself ended, whatever a restored ledger says.
+    fn has_forgotten(&self, id: &str, allocated: Option<Time>) -> bool {
+        allocated.is_some() && allocated <= self.forgotten && !self.running.contains_key(&key(id, allocated))
     }
 
     /// The VM's life, which starts now if it is new; `None` if it has ended.
@@ -162,10 +177,11 @@ impl Fleet {
         product: impl FnOnce() -> Product,
         at: Time,
     ) -> Option<&mut VmLife> {
-        let key = self.key(id, allocated);
-        if !self.running.contains_key(&key) && !self.ended_keys.contains(&key) {
-            let product = *self.product_indices.entry(product()).or_insert_with_key(|product| {
-                self.products.push(product.clone());
+        let key = key(id, allocated);
+        if !self.running.contains_key(&key) && !self.ends.contains_key(&key) {
+            let product = product();
+            let product = self.products.iter().rposition(|known| *known == product).unwrap_or_else(|| {
+                self.products.push(product);
                 self.products.len() - 1
             });
             let life = VmLife {
@@ -179,6 +195,8 @@ impl Fleet {
                 failed: false,
                 node: None,
                 capacity: [0.0; 3],
+claims: Vec::new(),
+counted: None,
             };
             self.running.insert(key, life);
         }
@@ -187,12 +205,15 @@ impl Fleet {
 
     /// Notes that the VM still existed at `at`, and applies `change` to it unless it has ended.
     fn change(&mut self, vm: &VmRef, at: Time, change: impl FnOnce(&mut VmLife)) {
-        let life = match self.running.get_mut(&self.key(&vm.id, vm.allocated)) {
+        if self.has_forgotten(&vm.id, vm.allocated) {
+            return;
+        }
+        let life = match self.running.get_mut(&key(&vm.id, vm.allocated)) {
             Some(life) => Some(life),
             None => {
                 // The event that gave this VM's size and priority is lost. Assume its pool's newest product.
                 let last = self.products.iter().rfind(|product| product.pool == vm.pool).cloned();
-                let product = || last.unwrap_or_else(|| Product::new(&vm.pool, "", Priority::default()));
+                let product = || last.unwrap_or_else(|| Product::new(&vm.pool, None, "", Priority::default()));
                 self.find_or_start(&vm.id, vm.allocated, product, at)
             }
         };
@@ -201,6 +222,10 @@ impl Fleet {
             change(life);
         }
     }
+}
+
+fn key(id: &str, allocated: Option<Time>) -> u64 {
+    fingerprint((id, allocated))
 }
 
 /// The `[pools.*]` table that a VM counts toward.

@@ -1,11 +1,23 @@
 //! What is kept in `state_dir`: the ledger, the history and the prices, and the spending that follows from them.
 
+pub mod account_tree;
+pub mod amount;
+pub mod checkpoint;
+pub mod claims;
+pub mod corrections;
+mod fingerprint;
 pub mod fleet;
 pub mod history;
 pub mod ledger;
 pub mod meter;
 pub mod prices;
+pub mod product;
+pub mod rate;
+pub mod reading;
 pub mod runs;
+pub mod split;
+pub mod spread;
+mod stored;
 
 /// A config for this module's tests: `a` is spot and `b` dedicated. `more` continues `[pools.b]`.
 #[cfg(test)]

@@ -1,82 +1,226 @@
-//! What each pool has cost this month, kept up to date by following the history.
+//! Running sums of the history, so that nobody has to read all of it to know what has been spent.
+//!
+//! A VM's time is added to the sums once no more is to be heard of it. A [`Reading`] adds the rest to a copy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use crate::fleet::Fleet;
-use crate::history::{Cursor, History};
+use crate::claims::Claims;
+use crate::fleet::{Fleet, NEVER, VmLife};
+use crate::history::{Bookmark, Events};
 use crate::prices::PriceBook;
+use crate::rate::Rate;
+use crate::reading::{Period, RECENT_DAYS, Reading};
+use crate::split::split;
+use crate::spread::Pot;
+use crate::tally::Tally;
 use azbatch_core::config::Config;
-use azbatch_core::model::Time;
+use azbatch_core::model::event::{Event, EventKind, JobRun};
 use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::{DAY, JobId, Time};
 
-#[derive(Default)]
+/// The history may learn this late of a job that a VM ran.
+const GRACE: Duration = Duration::from_secs(15 * 60);
+/// A VM whose end was never recorded is waited for so long, since a lost ledger may bring it back.
+const LOST_AFTER: Duration = Duration::from_secs(40 * 24 * 3600);
+/// While a long history is read, finished VMs are summed up after every so many events.
+const BATCH: usize = 4096;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Meter {
+    pub tally: Tally,
+    bookmark: Bookmark,
+    books: Books,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Books {
     fleet: Fleet,
-    cursor: Cursor,
+    /// The names of payers.
+    accounts: Vec<String>,
+    /// The starts and ends that Slurm gave to jobs which ended while they waited for their nodes.
+    never_ran: BTreeSet<(JobId, Time, Time)>,
+    sums: Sums,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Sums {
+    first: Option<Time>,
+    periods: BTreeMap<Time, Period>,
+    /// For each product, the time up to which it has been priced, and the fingerprint of those prices.
+    priced: BTreeMap<usize, (Time, u64)>,
+}
+
+/// All that a meter goes by, besides the history.
+#[derive(Clone, Copy)]
+pub struct Basis<'a> {
+    pub config: &'a Config,
+    pub ledger: &'a Ledger,
+    pub book: &'a PriceBook,
+    /// The runs that have not reached the history yet, each up to when it was last seen.
+    pub running: &'a [JobRun],
+    pub now: Time,
 }
 
 impl Meter {
-    pub fn new() -> Meter {
-        Meter::default()
-    }
-
-    /// Reads what has happened since the last call. If the history cannot be read, the VMs in the
-    /// ledger are still counted before the error is returned.
-    pub fn advance(&mut self, config: &Config, ledger: &Ledger, now: Time) -> Result<()> {
-        let (history, mut cursor) = (History::new(&config.state_dir), self.cursor);
-        let read = self.advance_with(config, ledger, now, |fleet| {
-            history.read_without_runs(&mut cursor, |line| fleet.skim(line))
-        });
-        self.cursor = cursor;
-        read
-    }
-
-    /// Like [`Meter::advance`], with `read` to give the fleet the new events.
-    pub fn advance_with(
-        &mut self,
-        config: &Config,
-        ledger: &Ledger,
-        now: Time,
-        read: impl FnOnce(&mut Fleet) -> Result<()>,
-    ) -> Result<()> {
-        self.fleet.advance(now.start_of_month());
-        let read = read(&mut self.fleet);
-        self.fleet.catch_up(config, ledger, now);
-        read
-    }
-
-    /// What each node set has cost, by name. This includes those that are no longer in the config.
-    pub fn this_month(&self, config: &Config, book: &PriceBook) -> BTreeMap<String, Spent> {
-        let rates = self.fleet.rates(config, book);
-        let mut by_product = vec![Spent::default(); rates.len()];
-        for (product, start, end) in self.fleet.billed_spans() {
-            match rates[product].cost(start, end) {
-                Some(cost) => by_product[product].known += cost,
-                None => by_product[product].incomplete = true,
+    /// Reads on for about `most` bytes, and gives how many it read. It starts afresh if its sums no longer hold.
+    pub fn advance(&mut self, history: &impl Events, basis: Basis, most: u64) -> Result<u64> {
+        if !(history.holds(&self.bookmark) && self.books.hold(basis)) {
+            *self = Meter::default();
+        }
+        let Meter { tally, bookmark, books } = self;
+        let (mut runs, mut count, mut last) = (Vec::new(), 0, basis.now);
+        let read = history.follow(bookmark, most, &mut |event: Event| {
+            tally.add(&event);
+            books.fleet.add(&event);
+            match event.kind {
+                EventKind::JobRan(run) => runs.push(run),
+                EventKind::JobNeverRan(run) => drop(books.never_ran.insert((run.job, run.started, run.ended))),
+                _ => {}
             }
+            (count, last) = (count + 1, event.at.min(basis.now));
+            if count % BATCH == 0 {
+                books.claim(&std::mem::take(&mut runs));
+                books.sum_up_old_vms(basis, last, Time(i64::MIN));
+            }
+        });
+        if count > 0 {
+            books.claim(&runs);
+            let is_at_the_end = read.as_ref().is_ok_and(|&read| read < most);
+            books.sum_up_old_vms(basis, if is_at_the_end { basis.now } else { last }, Time(i64::MIN));
         }
-        let mut by_pool = BTreeMap::<_, Spent>::new();
-        for (product, spent) in self.fleet.products().iter().zip(by_product) {
-            let pool = by_pool.entry(product.pool.clone()).or_default();
-            pool.known += spent.known;
-            pool.incomplete |= spent.incomplete;
-        }
-        by_pool
+        read
+    }
+
+    /// Sums up what VMs that still run have done so far. This needs the whole history read, and every job in
+    /// `basis.running` that is not in it.
+    pub fn settle(&mut self, basis: Basis) {
+        self.books.catch_up(basis);
+        self.books.sum_up_all_vms(basis, basis.now - GRACE);
+        self.books.sum_up_old_vms(basis, basis.now, basis.now - LOST_AFTER);
+    }
+
+    pub fn reading(&self, basis: Basis) -> Reading {
+        let mut books = self.books.clone();
+        books.catch_up(basis);
+        books.sum_up_all_vms(basis, basis.now);
+        let Books { mut fleet, accounts, mut sums, .. } = books;
+        fleet.lives().for_each(|life| sums.close_day(life.product, life.counted.take().map(|it| *it)));
+        let products = fleet.products().to_vec();
+        Reading { now: basis.now, first: sums.first, periods: sums.periods, products, accounts }
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Spent {
-    /// The cost of the VMs that have a price.
-    pub known: f64,
-    /// Some VMs had no price.
-    pub incomplete: bool,
+impl Books {
+    /// The sums are void once a past price or the clock has changed, or a budget starts among merged days.
+    fn hold(&self, basis: Basis) -> bool {
+        let is_priced_alike = |(&product, &(until, fingerprint)): (&usize, &(Time, u64))| {
+            let rate = basis.book.rate(&basis.config.currency, &self.fleet.products()[product]);
+            until <= basis.now && rate.fingerprint(until) == fingerprint
+        };
+        let is_cut_at = |start: Time| self.sums.periods.range(..start).next_back().is_none_or(|(_, it)| it.last_day < start);
+        self.sums.priced.iter().all(is_priced_alike) && starts(basis).all(is_cut_at)
+    }
+
+    fn rates(&self, basis: Basis) -> Vec<Rate> {
+        self.fleet.products().iter().map(|product| basis.book.rate(&basis.config.currency, product)).collect()
+    }
+
+    fn catch_up(&mut self, basis: Basis) {
+        self.fleet.catch_up(basis.config, basis.ledger, basis.now);
+        self.claim(basis.running);
+    }
+
+    fn claim(&mut self, runs: &[JobRun]) {
+        if runs.is_empty() {
+            return;
+        }
+        let mut claims = Claims::new(self.fleet.lives().collect());
+        let has_run = |run: &&JobRun| {
+            self.never_ran.range((run.job, run.started, Time(i64::MIN))..(run.job, run.started, NEVER)).next().is_none()
+        };
+        for run in runs.iter().filter(has_run) {
+            claims.add(run, || {
+                let known = self.accounts.iter().position(|name| name.eq_ignore_ascii_case(&run.account));
+                known.unwrap_or_else(|| {
+                    self.accounts.push(run.account.to_ascii_lowercase());
+                    self.accounts.len() - 1
+                }) as u32
+            });
+        }
+    }
+
+    fn sum_up_all_vms(&mut self, basis: Basis, until: Time) {
+        let rates = self.rates(basis);
+        self.fleet.lives().for_each(|life| self.sums.count(life, &rates[life.product], until));
+    }
+
+    /// `now` is the time that the history has reached.
+    fn sum_up_old_vms(&mut self, basis: Basis, now: Time, lost: Time) {
+        let rates = self.rates(basis);
+        for mut life in self.fleet.take_old(now - GRACE, lost) {
+            let product = life.product;
+            self.sums.count(&mut life, &rates[product], NEVER);
+            self.sums.close_day(product, life.counted.map(|it| *it));
+        }
+        self.never_ran.retain(|&(_, _, ended)| ended >= now - DAY);
+        self.sums.merge_old_days(basis);
+    }
 }
 
-impl Spent {
-    pub fn exact(self) -> Option<f64> {
-        (!self.incomplete).then_some(self.known)
+/// The days from which budgets count.
+fn starts(basis: Basis<'_>) -> impl Iterator<Item = Time> {
+    basis.config.account_budgets.values().map(|budget| budget.from)
+}
+
+impl Sums {
+    /// Counts a VM's time up to `until`. Its last day stays with it, because more jobs may come to share that.
+    fn count(&mut self, life: &mut VmLife, rate: &Rate, until: Time) {
+        let (from, until) = (life.counted.as_ref().map_or(life.start, |it| it.0), until.min(life.end));
+        if from >= until {
+            return;
+        }
+        let (product, mut day) = (life.product, life.counted.take().map(|it| *it));
+        split(life, (from, until), |slice| {
+            let is_over = |(counted, _): &mut (Time, Pot)| day_ending_at(*counted) < slice.from.start_of_day();
+            self.close_day(product, day.take_if(is_over));
+            let (counted, pot) = day.get_or_insert_default();
+            *counted = slice.to;
+            pot.add(slice.payer, rate.amount(slice.from, slice.to) * slice.share);
+        });
+        life.counted = day.map(Box::new);
+        life.claims.retain(|claim| i64::from(claim.ended) * 1000 > until.0);
+        self.first = Some(self.first.map_or(life.start, |first| first.min(life.start)));
+        if self.priced.get(&product).is_none_or(|&(priced, _)| priced < until) {
+            self.priced.insert(product, (until, rate.fingerprint(until)));
+        }
     }
+
+    fn close_day(&mut self, product: usize, day: Option<(Time, Pot)>) {
+        let Some((counted, pot)) = day else { return };
+        let day = day_ending_at(counted);
+        let period = self.periods.entry(day).or_insert_with(|| Period { last_day: day, ..Period::default() });
+        period.pots.entry(product).or_default().merge(&pot.spread());
+    }
+
+    /// Keeps apart only the months, the recent days, and what lies on either side of a budget's start.
+    fn merge_old_days(&mut self, basis: Basis) {
+        let recent = basis.now.start_of_day() - DAY * (RECENT_DAYS + 1);
+        let start_for = |day: Time| starts(basis).filter(|&start| start <= day).fold(day.start_of_month(), Time::max);
+        let old = self.periods.range(..recent).map(|(&day, _)| (day, start_for(day)));
+        for (day, start) in Vec::from_iter(old.filter(|(day, start)| day != start)) {
+            let Period { last_day, pots } = self.periods.remove(&day).unwrap_or_default();
+            let period = self.periods.entry(start).or_default();
+            period.last_day = period.last_day.max(last_day);
+            pots.iter().for_each(|(&product, pot)| period.pots.entry(product).or_default().merge(pot));
+        }
+    }
+}
+
+/// The start of the day that holds the last instant before `end`.
+fn day_ending_at(end: Time) -> Time {
+    (end - Duration::from_millis(1)).start_of_day()
 }

@@ -44,6 +44,11 @@ impl Seen {
 }
 
 impl Runs {
+    /// The runs that are under way, each up to when it was last seen.
+    pub fn unfinished(&self) -> Vec<JobRun> {
+        self.running.values().map(|seen| seen.run.clone()).collect()
+    }
+
     /// The runs that have ended since the last call, of jobs that had a node for which `ours` holds.
     pub fn finished(&mut self, jobs: &[Job], ours: impl Fn(&String) -> bool, now: Time) -> Vec<EventKind> {
         let Runs { running: mut before, configuring, recorded } = std::mem::take(self);

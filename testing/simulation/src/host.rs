@@ -1,6 +1,6 @@
 //! The machine on which the real reconciler runs: a clock, a disk, and calls in flight to Azure.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,8 +13,12 @@ use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::{HookCall, Ledger};
 use azbatch_core::model::{Account, Clock, Place, Slurm, Time};
 use azbatch_core::plan::ownership::AccountPool;
-use azbatch_state::fleet::Fleet;
-use azbatch_state::prices::{PriceBook, Product};
+use azbatch_state::account_tree::{AccountTree, Parents};
+use azbatch_state::corrections::Correction;
+use azbatch_state::history::Events;
+use azbatch_state::meter::Meter;
+use azbatch_state::prices::PriceBook;
+use azbatch_state::product::Product;
 
 use crate::batch_port::{CallInFlight, pool_state};
 use crate::outside::{LIST_PRICE, Outside};
@@ -27,6 +31,8 @@ pub struct Disk {
     pub ledger: Ledger,
     pub history: Vec<Event>,
     prices: PriceBook,
+    checkpoint: Meter,
+    account_tree: AccountTree,
     pub backup: Ledger,
 }
 
@@ -37,7 +43,6 @@ pub struct SimulatedHost {
     unsaved: Option<Ledger>,
     in_flight: Vec<CallInFlight>,
     prices_asked_for: Vec<Product>,
-    events_read: Cell<usize>,
     config_saves_seen: u32,
     pub rounds: u64,
 }
@@ -52,7 +57,6 @@ impl SimulatedHost {
             unsaved,
             in_flight,
             prices_asked_for,
-            events_read: Cell::new(0),
             config_saves_seen,
             rounds: 0,
         }
@@ -95,6 +99,10 @@ impl Host for SimulatedHost {
 
     fn slurm(&self, _: &Config) -> impl Slurm {
         SlurmPort(&self.outside)
+    }
+
+    fn account_parents(&mut self, _: &Config, _: Duration) -> Option<Result<Parents>> {
+        Some(Ok(self.outside.borrow().controller.account_parents.clone()))
     }
 
     fn announce(&mut self, names: Vec<(String, IpAddr)>, _: u16) {
@@ -198,11 +206,30 @@ impl Store for SimulatedHost {
         Ok(())
     }
 
-    fn read_history_into(&self, fleet: &mut Fleet) -> Result<()> {
-        self.disk.history[self.events_read.replace(self.disk.history.len())..]
-            .iter()
-            .for_each(|event| fleet.add(event));
+    fn history(&self) -> impl Events {
+        self.disk.history.as_slice()
+    }
+
+    fn read_checkpoint(&self) -> Meter {
+        self.disk.checkpoint.clone()
+    }
+
+    fn write_checkpoint(&mut self, meter: &Meter) -> Result<()> {
+        self.disk.checkpoint = meter.clone();
         Ok(())
+    }
+
+    fn read_account_tree(&self) -> Result<AccountTree> {
+        Ok(self.disk.account_tree.clone())
+    }
+
+    fn write_account_tree(&mut self, tree: &AccountTree) -> Result<()> {
+        self.disk.account_tree = tree.clone();
+        Ok(())
+    }
+
+    fn read_corrections(&self) -> Result<Vec<Correction>> {
+        Ok(Vec::new())
     }
 
     fn read_prices(&self) -> Result<PriceBook> {

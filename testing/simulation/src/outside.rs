@@ -99,6 +99,8 @@ pub struct Controller {
     pub hooks_lost_until: Time,
     pub refused_until: Time,
     pub config_saves: u32,
+    /// What slurmdbd says of each account.
+    pub account_parents: azbatch_state::account_tree::Parents,
     /// Chooses how the config spells its endpoints.
     pub spelling: usize,
     pub config_has_a_typo: bool,

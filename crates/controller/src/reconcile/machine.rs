@@ -1,6 +1,5 @@
 //! The real machine behind the reconciler's ports.
 
-use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,10 +11,14 @@ use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
 use azbatch_core::model::{Account, Clock, CloudError, Place, Slurm, Time, announcement};
 use azbatch_core::plan::ownership::AccountPool;
-use azbatch_state::fleet::Fleet;
-use azbatch_state::history::{Cursor, History};
+use azbatch_state::account_tree::{AccountTree, Parents};
+use azbatch_state::checkpoint;
+use azbatch_state::corrections::{self, Correction};
+use azbatch_state::history::{Events, History};
 use azbatch_state::ledger::{LedgerFile, ReconcilerLock};
-use azbatch_state::prices::{PriceBook, Product};
+use azbatch_state::meter::Meter;
+use azbatch_state::prices::PriceBook;
+use azbatch_state::product::Product;
 use azbatch_sys::clock::SystemClock;
 use azbatch_sys::config_file::{self, ConfigFile};
 
@@ -35,7 +38,6 @@ pub struct Machine {
     state_dir: PathBuf,
     ledger: LedgerFile,
     history: Arc<Mutex<History>>,
-    history_read: Cell<Cursor>,
     threads: Threads,
     /// With the time until which it holds, on the monotonic clock.
     place: Option<(Duration, Place)>,
@@ -53,7 +55,6 @@ impl Machine {
             state_dir: config.state_dir.clone(),
             ledger,
             history: Arc::new(Mutex::new(History::new(&config.state_dir))),
-            history_read: Cell::default(),
             threads: Threads::new(),
             place: None,
         })
@@ -97,6 +98,10 @@ impl Host for Machine {
 
     fn slurm(&self, config: &Config) -> impl Slurm {
         azbatch_slurm::Client::new(config)
+    }
+
+    fn account_parents(&mut self, config: &Config, patience: Duration) -> Option<Result<Parents>> {
+        self.threads.account_parents(config, patience)
     }
 
     /// A lost datagram does no harm: the next round sends it again, and an agent can also ask Slurm.
@@ -164,11 +169,28 @@ impl Store for Machine {
         locked(&self.history).append(&events)
     }
 
-    fn read_history_into(&self, fleet: &mut Fleet) -> Result<()> {
-        let mut cursor = self.history_read.get();
-        let read = History::new(&self.state_dir).read_without_runs(&mut cursor, |line| fleet.skim(line));
-        self.history_read.set(cursor);
-        read
+    fn history(&self) -> impl Events {
+        History::new(&self.state_dir)
+    }
+
+    fn read_checkpoint(&self) -> Meter {
+        checkpoint::read(&self.state_dir)
+    }
+
+    fn write_checkpoint(&mut self, meter: &Meter) -> Result<()> {
+        if self.dry_ledger.is_some() { Ok(()) } else { checkpoint::write(&self.state_dir, meter) }
+    }
+
+    fn read_account_tree(&self) -> Result<AccountTree> {
+        AccountTree::read(&self.state_dir)
+    }
+
+    fn write_account_tree(&mut self, tree: &AccountTree) -> Result<()> {
+        if self.dry_ledger.is_some() { Ok(()) } else { tree.write(&self.state_dir) }
+    }
+
+    fn read_corrections(&self) -> Result<Vec<Correction>> {
+        corrections::read(&self.state_dir)
     }
 
     fn read_prices(&self) -> Result<PriceBook> {

@@ -4,6 +4,7 @@
 //! the very code that ships. `machine` gives it the real clock, files and threads, and `start` has the ways in
 //! which it is run.
 
+mod accounts;
 pub mod batch_call;
 mod machine;
 pub mod narrate;

@@ -9,8 +9,12 @@ use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
 use azbatch_core::model::{Account, Clock, Place, Slurm, Time};
 use azbatch_core::plan::ownership::AccountPool;
-use azbatch_state::fleet::Fleet;
-use azbatch_state::prices::{PriceBook, Product};
+use azbatch_state::account_tree::{AccountTree, Parents};
+use azbatch_state::corrections::Correction;
+use azbatch_state::history::Events;
+use azbatch_state::meter::Meter;
+use azbatch_state::prices::PriceBook;
+use azbatch_state::product::Product;
 
 use super::batch_call::{BatchCall, BatchReply};
 
@@ -20,6 +24,8 @@ pub trait Host: Clock + Azure + Store {
     fn saved_config(&mut self) -> Option<Result<Config>>;
     fn place(&mut self, config: &Config) -> Place;
     fn slurm(&self, config: &Config) -> impl Slurm;
+    /// Starts to ask slurmdbd unless that is under way, and gives the answer if it comes within `patience`.
+    fn account_parents(&mut self, config: &Config, patience: Duration) -> Option<Result<Parents>>;
     /// Tells the VM at each address its name. This never waits, and may lose some.
     fn announce(&mut self, names: Vec<(String, IpAddr)>, port: u16);
 }
@@ -47,8 +53,12 @@ pub trait Store {
     fn ledger_has_changed(&self) -> bool;
 
     fn append_history(&mut self, events: Vec<Event>) -> Result<()>;
-    /// Gives `fleet` the events that it has not been given yet.
-    fn read_history_into(&self, fleet: &mut Fleet) -> Result<()>;
+    fn history(&self) -> impl Events;
+    fn read_checkpoint(&self) -> Meter;
+    fn write_checkpoint(&mut self, meter: &Meter) -> Result<()>;
+    fn read_account_tree(&self) -> Result<AccountTree>;
+    fn write_account_tree(&mut self, tree: &AccountTree) -> Result<()>;
+    fn read_corrections(&self) -> Result<Vec<Correction>>;
     fn read_prices(&self) -> Result<PriceBook>;
     fn write_prices(&mut self, book: &PriceBook) -> Result<()>;
 

@@ -145,12 +145,14 @@ impl<H: Host> Reconciler<H> {
         self.plan_and_save()?;
         self.troubles.clear();
         self.start_calls();
-        self.spending.update(&self.config, &mut self.host);
+        self.update_spending();
         while self.schedule.awaits_replies() || self.spending.awaits_prices(&self.config) {
             self.take_replies(POLL);
-            self.spending.update(&self.config, &mut self.host);
+            self.update_spending();
         }
         self.read_slurm()?;
+        self.finished_jobs();
+        self.update_spending();
         // However long the slowest account took, every listing counts as fresh.
         let now = self.now();
         let listings = self.schedule.observed.pools.values_mut().filter_map(|pool| pool.listing.as_mut());
@@ -182,8 +184,9 @@ impl<H: Host> Reconciler<H> {
         self.troubles = Vec::from_iter(self.read_slurm().err().map(|error| format!("{error:#}")));
         self.take_replies(Duration::ZERO);
         self.has_news = false;
-        self.record_finished_jobs();
-        self.spending.update(&self.config, &mut self.host);
+        let finished = self.finished_jobs();
+        self.record(finished);
+        self.update_spending();
         let (shortest, longest) = match self.plan_and_save() {
             Ok(plan) => {
                 (self.idle, self.at_rest) = (plan.idle, plan.is_at_rest());
@@ -285,12 +288,16 @@ impl<H: Host> Reconciler<H> {
         Ok(())
     }
 
-    fn record_finished_jobs(&mut self) {
-        let Some(slurm) = &self.schedule.observed.slurm else { return };
+    fn finished_jobs(&mut self) -> Vec<EventKind> {
+        let Some(slurm) = &self.schedule.observed.slurm else { return Vec::new() };
         let ledger = self.host.ledger();
         let ours = |node: &String| self.config.node_set_of(node).is_some() || ledger.nodes.contains_key(node);
-        let finished = self.runs.finished(&slurm.jobs, ours, self.host.now());
-        self.record(finished);
+        self.runs.finished(&slurm.jobs, ours, self.host.now())
+    }
+
+    fn update_spending(&mut self) {
+        let jobs = self.schedule.observed.slurm.as_ref().map(|slurm| slurm.jobs.as_slice());
+        self.spending.update(&self.config, jobs, &self.runs, &mut self.host);
     }
 
     fn plan_and_save(&mut self) -> Result<Plan> {

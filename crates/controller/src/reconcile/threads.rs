@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use azbatch_azure::{Batch, PoolDetails, list_price};
+use azbatch_core::config::Config;
 use azbatch_core::model::event::EventKind;
 use azbatch_core::model::{Account, Clock, CloudError};
 use azbatch_core::plan::ownership::AccountPool;
-use azbatch_state::prices::Product;
+use azbatch_state::account_tree::Parents;
+use azbatch_state::product::Product;
 use azbatch_sys::clock::SystemClock;
 
 use super::batch_call::{BatchCall, BatchReply, Outcome};
@@ -24,6 +26,7 @@ pub struct Threads {
     price_look_ups: HashMap<Product, JoinHandle<Result<f64>>>,
     /// By endpoint.
     pool_lists: HashMap<String, JoinHandle<Result<Vec<AccountPool>>>>,
+    account_parents: Option<Receiver<Result<Parents>>>,
 }
 
 impl Threads {
@@ -35,6 +38,7 @@ impl Threads {
             receiver,
             price_look_ups: HashMap::new(),
             pool_lists: HashMap::new(),
+ account_parents: None,
         }
     }
 
@@ -94,6 +98,19 @@ impl Threads {
         poll(&mut self.price_look_ups, product.clone(), move || {
             list_price::look_up(&account, &wanted.size, wanted.priority, &currency)
         })
+    }
+
+    pub fn account_parents(&mut self, config: &Config, patience: Duration) -> Option<Result<Parents>> {
+        let receiver = self.account_parents.get_or_insert_with(|| {
+            let (sender, receiver) = mpsc::channel();
+            let (slurm, cluster) = (azbatch_slurm::Client::new(config), config.cluster.clone());
+            // A thread that cannot start drops its sender, which ends the wait.
+            let _ = Builder::new().spawn(move || sender.send(slurm.account_parents(&cluster)));
+            receiver
+        });
+        let answer = receiver.recv_timeout(patience);
+        self.account_parents.take_if(|_| !matches!(answer, Err(RecvTimeoutError::Timeout)))?;
+        Some(answer.unwrap_or_else(|_| Err(anyhow!("cannot run a thread to list Slurm's accounts"))))
     }
 
     pub fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>> {

@@ -36,14 +36,22 @@ pub struct Account {
 impl Account {
     /// The account's region, from the config or an endpoint like `https://name.eastus.batch.azure.com`.
     pub fn known_region(&self) -> Option<String> {
-        let labels: Vec<_> = self.endpoint.split('.').collect();
-        let in_endpoint = match labels[..] {
+        self.region.clone().or_else(|| self.region_in_endpoint())
+    }
+
+    /// What prices and spending call one of its pools. This stays when a table is renamed or an endpoint respelt.
+    pub fn bill_name(&self, pool_id: &str) -> String {
+        let region = self.region_in_endpoint().unwrap_or_default();
+        format!("{}.{region}/{pool_id}", self.account_name).to_ascii_lowercase()
+    }
+
+    fn region_in_endpoint(&self) -> Option<String> {
+        match self.endpoint.split('.').collect::<Vec<_>>()[..] {
             [_, region, "batch", ..] | [_, region, "privatelink", "batch", ..] => {
                 Some(region.to_ascii_lowercase())
             }
             _ => None,
-        };
-        self.region.clone().or(in_endpoint)
+        }
     }
 }
 

@@ -81,6 +81,9 @@ pub enum EventKind {
         vm: VmRef,
         size: String,
         priority: Priority,
+        /// Its [`Account::bill_name`](super::Account::bill_name). Format 1 lacks it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        batch_pool: Option<String>,
     },
     VmReady {
         vm: VmRef,

@@ -25,5 +25,5 @@ pub use slurm::{
     REASON_PREFIX, Reboot, Slurm,
 };
 pub use spending::{AccountSpending, Spending};
-pub use time::{Clock, Time};
+pub use time::{Clock, DAY, Time};
 pub use words::span;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
+
 /// Milliseconds since the Unix epoch. Arithmetic saturates, so a clock that is set back does no harm.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -30,6 +32,16 @@ impl Time {
             day.first_of_month().to_zoned(TimeZone::UTC)
         };
         first().map_or(self, |first| Time(first.timestamp().as_millisecond()))
+    }
+
+    /// The first instant of the next month.
+    pub fn end_of_month(self) -> Time {
+        (self.start_of_month() + 31 * DAY).start_of_month()
+    }
+
+    /// The last midnight in UTC.
+    pub fn start_of_day(self) -> Time {
+        Time(self.0.saturating_sub(self.0.rem_euclid(millis(DAY))))
     }
 }
 

@@ -9,6 +9,8 @@ pub struct Question {
     /// The first instant that is left out.
     pub to: Time,
     pub by: By,
+    /// Overhead is charged to jobs.
+    pub spread: bool,
 }
 
 /// What each row of the report stands for.

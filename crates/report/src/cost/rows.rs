@@ -5,28 +5,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Serialize;
 
 use super::question::{By, Question};
-use super::split::Purpose;
 use azbatch_core::model::JobId;
 use azbatch_core::model::event::JobRun;
+use azbatch_state::account_tree::AccountTree;
+use azbatch_state::amount::Amount;
+use azbatch_state::corrections::Correction;
+use azbatch_state::split::Purpose;
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Sum {
-    hours: f64,
-    /// NaN once any part has had no price.
-    cost: f64,
-}
-
-impl Sum {
-    fn add(&mut self, other: Sum) {
-        self.hours += other.hours;
-        self.cost += other.cost;
-    }
-}
+/// An amount for each [`Purpose`].
+pub(super) type Parts = [Amount; 5];
 
 /// What a job, user, account or partition has to pay. A report by job may have a million of these, so
 /// each holds only one string.
 struct Payer {
-    sum: Sum,
+    sum: Amount,
     /// The display id, which only some jobs have, then a newline, then the name.
     label: Box<str>,
     /// This and `owner`, an index into [`Sums::owners`], mean something only in a report by job.
@@ -44,17 +36,20 @@ pub(super) struct Sums {
     payer_indices: HashMap<String, u32>,
     owners: Vec<Owner>,
     owner_indices: HashMap<Owner, u32>,
-    /// Each pool's sum for each [`Purpose`].
-    by_pool: BTreeMap<String, [Option<Sum>; 5]>,
-    known_cost: f64,
-    unpriced_hours: f64,
-    unpriced_pools: BTreeSet<String>,
+    by_pool: BTreeMap<String, Parts>,
+    /// What no payer is charged.
+    pub overheads: Parts,
 }
 
 pub struct Report {
     pub(super) question: Question,
     pub(super) currency: String,
+    /// Those that touch its period.
+    pub(super) corrections: Vec<Correction>,
     sums: Sums,
+    /// When accounts are rolled up, these take the payers' place: each by its lineage from the top, with what it
+    /// was charged itself and together with its sub-accounts.
+    pub(super) families: Option<BTreeMap<Vec<String>, [Amount; 2]>>,
 }
 
 /// One line of a report.
@@ -68,6 +63,20 @@ pub struct Row<'a> {
     pub job: Option<JobColumns<'a>>,
     pub vm_hours: f64,
     pub cost: Option<f64>,
+    /// The cost of the time that has a price.
+    pub known_cost: f64,
+    #[serde(flatten)]
+    pub family: Option<FamilyColumns<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FamilyColumns<'a> {
+    pub parent: Option<&'a str>,
+    #[serde(skip)]
+    pub depth: usize,
+    /// Without its sub-accounts. These add up to the total.
+    pub own_vm_hours: f64,
+    pub own_cost: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -86,7 +95,7 @@ pub struct Total<'a> {
     /// The cost of the VMs that have a price.
     pub known_cost: f64,
     pub unpriced_vm_hours: f64,
-    pub unpriced_pools: &'a BTreeSet<String>,
+    pub unpriced_pools: BTreeSet<&'a str>,
 }
 
 impl Sums {
@@ -95,7 +104,7 @@ impl Sums {
     pub fn payer_of(&mut self, run: &JobRun, by: By) -> u32 {
         let mut add_payer = |display_id: &str, name: &str, job, owner| {
             let label = [display_id, name].join("\n").into();
-            self.payers.push(Payer { sum: Sum::default(), label, job, owner });
+            self.payers.push(Payer { sum: Amount::default(), label, job, owner });
             self.payers.len() as u32 - 1
         };
         let name = match by {
@@ -115,40 +124,49 @@ impl Sums {
         *self.payer_indices.entry(name.clone()).or_insert_with(|| add_payer("", name, 0, 0))
     }
 
-    pub fn charge(
-        &mut self,
-        pool: &str,
-        purpose: Purpose,
-        payer: Option<u32>,
-        hours: f64,
-        cost: Option<f64>,
-    ) {
-        let sum = Sum { hours, cost: cost.unwrap_or(f64::NAN) };
-        if let Some(payer) = payer.and_then(|index| self.payers.get_mut(index as usize)) {
-            payer.sum.add(sum);
-        }
-        self.by_pool.entry(pool.to_owned()).or_default()[purpose as usize].get_or_insert_default().add(sum);
-        self.known_cost += cost.unwrap_or(0.0);
-        if cost.is_none() {
-            self.unpriced_hours += hours;
-            self.unpriced_pools.insert(pool.to_owned());
+    /// Adds to the pool's sums, and so to the total.
+    pub fn count(&mut self, pool: &str, purpose: Purpose, amount: Amount) {
+        self.by_pool.entry(pool.to_owned()).or_default()[purpose as usize] += amount;
+    }
+
+    pub fn charge(&mut self, payer: u32, amount: Amount) {
+        if let Some(payer) = self.payers.get_mut(payer as usize) {
+            payer.sum += amount;
         }
     }
 
-    pub fn into_report(mut self, question: Question, currency: String) -> Report {
+    pub fn into_report(
+        mut self,
+        question: Question,
+        currency: String,
+        corrections: Vec<Correction>,
+        tree: Option<&AccountTree>,
+    ) -> Report {
         if question.by == By::Job {
             self.payers.sort_unstable_by_key(|payer| (payer.job, payer.owner));
             self.payers.dedup_by(|later, first| {
                 let same = (later.job, later.owner) == (first.job, first.owner);
                 if same {
-                    first.sum.add(later.sum);
+                    first.sum += later.sum;
                 }
                 same
             });
         } else {
             self.payers.sort_by(|a, b| a.label.cmp(&b.label));
         }
-        Report { question, currency, sums: self }
+        let families = tree.map(|tree| {
+            let mut families = BTreeMap::<_, [Amount; 2]>::new();
+            for payer in std::mem::take(&mut self.payers) {
+                let lineage = tree.lineage(&payer.label[1..], question.to);
+                let lineage = Vec::from_iter(lineage.into_iter().rev().map(str::to_owned));
+                for depth in 1..=lineage.len() {
+                    families.entry(lineage[..depth].to_vec()).or_default()[1] += payer.sum;
+                }
+                families.entry(lineage).or_default()[0] += payer.sum;
+            }
+            families
+        });
+        Report { question, currency, corrections, sums: self, families }
     }
 }
 
@@ -171,30 +189,38 @@ impl Report {
             });
             Row { job, ..row(Purpose::Job, Some(name), payer.sum) }
         });
+        let families = self.families.iter().flatten().map(|(lineage, [own, all])| {
+            let name = |up: usize| lineage.iter().nth_back(up).map(String::as_str);
+            let family =
+                FamilyColumns { parent: name(1), depth: lineage.len() - 1, own_vm_hours: own.hours, own_cost: own.cost() };
+            Row { family: Some(family), ..row(Purpose::Job, name(0), *all) }
+        });
         let pools = sums.by_pool.iter().filter(|_| self.by() == By::Pool).flat_map(|(pool, parts)| {
             let kinds = [Purpose::Job].into_iter().chain(Purpose::OVERHEADS);
-            kinds.filter_map(|kind| Some(row(kind, Some(pool), parts[kind as usize]?)))
+            kinds.map(|kind| row(kind, Some(pool), parts[kind as usize])).filter(|row| row.vm_hours > 0.0)
         });
         let overheads = Purpose::OVERHEADS.into_iter().filter(|_| self.by() != By::Pool).map(|kind| {
-            let mut sum = Sum::default();
-            sums.by_pool.values().filter_map(|parts| parts[kind as usize]).for_each(|part| sum.add(part));
-            row(kind, None, sum)
+            let sum = sums.overheads[kind as usize];
+            let family = FamilyColumns { parent: None, depth: 0, own_vm_hours: sum.hours, own_cost: sum.cost() };
+            Row { family: self.families.is_some().then_some(family), ..row(kind, None, sum) }
         });
-        payers.chain(pools).chain(overheads)
+        let overheads = overheads.filter(|row| !self.question.spread || row.vm_hours > 0.0);
+        payers.chain(families).chain(pools).chain(overheads)
     }
 
     pub fn total(&self) -> Total<'_> {
-        let sums = &self.sums;
+        let sum: Amount = self.sums.by_pool.values().flatten().copied().sum();
+        let unpriced = self.sums.by_pool.iter().filter(|(_, parts)| parts.iter().any(|it| it.cost().is_none()));
         Total {
-            vm_hours: sums.by_pool.values().flatten().flatten().fold(0.0, |hours, sum| hours + sum.hours),
-            cost: sums.unpriced_pools.is_empty().then_some(sums.known_cost),
-            known_cost: sums.known_cost,
-            unpriced_vm_hours: sums.unpriced_hours,
-            unpriced_pools: &sums.unpriced_pools,
+            vm_hours: sum.hours,
+            cost: sum.cost(),
+            known_cost: sum.known_cost,
+            unpriced_vm_hours: sum.unpriced_hours,
+            unpriced_pools: unpriced.map(|(pool, _)| pool.as_str()).collect(),
         }
     }
 }
 
-fn row(kind: Purpose, name: Option<&str>, sum: Sum) -> Row<'_> {
-    Row { kind, name, job: None, vm_hours: sum.hours, cost: Some(sum.cost).filter(|cost| !cost.is_nan()) }
+fn row(kind: Purpose, name: Option<&str>, sum: Amount) -> Row<'_> {
+    Row { kind, name, job: None, vm_hours: sum.hours, cost: sum.cost(), known_cost: sum.known_cost, family: None }
 }

@@ -4,7 +4,8 @@ use crate::test_config;
 use azbatch_core::model::Priority;
 use azbatch_core::model::event::{Event, EventKind};
 use azbatch_core::model::ledger::VmRecord;
-use azbatch_state::meter::Meter;
+use azbatch_state::meter::{Basis, Meter};
+use azbatch_state::checkpoint;
 
 const ALL_DAY: (i64, i64) = (0, 1440);
 
@@ -13,6 +14,7 @@ struct Site {
     config: Config,
     ledger: Ledger,
     accounted: Vec<JobRun>,
+    spread: bool,
     _state_dir: tempfile::TempDir,
 }
 
@@ -24,16 +26,17 @@ impl Site {
             config: test_config(dir.path(), ""),
             ledger: Ledger::default(),
             accounted: Vec::new(),
+spread: false,
             _state_dir: dir,
         }
     }
 
     fn report(&self, by: By, (from, to): (i64, i64)) -> Report {
-        let question = Question { from: minute(from), to: minute(to), by };
+        let question = Question { from: minute(from), to: minute(to), by, spread: self.spread };
         let mut costing = Costing::new(&self.config, &self.ledger, question, minute(ALL_DAY.1)).unwrap();
         self.accounted.iter().for_each(|run| costing.add_accounted(run));
         costing.add_recorded(&History::new(&self.config.state_dir)).unwrap();
-        costing.finish()
+        costing.finish(None)
     }
 
     /// The rows that are not empty, in VM minutes.
@@ -189,9 +192,9 @@ From 1970-01-01T00:00:00Z to 1970-01-02T00:00:00Z, in USD
 POOL   USE   VM HOURS     COST
 a      jobs    1.0000   2.0000
 b      jobs    0.5000  unknown
-total          1.5000  unknown
+total          1.5000  2.0000+
 
-No price is known for b; set `price` there. The rest cost 2.0000.
+0.5000 VM hours of b have no price; `slurm-azbatch reprice` gives them one.
 ";
     assert_eq!(String::from_utf8(table).unwrap(), expected);
     assert!(String::from_utf8(csv).unwrap().ends_with("job,b,0.50000000,unknown,USD\n"));
@@ -262,17 +265,152 @@ fn on_any_day_the_rows_add_up_to_the_vms_time_and_so_do_its_parts() {
 }
 
 #[test]
-fn the_months_meter_starts_again_at_midnight_on_the_first() {
-    const FEBRUARY: i64 = 31 * 1440;
-    let (early, late) = (format!("a{}", FEBRUARY - 600), format!("a{}", FEBRUARY - 60));
-    let site = Site::after(&Script::default().appeared(&early).gone(FEBRUARY - 300, &early).events());
-    let mut meter = Meter::new();
-    let mut spent = |now| {
-        meter.advance(&site.config, &site.ledger, minute(now)).unwrap();
-        meter.this_month(&site.config, &PriceBook::default())["a"].exact()
+fn overhead_goes_to_the_jobs_of_its_vm_and_day_then_of_its_pool_then_of_its_month() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(10, "a0", "a-0").gone(80, "a0");
+    script.ran(1, "a-0", (10, 40), "cpu=8").ran(2, "a-0", (40, 50), "cpu=8");
+    script.appeared("a100").serves(100, "a100", "a-1").ran(3, "a-1", (100, 120), "cpu=8").gone(120, "a100");
+    let minutes = |script: &Script| Site { spread: true, ..Site::after(&script.events()) }.minutes(By::Job, ALL_DAY);
+    assert_eq!(minutes(&script), "job1=60 job2=20 job3=20");
+    script.appeared("a200").gone(250, "a200");
+    script.appeared("b0").serves(0, "b0", "b-0").ran(4, "b-0", (0, 50), "cpu=8").gone(50, "b0");
+    assert_eq!(minutes(&script), "job1=90 job2=30 job3=30 job4=50");
+    let mut script = Script::default();
+    script.appeared("b0").gone(30, "b0");
+    assert_eq!(minutes(&script), "boot=30");
+    script.appeared("a0").serves(0, "a0", "a-0").ran(1, "a-0", (0, 10), "cpu=8").gone(10, "a0");
+    assert_eq!(minutes(&script), "job1=40");
+}
+
+const FEBRUARY: i64 = 31 * 1440;
+
+#[test]
+fn what_happens_in_a_later_month_does_not_change_a_statement() {
+    let id = format!("a{}", FEBRUARY - 60);
+    let mut script = Script::default();
+    script.appeared(&id).serves(FEBRUARY - 50, &id, "a-0").ran(1, "a-0", (FEBRUARY - 50, FEBRUARY - 40), "cpu=8");
+    script.ran(2, "a-0", (FEBRUARY + 5, FEBRUARY + 500), "cpu=8").gone(FEBRUARY + 510, &id);
+    let site = Site { spread: true, ..Site::after(&script.events()) };
+    assert_eq!(site.minutes(By::Job, (0, FEBRUARY)), "job1=60");
+    assert_eq!(site.minutes(By::Job, (0, 2 * FEBRUARY)), "job1=60 job2=510");
+}
+
+#[test]
+fn an_account_is_rolled_up_into_the_parents_that_it_had_at_the_end_of_the_period() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(0, "a0", "a-0").ran(1, "a-0", (0, 30), "cpu=8").gone(120, "a0");
+    script.at(90, EventKind::JobRan(JobRun { account: "lasers".into(), ..run(2, "a-0", (30, 90), "cpu=8") }));
+    let site = Site::after(&script.events());
+    let mut tree = AccountTree::default();
+    tree.note([("lasers".into(), "physics".into()), ("physics".into(), "root".into())].into(), minute(5));
+    tree.note([("lasers".into(), "root".into())].into(), minute(2000));
+    let question = Question { from: minute(0), to: minute(1440), by: By::Account, spread: false };
+    let mut costing = Costing::new(&site.config, &site.ledger, question, minute(3000)).unwrap();
+    costing.add_recorded(&History::new(&site.config.state_dir)).unwrap();
+    let (report, mut text) = (costing.finish(Some(&tree)), Vec::new());
+    report.write_table(&mut text).and_then(|()| report.write_csv(&mut text)).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    let table = "root          1.5000  3.0000\n  physics     1.5000  3.0000\n    lasers    1.0000  2.0000\n";
+    for part in [table, "total         2.0000  4.0000", "job,physics,1.50000000,3.00000000,USD,root,0.50000000,1.00000000"] {
+        assert!(text.contains(part), "{part:?} in {text}");
+    }
+}
+
+/// Ten weeks of VMs that live for up to three days, and of their jobs.
+fn random_weeks(random: &mut fastrand::Rng) -> Vec<Event> {
+    let mut script = Script::default();
+    for index in 0..300 {
+        let (start, length) = (index * 330, if random.u8(..8) == 0 { random.i64(9..4000) } else { random.i64(9..90) });
+        let (id, node) = (format!("{}{start}", if random.bool() { "a" } else { "b" }), format!("n-{index}"));
+        script.appeared(&id).ready(start + 1, &id).serves(start + 3, &id, &node).gone(start + length, &id);
+        for job in 0..random.u32(..4) {
+            let started = start + random.i64(3..length);
+            let (times, tres) = ((started, random.i64(started..start + length)), format!("cpu={}", random.u8(1..=8)));
+            let account = ["x", "y", "z"][random.usize(..3)].into();
+            script.at(times.1, EventKind::JobRan(JobRun { account, ..run(index as u32 * 4 + job, &node, times, &tres) }));
+        }
+    }
+    script.events()
+}
+
+#[test]
+fn a_meter_that_is_saved_and_restored_at_any_time_shows_what_cost_spread_shows() {
+    for seed in 0..3 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let events = random_weeks(&mut random);
+        let mut site = Site { spread: true, ..Site::after(&[]) };
+        let state_dir = site.config.state_dir.clone();
+        let config = |day: u32| {
+            test_config(&state_dir, &format!("price = 0.5\n[budget.accounts.x]\ntotal = 9\nfrom = 1970-01-{day}"))
+        };
+        let (mut history, tree) = (History::new(&state_dir), AccountTree::default());
+        let (mut now, mut written) = (Time(0), 0);
+        site.config = config(20);
+        let book = PriceBook::in_force(&site.config, &site.ledger, now).unwrap();
+        while written < events.len() {
+            now = now + std::time::Duration::from_secs(60 * random.u64(1..3000));
+            let due = events.partition_point(|event| event.at <= now);
+            history.append(&events[std::mem::replace(&mut written, due)..due]).unwrap();
+            let running = Vec::from_iter(events[due..].iter().filter_map(|event| match &event.kind {
+                EventKind::JobRan(run) if run.started <= now => Some(JobRun { ended: now, ..run.clone() }),
+                _ => None,
+            }));
+            let mut ledger = Ledger::default();
+            for event in &events[due..] {
+                if let EventKind::VmGone { vm, .. } = &event.kind
+                    && vm.allocated <= Some(now)
+                {
+                    let record = VmRecord { allocated: vm.allocated, ..VmRecord::default() };
+                    let pool = ledger.pools.entry(site.config.node_sets[0].source.key.clone()).or_default();
+                    pool.vms.insert(vm.id.clone(), record);
+                }
+            }
+            let basis = Basis { config: &site.config, ledger: &ledger, book: &book, running: &running, now };
+            let mut meter = checkpoint::read(&state_dir);
+            meter.advance(&history, basis, u64::MAX).unwrap();
+            meter.settle(basis);
+            checkpoint::write(&state_dir, &meter).unwrap();
+        }
+        // The second day lies among days that the meter has merged.
+        for (day, must_read_again) in [(20, false), (11, true)] {
+            site.config = config(day);
+            let basis = Basis { config: &site.config, ledger: &site.ledger, book: &book, running: &[], now };
+            let mut meter = checkpoint::read(&state_dir);
+            assert_eq!(meter.advance(&history, basis, u64::MAX).unwrap() > 0, must_read_again);
+            let shown = &meter.reading(basis).budgeted(&site.config, &book, &tree)["x"];
+            for (from, shown) in [(i64::from(day - 1) * 1440, shown.total), (now.start_of_month().0 / 60_000, shown.this_month)] {
+                let report = site.report(By::Account, (from, 9 * FEBRUARY));
+                let billed = report.rows().find(|row| row.name == Some("x")).unwrap().known_cost;
+                assert!((shown - billed).abs() < 1e-6, "seed {seed}, from {from}: {shown} is not {billed}");
+                let rows: f64 = report.rows().map(|row| row.known_cost).sum();
+                assert!((rows - report.total().known_cost).abs() < 1e-6 && report.rows().count() == 3);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_checkpoint_that_is_damaged_or_of_another_history_or_price_is_not_believed() {
+    let mut script = Script::default();
+    script.appeared("a0").gone(60, "a0").appeared("a100").gone(130, "a100");
+    let site = Site::after(&script.events());
+    let (state_dir, now) = (&site.config.state_dir, minute(1000));
+    let spent = |price: f64| {
+        let mut config = site.config.clone();
+        config.node_sets[0].source.price = Some(price);
+        let book = &PriceBook::in_force(&config, &site.ledger, now).unwrap();
+        let basis = Basis { config: &config, ledger: &site.ledger, book, running: &[], now };
+        let mut meter: Meter = checkpoint::read(state_dir);
+        let read = meter.advance(&History::new(state_dir), basis, u64::MAX).unwrap();
+        checkpoint::write(state_dir, &meter).unwrap();
+        (meter.reading(basis).by_seller(book, Time(0)).values().map(|it| it.known_cost).sum::<f64>(), read > 0)
     };
-    assert_eq!(spent(FEBRUARY - 100), Some(10.0));
-    let events = Script::default().appeared(&late).gone(FEBRUARY + 30, &late).events();
-    History::new(&site.config.state_dir).append(&events).unwrap();
-    assert_eq!(spent(FEBRUARY + 100), Some(1.0));
+    assert_eq!([spent(2.0), spent(2.0), spent(4.0)], [(3.0, true), (3.0, false), (6.0, true)]);
+    let (cache, segment) = (state_dir.join("history.cache"), state_dir.join("history/000001.jsonl"));
+    std::fs::write(&cache, std::fs::read_to_string(&cache).unwrap().replace("6.0", "7.0")).unwrap();
+    assert_eq!(spent(4.0), (6.0, true));
+    std::fs::write(&segment, std::fs::read_to_string(&segment).unwrap().replace("7800000", "9600000")).unwrap();
+    assert_eq!(spent(4.0), (8.0, true));
+    std::fs::remove_file(segment).unwrap();
+    assert_eq!(spent(4.0), (0.0, false));
 }

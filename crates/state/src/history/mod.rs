@@ -3,6 +3,7 @@
 //! Only the reconciler appends, always to the file with the highest number. Files are never renamed,
 //! so readers need no lock. Old ones are thinned to the events that `cost` needs.
 
+mod follow;
 mod line;
 
 use std::fs::{self, File};
@@ -12,8 +13,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+pub use follow::{Bookmark, Events};
 pub use line::Line;
 
+use crate::fingerprint::fingerprint;
 use azbatch_core::model::event::{Event, JobRun};
 use azbatch_sys::fs::StateDir;
 
@@ -114,7 +117,7 @@ impl History {
             }
             if segment == cursor.segment {
                 let path = self.path_of(segment);
-                read_segment(&path, &mut cursor.offset, &mut visit)
+                read_segment(&path, &mut cursor.offset, u64::MAX, &mut visit)
                     .with_context(|| format!("cannot read {}", path.display()))?;
             }
         }
@@ -137,8 +140,40 @@ impl History {
         Ok(numbers)
     }
 
+    fn fingerprint(&self, segments: &[u64], bookmark: &Bookmark) -> Option<u64> {
+        let mut last = vec![0; bookmark.offset.min(512) as usize];
+        let start = bookmark.offset - last.len() as u64;
+        File::open(self.path_of(bookmark.segment)).ok()?.read_exact_at(&mut last, start).ok()?;
+        Some(fingerprint((&segments[..segments.partition_point(|&it| it <= bookmark.segment)], last)))
+    }
+
     fn path_of(&self, segment: u64) -> PathBuf {
         self.state_dir.join(FOLDER).join(name_of(segment))
+    }
+}
+
+impl Events for History {
+    fn holds(&self, bookmark: &Bookmark) -> bool {
+        *bookmark == Bookmark::default()
+            || self.segments().is_ok_and(|all| self.fingerprint(&all, bookmark) == Some(bookmark.fingerprint))
+    }
+
+    fn follow(&self, bookmark: &mut Bookmark, most: u64, visit: &mut dyn FnMut(Event)) -> Result<u64> {
+        let (segments, mut read, mut outcome) = (self.segments()?, 0, Ok(()));
+        let mut visit = |text: &str| Line::parse(text).and_then(|line| line.event()).into_iter().for_each(&mut *visit);
+        for &segment in &segments {
+            if segment < bookmark.segment || read >= most || outcome.is_err() {
+                continue;
+            }
+            let start = if segment == bookmark.segment { bookmark.offset } else { 0 };
+            let path = self.path_of(segment);
+            (bookmark.segment, bookmark.offset) = (segment, start);
+            outcome = read_segment(&path, &mut bookmark.offset, start.saturating_add(most - read), &mut visit)
+                .with_context(|| format!("cannot read {}", path.display()));
+            read += bookmark.offset - start;
+        }
+        bookmark.fingerprint = self.fingerprint(&segments, bookmark).unwrap_or_default();
+        outcome.map(|()| read)
     }
 }
 
@@ -159,19 +194,19 @@ fn append_lines(mut file: &File, lines: &[u8]) -> io::Result<()> {
     file.sync_data()
 }
 
-fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(&str)) -> Result<()> {
+/// Stops at the end of the line that reaches `until`.
+fn read_segment(path: &Path, offset: &mut u64, until: u64, visit: &mut impl FnMut(&str)) -> Result<()> {
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
     reader.seek(SeekFrom::Start(*offset))?;
     let mut bytes = Vec::new();
-    loop {
+    while *offset < until {
         bytes.clear();
         let length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64;
         // A last line without its end is still being written, or was torn.
         if !bytes.ends_with(b"\n") && length < LONGEST_LINE {
             return Ok(());
         }
-        *offset += length;
-        let Ok(text) = str::from_utf8(&bytes) else { continue };
+        let text = str::from_utf8(&bytes).unwrap_or_default();
         if let Some(version) = line::newer_version(text) {
             bail!(
                 "it has events of version {version}, and this release knows versions up to {}; \
@@ -179,8 +214,10 @@ fn read_segment(path: &Path, offset: &mut u64, visit: &mut impl FnMut(&str)) -> 
                 line::VERSION
             );
         }
+        *offset += length;
         visit(text);
     }
+    Ok(())
 }
 
 /// Rewrites an old file with only the lines that `cost` needs, and those that a later release wrote.

@@ -68,10 +68,10 @@ fn a_scripted_days_cost_matches_the_simulators_record_in_total_and_for_each_job(
     history.append(&day.0.disk().history).unwrap();
     let mut config = Config::clone(&day.outside().config);
     config.state_dir = state_dir.path().to_owned();
-    let question = Question { from: Time(0), to: midnight, by: By::Job };
+    let question = Question { from: Time(0), to: midnight, by: By::Job, spread: false };
     let mut costing = Costing::new(&config, &day.0.disk().ledger, question, midnight).unwrap();
     costing.add_recorded(&history).unwrap();
-    let report = costing.finish();
+    let report = costing.finish(None);
 
     let azure = &day.outside().azure;
     let billed = azure.all_vms().iter().map(|vm| {

@@ -77,7 +77,8 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
             if !record.vms.contains_key(&listed.id) {
                 let (allocated, priority, size) = (listed.allocated, listed.priority, state.vm_size.clone());
                 let vm = VmRecord { allocated, priority, since: seen.now, ..VmRecord::default() };
-                draft.record(EventKind::VmAppeared { vm: pool.vm_ref(&listed.id, &vm), size, priority });
+                let (name, batch_pool) = (pool.vm_ref(&listed.id, &vm), Some(record.account.bill_name(&pool.id)));
+                draft.record(EventKind::VmAppeared { vm: name, size, priority, batch_pool });
                 record.vms.insert(listed.id.clone(), vm);
             }
         }

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use azbatch_core::model::Time;
-use azbatch_state::fleet::VmLife;
+use crate::fleet::{Claim, VmLife};
+use azbatch_core::model::{DAY, Time};
 
 /// What a stretch of a VM's time was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -34,18 +34,6 @@ impl Purpose {
     }
 }
 
-/// A job's hold on one VM. There may be a million, so times are whole seconds, as Slurm's are.
-#[derive(Clone, Copy, Debug)]
-pub struct Claim {
-    pub job: u32,
-    pub started: u32,
-    pub ended: u32,
-    /// The fraction of the node that the job holds, from 0 to 1.
-    pub share: f32,
-    /// An index from `Sums::payer_of`.
-    pub payer: u32,
-}
-
 /// `share` of the VM, from one time to another.
 pub struct Slice {
     pub purpose: Purpose,
@@ -56,13 +44,16 @@ pub struct Slice {
     pub share: f64,
 }
 
-/// Visits slices that together cover the VM's time within `window` exactly once.
-pub fn split(life: &VmLife, claims: &mut Vec<Claim>, window: (Time, Time), mut visit: impl FnMut(Slice)) {
+/// Visits slices that together cover the VM's time within `window` exactly once, in order of time. None
+/// crosses midnight.
+pub fn split(life: &mut VmLife, window: (Time, Time), mut visit: impl FnMut(Slice)) {
     let (start, end) = (life.start.max(window.0), life.end.min(window.1));
+    let claims = &mut life.claims;
     // A run may have been recorded twice. The record that came last knows its end best.
     claims.reverse();
     claims.sort_by_key(|claim| (claim.started, claim.job));
     claims.dedup_by_key(|claim| (claim.started, claim.job));
+    let (life, claims) = (&*life, &life.claims);
     // A job can start up to a round before we see its node register, so its claim counts from binding.
     let begins = |claim: &Claim| Time(i64::from(claim.started) * 1000).max(life.bound);
     let ends = |claim: &Claim| Time(i64::from(claim.ended) * 1000);
@@ -79,7 +70,7 @@ pub fn split(life: &VmLife, claims: &mut Vec<Claim>, window: (Time, Time), mut v
         let changes =
             holding.iter().map(|claim| ends(claim)).chain(upcoming.peek().map(|claim| begins(claim)));
         let steps = [life.ready, life.bound, life.registered].into_iter().filter(|&step| step > from);
-        let to = changes.chain(steps).fold(end, Time::min);
+        let to = changes.chain(steps).fold(end.min(from.start_of_day() + DAY), Time::min);
         // Shares can add up to more than 1, as when one job holds the CPUs and another the memory. They are
         // then scaled down, so that the VM is paid for once.
         let claimed: f64 = holding.iter().map(|claim| f64::from(claim.share)).sum();
