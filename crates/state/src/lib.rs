@@ -18,6 +18,7 @@ pub mod runs;
 pub mod split;
 pub mod spread;
 mod stored;
+pub mod tally;
 
 /// A config for this module's tests: `a` is spot and `b` dedicated. `more` continues `[pools.b]`.
 #[cfg(test)]
