@@ -17,6 +17,7 @@ mod pool;
 mod reconcile;
 mod report;
 mod ssh;
+mod why_from_slurm;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -9,23 +9,28 @@ use clap::Subcommand;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
-use super::{Outcome, print, print_json, print_with};
+use super::{Outcome, print, print_json, print_with, why_from_slurm};
 use azbatch_core::config::Config;
 use azbatch_core::config::values::parse_time;
 use azbatch_core::genconf::Leaving;
+use azbatch_core::model::event::JobRun;
 use azbatch_core::model::ledger::Ledger;
 use azbatch_core::model::{BadInput, Clock, Job, JobId, JobState, Slurm, Time};
 use azbatch_report::cost::{By, Costing, Question};
 use azbatch_report::status::{Facts, Status};
 use azbatch_report::why::{Present, Subject, recorded_job};
 use azbatch_report::{jobs, metrics};
+use azbatch_state::account_tree::AccountTree;
+use azbatch_state::checkpoint;
 use azbatch_state::history::History;
 use azbatch_state::ledger::{LedgerFile, Liveness};
-use azbatch_state::meter::Meter;
+use azbatch_state::meter::{Basis, Meter};
 use azbatch_state::prices::PriceBook;
 use azbatch_sys::clock::SystemClock;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+/// A report that had to read more of the history than this saves a checkpoint, if it may.
+const BYTES_WORTH_SAVING: u64 = 256 << 10;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Subcommand)]
@@ -79,9 +84,15 @@ pub(super) struct CostOptions {
     /// The first instant that is left out [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_instant)]
     to: Option<Time>,
-    /// What the rows are
-    #[arg(long, value_enum, ignore_case = true, default_value = "pool")]
-    by: By,
+    /// What the rows are [default: pool, or account with --spread or --roll-up]
+    #[arg(long, value_enum, ignore_case = true)]
+    by: Option<By>,
+    /// Charge boot, idle, warm and failed time to jobs, so that they add up to the whole bill
+    #[arg(long)]
+    spread: bool,
+    /// Let each account include its sub-accounts
+    #[arg(long)]
+    roll_up: bool,
     /// Print CSV
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -91,19 +102,24 @@ pub(super) struct CostOptions {
 }
 
 pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
+    if let Verb::Why { subject, json, .. } = &verb
+        && let Some(slurm) = why_from_slurm::slurm_alone(config, subject.trim())
+    {
+        return why_from_slurm::run(&slurm, subject.trim(), *json).map(|()| Outcome::Done);
+    }
     let config = &azbatch_sys::config_file::load_or_last_good(config)?;
     match verb {
         Verb::Status { watch: true, json } => watch(config, json),
         Verb::Status { json, .. } => {
             ensure_ledger_is_current(config)?;
-            let status = status(config, &mut Meter::new())?;
+            let status = status(config, &mut checkpoint::read(&config.state_dir))?;
             if json { print_json(&status) } else { print_with(|out| status.write_table(out)) }
         }
         Verb::Why { subject, all, json } => why(config, &subject, all, json),
         Verb::Jobs { all, json } => list_jobs(config, all, json),
         Verb::Cost(options) => show_cost(config, &options),
         Verb::Metrics { output } => {
-            let text = metrics::render(&status(config, &mut Meter::new())?);
+            let text = metrics::render(&status(config, &mut checkpoint::read(&config.state_dir))?);
             output.map_or_else(|| print(&text), |path| azbatch_sys::fs::write_atomic(&path, &text, 0o644))
         }
     }?;
@@ -125,12 +141,27 @@ fn ensure_ledger_is_current(config: &Config) -> Result<()> {
 }
 
 fn status(config: &Config, meter: &mut Meter) -> Result<Status> {
-    let nodes = azbatch_slurm::Client::new(config).nodes().map_err(|error| format!("{error:#}"));
-    let (ledger, book, now) =
-        (&read_ledger(config)?, &PriceBook::read(&config.state_dir)?, SystemClock.now());
-    meter.advance(config, ledger, now)?;
-    let (this_month, liveness) = (meter.this_month(config, book), Liveness::read(&config.state_dir, now));
-    let mut status = Facts { config, ledger, nodes, book, this_month, liveness, now }.status();
+    let slurm = azbatch_slurm::Client::new(config);
+    let nodes = slurm.nodes().map_err(|error| format!("{error:#}"));
+    let jobs = (nodes.is_ok() && !config.account_budgets.is_empty()).then(|| slurm.jobs().ok()).flatten();
+    let (ledger, now) = (&read_ledger(config)?, SystemClock.now());
+    let running = jobs.iter().flatten().filter(|job| job.state == JobState::Running);
+    let running = &Vec::from_iter(running.filter_map(|job| JobRun::of(job, now)));
+    let book = &PriceBook::in_force(config, ledger, now)?;
+    let basis = Basis { config, ledger, book, running, now };
+    if meter.advance(&History::new(&config.state_dir), basis, u64::MAX)? > BYTES_WORTH_SAVING
+        && let Err(error) = checkpoint::write(&config.state_dir, meter)
+    {
+        log::debug!("{error:#}");
+    }
+    let (reading, tally, liveness) =
+        (meter.reading(basis), meter.tally.clone(), Liveness::read(&config.state_dir, now));
+    let tree = if config.account_budgets.is_empty() {
+        Default::default()
+    } else {
+        AccountTree::read(&config.state_dir)?
+    };
+    let mut status = Facts { config, ledger, nodes, book, reading, tree, tally, liveness, now }.status();
     if status.apply_due.is_empty() {
         status.apply_due.extend(crate::apply::files::stale_file(config));
     }
@@ -138,7 +169,7 @@ fn status(config: &Config, meter: &mut Meter) -> Result<Status> {
 }
 
 fn watch(config: &Config, json: bool) -> Result<()> {
-    let mut meter = Meter::new();
+    let mut meter = checkpoint::read(&config.state_dir);
     let separator = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
     loop {
         let status = status(config, &mut meter)?;
@@ -215,7 +246,17 @@ fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
         from < to,
         BadInput(format!("--from ({from}) must be before --to ({to}), which is not included"))
     );
-    let mut costing = Costing::new(config, &ledger, Question { from, to, by: options.by }, now)?;
+    let CostOptions { spread, roll_up, .. } = *options;
+    let by = options.by.unwrap_or(if spread || roll_up { By::Account } else { By::Pool });
+    ensure!(
+        !roll_up || by == By::Account,
+        BadInput("only accounts have parents; use --roll-up with --by account".into())
+    );
+    ensure!(
+        !spread || by != By::Pool,
+        BadInput("--spread charges jobs, so use it with --by job, user, account or partition".into())
+    );
+    let mut costing = Costing::new(config, &ledger, Question { from, to, by, spread }, now)?;
     if let Some((first, last)) = costing.span() {
         let slurm = azbatch_slurm::Client::new(config);
         let present =
@@ -227,10 +268,10 @@ fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
         present
             .iter()
             .flatten()
-            .filter_map(|job| azbatch_core::model::event::JobRun::of(job, now))
+            .filter_map(|job| JobRun::of(job, now))
             .for_each(|run| costing.add_observed(&run));
     }
-    let report = costing.finish();
+    let report = costing.finish(roll_up.then(|| account_tree(config, now)).transpose()?.as_ref());
     print_with(|out| match options {
         CostOptions { csv: true, .. } => report.write_csv(out),
         CostOptions { json: true, .. } => {
@@ -241,6 +282,16 @@ fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
         }
         _ => report.write_table(out),
     })
+}
+
+/// The tree that the reconciler has recorded, with what slurmdbd says now.
+fn account_tree(config: &Config, now: Time) -> Result<AccountTree> {
+    let mut tree = AccountTree::read(&config.state_dir)?;
+    match azbatch_slurm::Client::new(config).account_parents(&config.cluster) {
+        Ok(parents) => drop(tree.note(parents, now)),
+        Err(error) => log::warn!("using the accounts' last known parents: {error:#}"),
+    }
+    Ok(tree)
 }
 
 fn parse_instant(text: &str) -> Result<Time, String> {

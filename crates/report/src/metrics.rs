@@ -41,10 +41,10 @@ const POOL: [Gauge<PoolStatus>; 6] = [
 const BILL: [Gauge<Bill>; 4] = [
     ("cost_per_hour", "What the present VMs cost in an hour; absent if unknown.", |bill| bill.cost_per_hour),
     ("cost_this_month", "What VMs have cost in this month (UTC); absent if unknown.", |bill| {
-        bill.cost_this_month
+        bill.month.cost_this_month
     }),
     ("budget_per_hour", "The cap on the cost of an hour.", |bill| bill.budget_per_hour),
-    ("budget_per_month", "The cap on the cost of a month.", |bill| bill.budget_per_month),
+    ("budget_per_month", "The cap on the cost of a month.", |bill| bill.month.budget_per_month),
 ];
 
 fn flag(set: bool) -> Option<f64> {
@@ -115,21 +115,24 @@ mod tests {
     use crate::status::tests::eventful;
 
     #[test]
-    fn an_unknown_cost_has_no_sample() {
+    fn a_vm_without_a_price_leaves_the_known_part_of_a_cost() {
         let text = render(&eventful());
         assert!(text.contains(
             "azbatch_pool_cost_per_hour{cluster=\"demo\",pool=\"a\",priority=\"spot\",currency=\"USD\"} 12\n"
         ));
-        assert!(
-            !text.contains("cost_per_hour{cluster=\"demo\",pool=\"old\"")
-                && !text.contains("azbatch_cost_per_hour")
-        );
+        assert!(!text.contains("cost_per_hour{cluster=\"demo\",pool=\"old\""));
+        for known_part in [
+            "per_hour{cluster=\"demo\",currency=\"USD\"} 12\n",
+            "this_month{cluster=\"demo\",currency=\"USD\"} 0.",
+        ] {
+            assert!(text.contains(&format!("\nazbatch_cost_{known_part}")), "{text}");
+        }
     }
 
     #[test]
     fn the_example_alerts_use_only_metrics_that_exist() {
         let mut status = eventful();
-        (status.bill.budget_per_month, status.bill.cost_per_hour) = (Some(1.0), Some(1.0));
+        (status.bill.month.budget_per_month, status.bill.cost_per_hour) = (Some(1.0), Some(1.0));
         let text = render(&status);
         let words = include_str!("../../../etc/prometheus/alerts.yml")
             .split(|c: char| !c.is_alphanumeric() && c != '_');

@@ -56,7 +56,9 @@ impl AccountTree {
         };
         let mut lineage = vec![account];
         // Parents from different times can form a circle.
-        while let Some(next) = parent(lineage[lineage.len() - 1]).filter(|it| !it.is_empty() && !lineage.contains(it)) {
+        while let Some(next) =
+            parent(lineage[lineage.len() - 1]).filter(|it| !it.is_empty() && !lineage.contains(it))
+        {
             lineage.push(next);
         }
         lineage

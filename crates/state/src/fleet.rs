@@ -153,7 +153,8 @@ impl Fleet {
     /// Takes out the VMs that ended before `ended`, and those without an end that were last heard of before `lost`.
     pub fn take_old(&mut self, ended: Time, lost: Time) -> Vec<VmLife> {
         let mut old = Vec::from_iter(self.ended.extract_if(.., |life| life.end < ended));
-        let lost = Vec::from_iter(self.running.iter().filter(|(_, life)| life.end < lost).map(|(key, _)| *key));
+        let lost =
+            Vec::from_iter(self.running.iter().filter(|(_, life)| life.end < lost).map(|(key, _)| *key));
         old.extend(lost.iter().filter_map(|key| self.running.remove(key)));
         let mut ends = Vec::from_iter(self.ends.values().copied().filter(|&end| end < ended));
         ends.sort_unstable();
@@ -195,8 +196,8 @@ impl Fleet {
                 failed: false,
                 node: None,
                 capacity: [0.0; 3],
-claims: Vec::new(),
-counted: None,
+                claims: Vec::new(),
+                counted: None,
             };
             self.running.insert(key, life);
         }
@@ -213,7 +214,8 @@ counted: None,
             None => {
                 // The event that gave this VM's size and priority is lost. Assume its pool's newest product.
                 let last = self.products.iter().rfind(|product| product.pool == vm.pool).cloned();
-                let product = || last.unwrap_or_else(|| Product::new(&vm.pool, None, "", Priority::default()));
+                let product =
+                    || last.unwrap_or_else(|| Product::new(&vm.pool, None, "", Priority::default()));
                 self.find_or_start(&vm.id, vm.allocated, product, at)
             }
         };

@@ -78,7 +78,9 @@ impl Meter {
             books.fleet.add(&event);
             match event.kind {
                 EventKind::JobRan(run) => runs.push(run),
-                EventKind::JobNeverRan(run) => drop(books.never_ran.insert((run.job, run.started, run.ended))),
+                EventKind::JobNeverRan(run) => {
+                    drop(books.never_ran.insert((run.job, run.started, run.ended)))
+                }
                 _ => {}
             }
             (count, last) = (count + 1, event.at.min(basis.now));
@@ -121,7 +123,9 @@ impl Books {
             let rate = basis.book.rate(&basis.config.currency, &self.fleet.products()[product]);
             until <= basis.now && rate.fingerprint(until) == fingerprint
         };
-        let is_cut_at = |start: Time| self.sums.periods.range(..start).next_back().is_none_or(|(_, it)| it.last_day < start);
+        let is_cut_at = |start: Time| {
+            self.sums.periods.range(..start).next_back().is_none_or(|(_, it)| it.last_day < start)
+        };
         self.sums.priced.iter().all(is_priced_alike) && starts(basis).all(is_cut_at)
     }
 
@@ -140,7 +144,10 @@ impl Books {
         }
         let mut claims = Claims::new(self.fleet.lives().collect());
         let has_run = |run: &&JobRun| {
-            self.never_ran.range((run.job, run.started, Time(i64::MIN))..(run.job, run.started, NEVER)).next().is_none()
+            self.never_ran
+                .range((run.job, run.started, Time(i64::MIN))..(run.job, run.started, NEVER))
+                .next()
+                .is_none()
         };
         for run in runs.iter().filter(has_run) {
             claims.add(run, || {
@@ -185,7 +192,8 @@ impl Sums {
         }
         let (product, mut day) = (life.product, life.counted.take().map(|it| *it));
         split(life, (from, until), |slice| {
-            let is_over = |(counted, _): &mut (Time, Pot)| day_ending_at(*counted) < slice.from.start_of_day();
+            let is_over =
+                |(counted, _): &mut (Time, Pot)| day_ending_at(*counted) < slice.from.start_of_day();
             self.close_day(product, day.take_if(is_over));
             let (counted, pot) = day.get_or_insert_default();
             *counted = slice.to;
@@ -209,7 +217,8 @@ impl Sums {
     /// Keeps apart only the months, the recent days, and what lies on either side of a budget's start.
     fn merge_old_days(&mut self, basis: Basis) {
         let recent = basis.now.start_of_day() - DAY * (RECENT_DAYS + 1);
-        let start_for = |day: Time| starts(basis).filter(|&start| start <= day).fold(day.start_of_month(), Time::max);
+        let start_for =
+            |day: Time| starts(basis).filter(|&start| start <= day).fold(day.start_of_month(), Time::max);
         let old = self.periods.range(..recent).map(|(&day, _)| (day, start_for(day)));
         for (day, start) in Vec::from_iter(old.filter(|(day, start)| day != start)) {
             let Period { last_day, pots } = self.periods.remove(&day).unwrap_or_default();

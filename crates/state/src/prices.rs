@@ -84,7 +84,8 @@ impl PriceBook {
 
     /// The product's Batch pool, or its name if that was never learnt.
     pub fn seller<'a>(&'a self, product: &'a Product) -> Seller<'a> {
-        let by_name = || self.names.iter().find(|it| it.name == product.pool && it.priority == product.priority);
+        let by_name =
+            || self.names.iter().find(|it| it.name == product.pool && it.priority == product.priority);
         let batch_pool = product.batch_pool.as_ref().or_else(|| Some(&by_name()?.batch_pool));
         (batch_pool.unwrap_or(&product.pool), product.priority)
     }
@@ -144,7 +145,11 @@ impl PriceBook {
     fn note_name(&mut self, source: &Source, present: &Product, currency: &str) -> bool {
         let (name, priority) = (source.name.clone(), source.priority);
         let batch_pool = self.seller(present).0.to_owned();
-        if self.names.iter().any(|it| it.priority == priority && (it.name == name || it.batch_pool == batch_pool)) {
+        if self
+            .names
+            .iter()
+            .any(|it| it.priority == priority && (it.name == name || it.batch_pool == batch_pool))
+        {
             return false;
         }
         let is_its = |entry: &&mut Entry| entry.priority == priority && entry.pool == name;
@@ -163,8 +168,10 @@ impl PriceBook {
 
     fn entry(&self, currency: &str, product: &Product) -> Option<&Entry> {
         let seller = self.seller(product);
-        let mut entries =
-            self.prices.iter().filter(|it| it.currency == currency && (it.pool.as_str(), it.priority) == seller);
+        let mut entries = self
+            .prices
+            .iter()
+            .filter(|it| it.currency == currency && (it.pool.as_str(), it.priority) == seller);
         let of_size = |size: &str| entries.clone().find(|entry| entry.size == size);
         of_size(&product.size).or(of_size("")).or(entries.next_back().filter(|_| product.size.is_empty()))
     }
@@ -180,7 +187,16 @@ impl PriceBook {
             let steps = self.entry(currency, product).map(|entry| entry.steps.clone()).unwrap_or_default();
             let (size, currency) = (product.size.clone(), currency.to_owned());
             let (from_config, listed, configured) = Default::default();
-            self.prices.push(Entry { pool, size, priority, currency, from_config, listed, steps, configured });
+            self.prices.push(Entry {
+                pool,
+                size,
+                priority,
+                currency,
+                from_config,
+                listed,
+                steps,
+                configured,
+            });
             self.prices.len() - 1
         });
         &mut self.prices[index]

@@ -44,7 +44,10 @@ impl Rate {
         let last = self.0.last().copied();
         let news = last.is_none_or(|last| last.per_hour != per_hour);
         if news {
-            self.0.push(Step { since: last.map_or(since, |last| since.max(last.since + std::time::Duration::from_millis(1))), per_hour });
+            self.0.push(Step {
+                since: last.map_or(since, |last| since.max(last.since + std::time::Duration::from_millis(1))),
+                per_hour,
+            });
         }
         news
     }
@@ -62,7 +65,9 @@ impl Rate {
         // The last digit of a price may not survive being written and read.
         let bits = |per_hour: Option<f64>| per_hour.map(|price| (price as f32).to_bits());
         let mut steps = vec![(Time(i64::MIN), bits(self.at(Time(i64::MIN))))];
-        steps.extend(self.0.iter().filter(|step| step.since < until).map(|step| (step.since, bits(step.per_hour))));
+        steps.extend(
+            self.0.iter().filter(|step| step.since < until).map(|step| (step.since, bits(step.per_hour))),
+        );
         steps.dedup_by_key(|(_, price)| *price);
         fingerprint(steps)
     }

@@ -50,6 +50,14 @@ impl Reading {
         sellers
     }
 
+    /// On the Batch pool and priority of a product, or else on all.
+    pub fn spent(&self, book: &PriceBook, of: Option<&Product>, since: Time) -> Amount {
+        let is_its = |product: &Product| of.is_none_or(|of| book.seller(of) == book.seller(product));
+        let counts = Vec::from_iter(self.products.iter().map(is_its));
+        let pots = self.since(since).flat_map(|(_, period)| &period.pots);
+        pots.filter(|(product, _)| counts[**product]).map(|(_, pot)| pot.total()).sum()
+    }
+
     /// What each account has been charged together with its sub-accounts, from the start of a month, a budget's
     /// `from` or a recent midnight.
     pub fn by_account(&self, book: &PriceBook, tree: &AccountTree, since: Time) -> HashMap<String, Amount> {
@@ -72,7 +80,12 @@ impl Reading {
     }
 
     /// The spending of each account that has a budget.
-    pub fn budgeted(&self, config: &Config, book: &PriceBook, tree: &AccountTree) -> BTreeMap<String, AccountSpending> {
+    pub fn budgeted(
+        &self,
+        config: &Config,
+        book: &PriceBook,
+        tree: &AccountTree,
+    ) -> BTreeMap<String, AccountSpending> {
         let mut by_start = HashMap::new();
         let mut spent = |account: &str, since: Time| {
             let accounts = by_start.entry(since).or_insert_with(|| self.by_account(book, tree, since));

@@ -34,7 +34,11 @@ pub fn read<T: DeserializeOwned>(state_dir: &Path, name: &str, newest: u64) -> R
 }
 
 /// Like [`read`], but a damaged file counts as an empty one.
-pub fn read_or_default<T: DeserializeOwned + Default>(state_dir: &Path, name: &str, newest: u64) -> Result<T> {
+pub fn read_or_default<T: DeserializeOwned + Default>(
+    state_dir: &Path,
+    name: &str,
+    newest: u64,
+) -> Result<T> {
     match read(state_dir, name, newest) {
         Err(error) if is_damage(&error) => {
             log::warn!("{error:#}");
@@ -45,7 +49,12 @@ pub fn read_or_default<T: DeserializeOwned + Default>(state_dir: &Path, name: &s
 }
 
 /// A damaged file is put aside first, so that what it holds can still be saved.
-pub fn write<T: Serialize + DeserializeOwned>(state_dir: &Path, name: &str, format: u64, content: &T) -> Result<()> {
+pub fn write<T: Serialize + DeserializeOwned>(
+    state_dir: &Path,
+    name: &str,
+    format: u64,
+    content: &T,
+) -> Result<()> {
     let dir = StateDir::create(state_dir)?;
     if read::<T>(state_dir, name, format).is_err_and(|error| is_damage(&error)) {
         dir.rename(name, &format!("{name}.damaged"))?;

@@ -201,7 +201,12 @@ mod tests {
     }
 
     fn appeared(number: i64) -> EventKind {
-        EventKind::VmAppeared { vm: vm(number), size: String::new(), priority: Priority::Spot }
+        EventKind::VmAppeared {
+            vm: vm(number),
+            size: String::new(),
+            priority: Priority::Spot,
+            batch_pool: None,
+        }
     }
 
     fn ran(job: JobId, started: i64, ended: i64) -> EventKind {

@@ -51,15 +51,7 @@ impl SimulatedHost {
     pub fn new(outside: Rc<RefCell<Outside>>, disk: Disk) -> SimulatedHost {
         let config_saves_seen = outside.borrow().controller.config_saves;
         let (unsaved, in_flight, prices_asked_for) = Default::default();
-        SimulatedHost {
-            outside,
-            disk,
-            unsaved,
-            in_flight,
-            prices_asked_for,
-            config_saves_seen,
-            rounds: 0,
-        }
+        SimulatedHost { outside, disk, unsaved, in_flight, prices_asked_for, config_saves_seen, rounds: 0 }
     }
 
     /// When a call in flight next sends a request, or is answered.
@@ -90,6 +82,10 @@ impl Host for SimulatedHost {
         let outside = self.outside.borrow();
         let saves = outside.controller.config_saves;
         (std::mem::replace(&mut self.config_saves_seen, saves) != saves).then(|| outside.read_config())
+    }
+
+    fn earlier_config(&self, _: &Config) -> Option<Config> {
+        None
     }
 
     fn place(&mut self, _: &Config) -> Place {

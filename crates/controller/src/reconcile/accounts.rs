@@ -31,7 +31,15 @@ impl Accounts {
     pub fn new(host: &impl Host) -> Accounts {
         let tree = host.read_account_tree().inspect_err(|error| log::warn!("{error:#}"));
         let (is_unsaved, due, is_asking, has_failed, met) = Default::default();
-        Accounts { is_writable: tree.is_ok(), tree: tree.unwrap_or_default(), is_unsaved, due, is_asking, has_failed, met }
+        Accounts {
+            is_writable: tree.is_ok(),
+            tree: tree.unwrap_or_default(),
+            is_unsaved,
+            due,
+            is_asking,
+            has_failed,
+            met,
+        }
     }
 
     pub fn update(&mut self, config: &Config, jobs: &[Job], host: &mut impl Host) -> Result<()> {
@@ -44,7 +52,8 @@ impl Accounts {
         let is_first = self.due.is_zero() && !config.account_budgets.is_empty();
         if is_urgent || self.is_asking || host.elapsed() >= self.due {
             self.due = host.elapsed() + READ_EVERY;
-            let answer = host.account_parents(config, if is_urgent || is_first { PATIENCE } else { Duration::ZERO });
+            let answer =
+                host.account_parents(config, if is_urgent || is_first { PATIENCE } else { Duration::ZERO });
             self.is_asking = answer.is_none();
             match answer {
                 None => {}

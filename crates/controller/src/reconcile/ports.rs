@@ -22,6 +22,8 @@ use super::batch_call::{BatchCall, BatchReply};
 pub trait Host: Clock + Azure + Store {
     /// Reads the config again if it has been saved since. Each save is tried once.
     fn saved_config(&mut self) -> Option<Result<Config>>;
+    /// The last config with a pool that has left since.
+    fn earlier_config(&self, config: &Config) -> Option<Config>;
     fn place(&mut self, config: &Config) -> Place;
     fn slurm(&self, config: &Config) -> impl Slurm;
     /// Starts to ask slurmdbd unless that is under way, and gives the answer if it comes within `patience`.

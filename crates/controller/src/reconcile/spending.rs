@@ -44,9 +44,9 @@ impl SpendingTracker {
         SpendingTracker {
             current: Spending::default(),
             meter: host.read_checkpoint(),
-meter_is_unsaved: false,
-checkpoint_due: Duration::ZERO,
-accounts: Accounts::new(host),
+            meter_is_unsaved: false,
+            checkpoint_due: Duration::ZERO,
+            accounts: Accounts::new(host),
             book_is_writable: book.is_ok(),
             book: book.unwrap_or_default(),
             book_is_unsaved: false,
@@ -76,8 +76,15 @@ accounts: Accounts::new(host),
         budgets(config).any(|budget| budget != Budget::default()) && config.sources().any(is_asked_for)
     }
 
-    fn count(&mut self, config: &Config, runs_are_fresh: bool, runs: &Runs, host: &mut impl Host) -> Result<()> {
-        let is_needed = !config.account_budgets.is_empty() || budgets(config).any(|it| it.per_month.is_some());
+    fn count(
+        &mut self,
+        config: &Config,
+        runs_are_fresh: bool,
+        runs: &Runs,
+        host: &mut impl Host,
+    ) -> Result<()> {
+        let is_needed =
+            !config.account_budgets.is_empty() || budgets(config).any(|it| it.per_month.is_some());
         let is_due = host.elapsed() >= self.checkpoint_due;
         let running = &if is_needed || is_due { runs.unfinished() } else { Vec::new() };
         let (book, now) = (&self.book, host.now());
@@ -118,7 +125,8 @@ accounts: Accounts::new(host),
             if !product.size.is_empty() && source.price.is_none() {
                 self.look_up_if_due(source, &product, &config.currency, host);
             }
-            if let Some(price) = source.price.or_else(|| self.book.rate(&config.currency, &product).latest()) {
+            if let Some(price) = source.price.or_else(|| self.book.rate(&config.currency, &product).latest())
+            {
                 self.current.prices.insert(source.name.clone(), price);
             } else if !self.failed.contains_key(&product) {
                 self.current.awaited.insert(source.name.clone());

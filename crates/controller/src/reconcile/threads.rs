@@ -38,7 +38,7 @@ impl Threads {
             receiver,
             price_look_ups: HashMap::new(),
             pool_lists: HashMap::new(),
- account_parents: None,
+            account_parents: None,
         }
     }
 

@@ -127,7 +127,10 @@ impl Costing {
                     Some(payer) if !question.spread => sums.charge(payer, amount),
                     Some(_) => {}
                     None if !question.spread => sums.overheads[slice.purpose as usize] += amount,
-                    None => months.entry(slice.from.start_of_month()).or_default().1[slice.purpose as usize] += amount,
+                    None => {
+                        months.entry(slice.from.start_of_month()).or_default().1[slice.purpose as usize] +=
+                            amount
+                    }
                 }
             });
             for (day, pot) in days {

@@ -79,7 +79,13 @@ impl Report {
             let what = [it.product.pool.as_str(), &it.product.size].join(" ");
             let text = format!(
                 "Corrected at {} by {}: {} cost {} an hour from {} to {} ({})",
-                it.at, it.user, what.trim_end(), it.per_hour, it.from, it.to, it.reason
+                it.at,
+                it.user,
+                what.trim_end(),
+                it.per_hour,
+                it.from,
+                it.to,
+                it.reason
             );
             writeln!(out, "{}{}", if index == 0 { "\n" } else { "" }, printable(&text))?;
         }
@@ -112,7 +118,8 @@ impl Report {
         } else {
             &[]
         };
-        let family_columns: &[&str] = if self.families.is_some() { &["parent", "own_vm_hours", "own_cost"] } else { &[] };
+        let family_columns: &[&str] =
+            if self.families.is_some() { &["parent", "own_vm_hours", "own_cost"] } else { &[] };
         let money = |cost: Option<f64>| cost.map_or_else(|| "unknown".into(), |cost| format!("{cost:.8}"));
         let mut csv = csv::Writer::from_writer(out);
         let mut write = |groups: &[&[&str]]| {

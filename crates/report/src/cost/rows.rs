@@ -191,8 +191,12 @@ impl Report {
         });
         let families = self.families.iter().flatten().map(|(lineage, [own, all])| {
             let name = |up: usize| lineage.iter().nth_back(up).map(String::as_str);
-            let family =
-                FamilyColumns { parent: name(1), depth: lineage.len() - 1, own_vm_hours: own.hours, own_cost: own.cost() };
+            let family = FamilyColumns {
+                parent: name(1),
+                depth: lineage.len() - 1,
+                own_vm_hours: own.hours,
+                own_cost: own.cost(),
+            };
             Row { family: Some(family), ..row(Purpose::Job, name(0), *all) }
         });
         let pools = sums.by_pool.iter().filter(|_| self.by() == By::Pool).flat_map(|(pool, parts)| {
@@ -201,7 +205,8 @@ impl Report {
         });
         let overheads = Purpose::OVERHEADS.into_iter().filter(|_| self.by() != By::Pool).map(|kind| {
             let sum = sums.overheads[kind as usize];
-            let family = FamilyColumns { parent: None, depth: 0, own_vm_hours: sum.hours, own_cost: sum.cost() };
+            let family =
+                FamilyColumns { parent: None, depth: 0, own_vm_hours: sum.hours, own_cost: sum.cost() };
             Row { family: self.families.is_some().then_some(family), ..row(kind, None, sum) }
         });
         let overheads = overheads.filter(|row| !self.question.spread || row.vm_hours > 0.0);
@@ -210,7 +215,8 @@ impl Report {
 
     pub fn total(&self) -> Total<'_> {
         let sum: Amount = self.sums.by_pool.values().flatten().copied().sum();
-        let unpriced = self.sums.by_pool.iter().filter(|(_, parts)| parts.iter().any(|it| it.cost().is_none()));
+        let unpriced =
+            self.sums.by_pool.iter().filter(|(_, parts)| parts.iter().any(|it| it.cost().is_none()));
         Total {
             vm_hours: sum.hours,
             cost: sum.cost(),
@@ -222,5 +228,13 @@ impl Report {
 }
 
 fn row(kind: Purpose, name: Option<&str>, sum: Amount) -> Row<'_> {
-    Row { kind, name, job: None, vm_hours: sum.hours, cost: sum.cost(), known_cost: sum.known_cost, family: None }
+    Row {
+        kind,
+        name,
+        job: None,
+        vm_hours: sum.hours,
+        cost: sum.cost(),
+        known_cost: sum.known_cost,
+        family: None,
+    }
 }

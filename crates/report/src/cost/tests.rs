@@ -4,8 +4,8 @@ use crate::test_config;
 use azbatch_core::model::Priority;
 use azbatch_core::model::event::{Event, EventKind};
 use azbatch_core::model::ledger::VmRecord;
-use azbatch_state::meter::{Basis, Meter};
 use azbatch_state::checkpoint;
+use azbatch_state::meter::{Basis, Meter};
 
 const ALL_DAY: (i64, i64) = (0, 1440);
 
@@ -26,7 +26,7 @@ impl Site {
             config: test_config(dir.path(), ""),
             ledger: Ledger::default(),
             accounted: Vec::new(),
-spread: false,
+            spread: false,
             _state_dir: dir,
         }
     }
@@ -270,7 +270,8 @@ fn overhead_goes_to_the_jobs_of_its_vm_and_day_then_of_its_pool_then_of_its_mont
     script.appeared("a0").serves(10, "a0", "a-0").gone(80, "a0");
     script.ran(1, "a-0", (10, 40), "cpu=8").ran(2, "a-0", (40, 50), "cpu=8");
     script.appeared("a100").serves(100, "a100", "a-1").ran(3, "a-1", (100, 120), "cpu=8").gone(120, "a100");
-    let minutes = |script: &Script| Site { spread: true, ..Site::after(&script.events()) }.minutes(By::Job, ALL_DAY);
+    let minutes =
+        |script: &Script| Site { spread: true, ..Site::after(&script.events()) }.minutes(By::Job, ALL_DAY);
     assert_eq!(minutes(&script), "job1=60 job2=20 job3=20");
     script.appeared("a200").gone(250, "a200");
     script.appeared("b0").serves(0, "b0", "b-0").ran(4, "b-0", (0, 50), "cpu=8").gone(50, "b0");
@@ -288,7 +289,12 @@ const FEBRUARY: i64 = 31 * 1440;
 fn what_happens_in_a_later_month_does_not_change_a_statement() {
     let id = format!("a{}", FEBRUARY - 60);
     let mut script = Script::default();
-    script.appeared(&id).serves(FEBRUARY - 50, &id, "a-0").ran(1, "a-0", (FEBRUARY - 50, FEBRUARY - 40), "cpu=8");
+    script.appeared(&id).serves(FEBRUARY - 50, &id, "a-0").ran(
+        1,
+        "a-0",
+        (FEBRUARY - 50, FEBRUARY - 40),
+        "cpu=8",
+    );
     script.ran(2, "a-0", (FEBRUARY + 5, FEBRUARY + 500), "cpu=8").gone(FEBRUARY + 510, &id);
     let site = Site { spread: true, ..Site::after(&script.events()) };
     assert_eq!(site.minutes(By::Job, (0, FEBRUARY)), "job1=60");
@@ -311,7 +317,11 @@ fn an_account_is_rolled_up_into_the_parents_that_it_had_at_the_end_of_the_period
     report.write_table(&mut text).and_then(|()| report.write_csv(&mut text)).unwrap();
     let text = String::from_utf8(text).unwrap();
     let table = "root          1.5000  3.0000\n  physics     1.5000  3.0000\n    lasers    1.0000  2.0000\n";
-    for part in [table, "total         2.0000  4.0000", "job,physics,1.50000000,3.00000000,USD,root,0.50000000,1.00000000"] {
+    for part in [
+        table,
+        "total         2.0000  4.0000",
+        "job,physics,1.50000000,3.00000000,USD,root,0.50000000,1.00000000",
+    ] {
         assert!(text.contains(part), "{part:?} in {text}");
     }
 }
@@ -320,14 +330,19 @@ fn an_account_is_rolled_up_into_the_parents_that_it_had_at_the_end_of_the_period
 fn random_weeks(random: &mut fastrand::Rng) -> Vec<Event> {
     let mut script = Script::default();
     for index in 0..300 {
-        let (start, length) = (index * 330, if random.u8(..8) == 0 { random.i64(9..4000) } else { random.i64(9..90) });
+        let (start, length) =
+            (index * 330, if random.u8(..8) == 0 { random.i64(9..4000) } else { random.i64(9..90) });
         let (id, node) = (format!("{}{start}", if random.bool() { "a" } else { "b" }), format!("n-{index}"));
         script.appeared(&id).ready(start + 1, &id).serves(start + 3, &id, &node).gone(start + length, &id);
         for job in 0..random.u32(..4) {
             let started = start + random.i64(3..length);
-            let (times, tres) = ((started, random.i64(started..start + length)), format!("cpu={}", random.u8(1..=8)));
+            let (times, tres) =
+                ((started, random.i64(started..start + length)), format!("cpu={}", random.u8(1..=8)));
             let account = ["x", "y", "z"][random.usize(..3)].into();
-            script.at(times.1, EventKind::JobRan(JobRun { account, ..run(index as u32 * 4 + job, &node, times, &tres) }));
+            script.at(
+                times.1,
+                EventKind::JobRan(JobRun { account, ..run(index as u32 * 4 + job, &node, times, &tres) }),
+            );
         }
     }
     script.events()
@@ -341,7 +356,10 @@ fn a_meter_that_is_saved_and_restored_at_any_time_shows_what_cost_spread_shows()
         let mut site = Site { spread: true, ..Site::after(&[]) };
         let state_dir = site.config.state_dir.clone();
         let config = |day: u32| {
-            test_config(&state_dir, &format!("price = 0.5\n[budget.accounts.x]\ntotal = 9\nfrom = 1970-01-{day}"))
+            test_config(
+                &state_dir,
+                &format!("price = 0.5\n[budget.accounts.x]\ntotal = 9\nfrom = 1970-01-{day}"),
+            )
         };
         let (mut history, tree) = (History::new(&state_dir), AccountTree::default());
         let (mut now, mut written) = (Time(0), 0);
@@ -378,7 +396,10 @@ fn a_meter_that_is_saved_and_restored_at_any_time_shows_what_cost_spread_shows()
             let mut meter = checkpoint::read(&state_dir);
             assert_eq!(meter.advance(&history, basis, u64::MAX).unwrap() > 0, must_read_again);
             let shown = &meter.reading(basis).budgeted(&site.config, &book, &tree)["x"];
-            for (from, shown) in [(i64::from(day - 1) * 1440, shown.total), (now.start_of_month().0 / 60_000, shown.this_month)] {
+            for (from, shown) in [
+                (i64::from(day - 1) * 1440, shown.total),
+                (now.start_of_month().0 / 60_000, shown.this_month),
+            ] {
                 let report = site.report(By::Account, (from, 9 * FEBRUARY));
                 let billed = report.rows().find(|row| row.name == Some("x")).unwrap().known_cost;
                 assert!((shown - billed).abs() < 1e-6, "seed {seed}, from {from}: {shown} is not {billed}");
@@ -403,13 +424,17 @@ fn a_checkpoint_that_is_damaged_or_of_another_history_or_price_is_not_believed()
         let mut meter: Meter = checkpoint::read(state_dir);
         let read = meter.advance(&History::new(state_dir), basis, u64::MAX).unwrap();
         checkpoint::write(state_dir, &meter).unwrap();
-        (meter.reading(basis).by_seller(book, Time(0)).values().map(|it| it.known_cost).sum::<f64>(), read > 0)
+        (
+            meter.reading(basis).by_seller(book, Time(0)).values().map(|it| it.known_cost).sum::<f64>(),
+            read > 0,
+        )
     };
     assert_eq!([spent(2.0), spent(2.0), spent(4.0)], [(3.0, true), (3.0, false), (6.0, true)]);
     let (cache, segment) = (state_dir.join("history.cache"), state_dir.join("history/000001.jsonl"));
     std::fs::write(&cache, std::fs::read_to_string(&cache).unwrap().replace("6.0", "7.0")).unwrap();
     assert_eq!(spent(4.0), (6.0, true));
-    std::fs::write(&segment, std::fs::read_to_string(&segment).unwrap().replace("7800000", "9600000")).unwrap();
+    std::fs::write(&segment, std::fs::read_to_string(&segment).unwrap().replace("7800000", "9600000"))
+        .unwrap();
     assert_eq!(spent(4.0), (8.0, true));
     std::fs::remove_file(segment).unwrap();
     assert_eq!(spent(4.0), (0.0, false));

@@ -161,7 +161,8 @@ impl Events for History {
 
     fn follow(&self, bookmark: &mut Bookmark, most: u64, visit: &mut dyn FnMut(Event)) -> Result<u64> {
         let (segments, mut read, mut outcome) = (self.segments()?, 0, Ok(()));
-        let mut visit = |text: &str| Line::parse(text).and_then(|line| line.event()).into_iter().for_each(&mut *visit);
+        let mut visit =
+            |text: &str| Line::parse(text).and_then(|line| line.event()).into_iter().for_each(&mut *visit);
         for &segment in &segments {
             if segment < bookmark.segment || read >= most || outcome.is_err() {
                 continue;
@@ -169,8 +170,9 @@ impl Events for History {
             let start = if segment == bookmark.segment { bookmark.offset } else { 0 };
             let path = self.path_of(segment);
             (bookmark.segment, bookmark.offset) = (segment, start);
-            outcome = read_segment(&path, &mut bookmark.offset, start.saturating_add(most - read), &mut visit)
-                .with_context(|| format!("cannot read {}", path.display()));
+            outcome =
+                read_segment(&path, &mut bookmark.offset, start.saturating_add(most - read), &mut visit)
+                    .with_context(|| format!("cannot read {}", path.display()));
             read += bookmark.offset - start;
         }
         bookmark.fingerprint = self.fingerprint(&segments, bookmark).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::model::event::EventKind;
-use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord, VmStage};
+use crate::model::ledger::{NodeRecords, PoolRecords, VmRecord, VmStage, add_sample};
 use crate::model::reasons::Failure;
 use crate::model::{PoolKey, Power, Vm, VmState};
 use crate::plan::draft::Draft;
@@ -77,9 +77,13 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
             if !record.vms.contains_key(&listed.id) {
                 let (allocated, priority, size) = (listed.allocated, listed.priority, state.vm_size.clone());
                 let vm = VmRecord { allocated, priority, since: seen.now, ..VmRecord::default() };
-                let (name, batch_pool) = (pool.vm_ref(&listed.id, &vm), Some(record.account.bill_name(&pool.id)));
+                let (name, batch_pool) =
+                    (pool.vm_ref(&listed.id, &vm), Some(record.account.bill_name(&pool.id)));
                 draft.record(EventKind::VmAppeared { vm: name, size, priority, batch_pool });
                 record.vms.insert(listed.id.clone(), vm);
+                if let Some(order) = record.operation.as_ref().filter(|order| order.adds[priority] > 0) {
+                    add_sample(&mut record.allocation_seconds, seen.now.since(order.at));
+                }
             }
         }
     }
