@@ -288,7 +288,7 @@ fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
 fn account_tree(config: &Config, now: Time) -> Result<AccountTree> {
     let mut tree = AccountTree::read(&config.state_dir)?;
     match azbatch_slurm::Client::new(config).account_parents(&config.cluster) {
-        Ok(parents) => drop(tree.note(parents, now)),
+        Ok(parents) => _ = tree.note(parents, now),
         Err(error) => log::warn!("using the accounts' last known parents: {error:#}"),
     }
     Ok(tree)

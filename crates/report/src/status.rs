@@ -450,7 +450,7 @@ pub(super) mod tests {
                 pool.pool_id = if priority == Priority::Spot { "a" } else { "old" }.into();
                 let vm =
                     VmRecord { stage, priority, name: node.map(|node| node.0.into()), ..VmRecord::default() };
-                pool.vms.insert(pool.vms.len().to_string(), vm);
+                pool.vms.insert(format!("{priority}{}", pool.vms.len()), vm);
                 nodes.extend(node.map(|(name, power, activity)| {
                     (name.into(), Node { power, activity, ..Node::default() })
                 }));

@@ -33,6 +33,8 @@ pub struct VmLife {
     pub registered: Time,
     /// When it stopped being billed, or else was last known to exist.
     pub end: Time,
+    /// No end has been read, so it may have lasted beyond `end`.
+    pub is_open: bool,
     /// It never came up.
     pub failed: bool,
     pub node: Option<Box<str>>,
@@ -109,7 +111,7 @@ impl Fleet {
             }
             EventKind::VmReleased { vm, .. } => self.change(vm, at, |_| ()),
             EventKind::VmEvicted { vm, .. } | EventKind::VmGone { vm, .. } => {
-                self.change(vm, at, |_| ());
+                self.change(vm, at, |life| life.is_open = false);
                 let key = key(&vm.id, vm.allocated);
                 self.ends.entry(key).or_insert(at);
                 self.ended.extend(self.running.remove(&key).filter(|life| life.end >= self.since));
@@ -146,7 +148,7 @@ impl Fleet {
     }
 
     pub fn into_lives(mut self) -> Vec<VmLife> {
-        self.ended.extend(self.running.into_values());
+        self.ended.extend(self.running.into_values().map(|life| VmLife { is_open: false, ..life }));
         self.ended
     }
 
@@ -193,6 +195,7 @@ impl Fleet {
                 bound: NEVER,
                 registered: NEVER,
                 end: at,
+                is_open: true,
                 failed: false,
                 node: None,
                 capacity: [0.0; 3],

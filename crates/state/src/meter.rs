@@ -78,9 +78,7 @@ impl Meter {
             books.fleet.add(&event);
             match event.kind {
                 EventKind::JobRan(run) => runs.push(run),
-                EventKind::JobNeverRan(run) => {
-                    drop(books.never_ran.insert((run.job, run.started, run.ended)))
-                }
+                EventKind::JobNeverRan(run) => books.never_ran.extend([(run.job, run.started, run.ended)]),
                 _ => {}
             }
             (count, last) = (count + 1, event.at.min(basis.now));
