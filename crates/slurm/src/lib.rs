@@ -3,6 +3,7 @@
 //! [`Client`] reads nodes and jobs and updates them. [`installation`] looks at this machine's files instead.
 
 mod access;
+mod account_parents;
 mod claims;
 mod client;
 pub mod folder;
