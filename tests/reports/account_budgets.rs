@@ -76,8 +76,8 @@ fn a_spent_account_waits_and_goes_on_by_itself_while_others_notice_nothing(slurm
         let mut sbatch = cluster.head().command_as("alice", "sbatch");
         assert!(!sbatch.args(["-Aoptics", partition, "--wrap=true"]).output().unwrap().status.success());
     }
-    // The site's comment replaces ours, which must not strand the job.
-    cluster.run(&["scontrol", "update", &format!("JobId={queued}"), "AdminComment=grant=7"]);
+    // The site's comment replaces ours, which must not strand the job. Slurm sets it, and complains of the partition.
+    cluster.head().succeeds(&["scontrol", "update", &format!("JobId={queued}"), "AdminComment=grant=7"]);
     wait_for_comment(cluster, queued, &format!("grant=7 azbatch: held until there is money: {SPENT}"));
     let on_a_login_node = format!(
         "mv /etc/slurm/azbatch.toml /tmp; slurm-azbatch why {queued}; mv /tmp/azbatch.toml /etc/slurm"

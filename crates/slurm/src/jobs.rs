@@ -47,7 +47,7 @@ impl Client {
     }
 }
 
-const FIELDS: [&str; 22] = [
+const FIELDS: [&str; 23] = [
     "JobID",
     "JobArrayID",
     "HetJobID",
@@ -70,6 +70,7 @@ const FIELDS: [&str; 22] = [
     "Feature",
     "ReqNodes",
     "ExcNodes",
+    "PriorityLong",
 ];
 
 pub(super) fn list(client: &Client) -> Result<Vec<Job>> {
@@ -82,7 +83,7 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
     let [id, display_id, leader, state, reason, nodes, batch, requeue, restarts, rest @ ..] = values;
     let [submitted, eligible, started, ended, admin_comment, name, user, account, partition, rest @ ..] =
         rest;
-    let [tres, features, required_nodes, excluded_nodes] = rest;
+    let [tres, features, required_nodes, excluded_nodes, priority] = rest;
     let exited = matches!(state, "COMPLETED" | "FAILED" | "OUT_OF_MEMORY");
     let state = parse_state(state);
     Ok(Job {
@@ -94,6 +95,7 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
         nodes: hostlist::expand(unless_null(nodes))?,
         requeueable: batch != "0" && requeue != "0",
         constrained: [features, required_nodes].iter().any(|wish| !unless_null(wish).is_empty()),
+        has_no_priority: priority == "0",
         excludes_nodes: !unless_null(excluded_nodes).is_empty(),
         restarts: restarts.parse().unwrap_or(0),
         submitted: time(submitted).unwrap_or_default(),

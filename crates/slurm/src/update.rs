@@ -11,6 +11,8 @@ use azbatch_core::model::{JobUpdate, NodeUpdate};
 /// Linux takes 128 KiB in one argument. This many names of the longest kind stay under that.
 const NAMES_PER_CALL: usize = 500;
 const JOBS_PER_CALL: usize = 200;
+/// Slurm makes the change, and then gives this error for a job that its partition would not start.
+const DONE_BUT_CANNOT_START: &str = "Requested partition configuration not available now";
 const TEXT_LIMIT: usize = 1000;
 
 pub(super) fn nodes(client: &Client, names: &[String], update: &NodeUpdate) -> Result<()> {
@@ -48,7 +50,10 @@ pub(super) fn jobs(client: &Client, jobs: &[String], update: &JobUpdate) -> Resu
             JobUpdate::Exclude(nodes) => set(&format!("ExcNodeList={nodes}")),
             JobUpdate::Release => client.scontrol(&["release", &list]),
         };
-        result.map(drop).with_context(|| format!("cannot update job {list}"))
+        match result {
+            Err(error) if error.to_string().contains(DONE_BUT_CANNOT_START) => Ok(()),
+            result => result.map(drop).with_context(|| format!("cannot update job {list}")),
+        }
     });
     results.reduce(Result::and).unwrap_or(Ok(()))
 }

@@ -174,6 +174,8 @@ pub struct Job {
     pub requeueable: bool,
     /// It asks for features or for nodes by name, so other nodes of its partition may not do.
     pub constrained: bool,
+    /// Its priority is zero, as under a hold. An update can leave a held job with another `reason`.
+    pub has_no_priority: bool,
     /// It has an ExcNodeList.
     pub excludes_nodes: bool,
     pub restarts: u32,
@@ -212,11 +214,11 @@ impl Job {
     }
 
     pub fn is_held(&self) -> bool {
-        self.state == JobState::Pending && self.reason.starts_with("JobHeld")
+        self.state == JobState::Pending && (self.has_no_priority || self.reason.starts_with("JobHeld"))
     }
 
     pub fn is_held_by_admin(&self) -> bool {
-        self.is_held() && self.reason == "JobHeldAdmin"
+        self.is_held() && self.reason != "JobHeldUser"
     }
 
     /// Whether it is pending for a reason that drained nodes can cause.
