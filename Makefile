@@ -40,7 +40,7 @@ install: $(if $(BINARIES),,build) $(NOTICES)
 	install -D -m 755 -t "$(LIBEXEC)" $(HELPERS:%="$(PROGRAM_DIR)/%")
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" "$(PROGRAM_DIR)/slurm-azbatch"
 	ln -sf ../libexec/slurm-azbatch/gen-conf "$(DESTDIR)$(PREFIX)/bin/gen-conf"
-	install -D -m 644 -t "$(SHARE)/doc/slurm-azbatch" LICENSE $(NOTICES) etc/prometheus/alerts.yml
+	install -D -m 644 -t "$(SHARE)/doc/slurm-azbatch" LICENSE $(NOTICES) etc/prometheus/alerts.yml etc/grafana/dashboard.json
 	test -e "$(EXAMPLE)" || install -D -m 644 etc/azbatch.toml "$(EXAMPLE)"
 	install -d "$(SHARE)/man/man5" "$(UNITS)"
 	umask 022; "$(PROGRAM_DIR)/slurm-azbatch" package documents "$(SHARE)"
