@@ -81,4 +81,7 @@ fn both_packages_carry_the_notices_of_what_is_linked_in() {
             assert!(notices.contains(text), "{name} lacks {text:?}");
         }
     }
+    for file in ["alerts.yml", "dashboard.json"] {
+        assert!(host.read(&format!("/tmp/root/usr/share/doc/slurm-azbatch/{file}")).is_some(), "{file}");
+    }
 }

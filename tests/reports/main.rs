@@ -3,6 +3,7 @@
 mod budget;
 mod cost;
 mod jobs;
+mod monitoring;
 mod status;
 mod why;
 

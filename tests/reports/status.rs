@@ -92,9 +92,3 @@ fn a_table_that_moves_to_another_batch_pool_repeats_no_series_and_no_cost() {
     let series: Vec<_> = samples.map(|line| line.rsplit_once(' ').unwrap().0).collect();
     assert_eq!(series.iter().collect::<HashSet<_>>().len(), series.len(), "{metrics}");
 }
-
-#[test]
-fn the_example_alerts_fire_when_they_should() {
-    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/reports/alerts.yml");
-    assert!(stdout_of(Command::new("promtool").args(["test", "rules", cases])).contains("SUCCESS"));
-}
