@@ -124,7 +124,7 @@ fn a_price_outlives_the_reconciler_and_a_missing_one_is_unknown() {
     );
 
     cluster.write_config(&TWO_POOLS.replace("weight = 4", "weight = 4\nprice = 3.0"));
-    assert!(cost(&cluster, "pool", "now")["total"]["cost"].is_f64());
+    assert_eq!(cost(&cluster, "pool", "now")["total"], total);
 }
 
 fn job_times_come_from_slurmdbd(slurm: Slurm) {

@@ -4,6 +4,7 @@
 
 pub mod cost;
 mod display;
+pub mod forecast;
 pub mod jobs;
 pub mod metrics;
 pub mod narrate;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::display::{Stamp, money};
+use super::forecast::{self, AccountStatus, Month};
 use super::narrate::printable;
 use super::out_of_service::{self, OutOfService};
 use super::table::{self, Column};
@@ -14,10 +15,14 @@ use azbatch_core::config::{Budget, Config};
 use azbatch_core::model::ledger::{Ledger, PoolRecord, SourceRecord, VmRecord, VmStage};
 use azbatch_core::model::{Node, Priority, Time, span};
 use azbatch_core::plan;
+use azbatch_state::account_tree::AccountTree;
+use azbatch_state::amount::Amount;
 use azbatch_state::fleet::table_of;
 use azbatch_state::ledger::Liveness;
-use azbatch_state::meter::Spent;
-use azbatch_state::prices::{PriceBook, Product};
+use azbatch_state::prices::PriceBook;
+use azbatch_state::product::Product;
+use azbatch_state::reading::Reading;
+use azbatch_state::tally::Tally;
 
 /// How long the table goes on showing an error that has passed.
 const ERRORS_ARE_SHOWN: Duration = Duration::from_secs(24 * 3600);
@@ -29,7 +34,9 @@ pub struct Facts<'a> {
     /// Slurm's nodes, or why they cannot be read.
     pub nodes: Result<BTreeMap<String, Node>, String>,
     pub book: &'a PriceBook,
-    pub this_month: BTreeMap<String, Spent>,
+    pub reading: Reading,
+    pub tree: AccountTree,
+    pub tally: Tally,
     pub liveness: Liveness,
     pub now: Time,
 }
@@ -47,6 +54,10 @@ pub struct Status {
     #[serde(flatten)]
     pub bill: Bill,
     pub pools: Vec<PoolStatus>,
+    /// Those that have a budget.
+    pub accounts: Vec<AccountStatus>,
+    #[serde(skip)]
+    pub tally: Tally,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,13 +68,15 @@ pub struct Reconciler {
     pub last_round: Option<Stamp>,
 }
 
-/// A cost is absent when a price is unknown, and a budget when there is none.
+/// A cost is that of the VMs with a price, and absent if none has one. A budget is absent when there is none.
 #[derive(Debug, Serialize)]
 pub struct Bill {
     pub cost_per_hour: Option<f64>,
-    pub cost_this_month: Option<f64>,
+    /// What `cost_per_hour` leaves out.
+    pub unpriced_vms: u32,
     pub budget_per_hour: Option<f64>,
-    pub budget_per_month: Option<f64>,
+    #[serde(flatten)]
+    pub month: Month,
 }
 
 #[derive(Debug, Serialize)]
@@ -152,17 +165,18 @@ impl Facts<'_> {
         }
         for (key, record) in &ledger.pools {
             for priority in Priority::BOTH.into_iter().filter(|&kind| table_of(config, key, kind).is_none()) {
-                let size = record.vm_size.as_deref().unwrap_or_default();
-                let product = Product::new(&record.pool_id, size, priority);
+                let product = Product::in_pool(&record.pool_id, record, priority);
                 let mut status = self.pool(&product, Some(record), 0, Budget::default());
                 if config.node_sets.iter().any(|pool| pool.name == status.name) {
                     // These go by name, and are on the table's own row.
-                    (status.cooldown, status.capped, status.bill.cost_this_month) = (None, None, Some(0.0));
+                    (status.cooldown, status.capped) = (None, None);
                     (status.last_error, status.last_error_at) = (status.error.clone(), None);
                 }
                 pools.extend(Some(status).filter(|status| status.vms.total() > 0));
             }
         }
+        let hour = pools.iter().map(|pool| vms_for_an_hour(pool.vms.total(), pool.price_per_hour)).sum();
+        let bill = self.bill(hour, None, config.budget);
         let no_nodes = BTreeMap::new();
         Status {
             cluster: config.cluster.clone(),
@@ -175,16 +189,27 @@ impl Facts<'_> {
             slurm_error: self.nodes.err(),
             apply_due,
             currency: config.currency.clone(),
-            bill: Bill {
-                cost_per_hour: pools.iter().try_fold(0.0, |sum, pool| Some(sum + pool.bill.cost_per_hour?)),
-                cost_this_month: self
-                    .this_month
-                    .values()
-                    .try_fold(0.0, |sum, spent| Some(sum + spent.exact()?)),
-                budget_per_hour: config.budget.per_hour,
-                budget_per_month: config.budget.per_month,
-            },
+            bill,
             pools,
+            accounts: forecast::accounts(config, &self.reading, self.book, &self.tree, self.now),
+            tally: self.tally,
+        }
+    }
+
+    /// For the Batch pool and priority of a product, or else for the cluster.
+    fn bill(&self, hour: Amount, of: Option<&Product>, budget: Budget) -> Bill {
+        let spent = |since| self.reading.spent(self.book, of, since);
+        let (since, hours) = self.reading.recently();
+        Bill {
+            cost_per_hour: hour.at_least(),
+            unpriced_vms: hour.unpriced_hours as u32,
+            budget_per_hour: budget.per_hour,
+            month: Month::new(
+                spent(self.now.start_of_month()),
+                (spent(since), hours),
+                budget.per_month,
+                self.now,
+            ),
         }
     }
 
@@ -228,7 +253,7 @@ impl Facts<'_> {
         let SourceRecord { cooldown, capped, last_error, last_error_at, .. } =
             self.ledger.sources.get(&product.pool).cloned().unwrap_or_default();
         let error = record.and_then(|pool| Some(pool.error.as_ref()?.to_string()));
-        let price = self.book.rate(self.config, product).latest();
+        let price = self.book.rate(&self.config.currency, product).latest();
         PoolStatus {
             name: product.pool.clone(),
             configured: false,
@@ -255,15 +280,7 @@ impl Facts<'_> {
             last_error_at: last_error_at.filter(|_| error.is_none()).map(Stamp),
             error,
             price_per_hour: price,
-            bill: Bill {
-                cost_per_hour: match counts.total() {
-                    0 => Some(0.0),
-                    vms => price.map(|price| price * f64::from(vms)),
-                },
-                cost_this_month: self.this_month.get(&product.pool).copied().unwrap_or_default().exact(),
-                budget_per_hour: budget.per_hour,
-                budget_per_month: budget.per_month,
-            },
+            bill: self.bill(vms_for_an_hour(counts.total(), price), Some(product), budget),
         }
     }
 
@@ -275,6 +292,11 @@ impl Facts<'_> {
         let last_seen = || vm.name.as_ref().and_then(|name| self.ledger.nodes.get(name));
         self.node_of(vm).map_or_else(|| last_seen().is_some_and(|node| !node.jobs.is_empty()), Node::has_job)
     }
+}
+
+fn vms_for_an_hour(count: u32, price: Option<f64>) -> Amount {
+    let hours = f64::from(count);
+    Amount { hours, known_cost: hours * price.unwrap_or(0.0), unpriced_hours: price.map_or(hours, |_| 0.0) }
 }
 
 impl Status {
@@ -292,6 +314,7 @@ impl Status {
         });
         table::write(out, &[&labels[..], &numbers].concat(), rows)?;
         writeln!(out)?;
+        self.write_accounts(out)?;
         for pool in &self.pools {
             for note in self.notes(pool) {
                 writeln!(out, "{}: {}", pool.name, printable(&note))?;
@@ -301,6 +324,9 @@ impl Status {
             writeln!(out, "`slurm-azbatch apply` is due: {}", printable(&self.apply_due.join("; ")))?;
         }
         writeln!(out, "Cost: {}", self.bill.in_words(&self.currency))?;
+        if let Some(outlook) = self.bill.month.outlook(&self.currency, self.at.0) {
+            writeln!(out, "Forecast: {outlook}")?;
+        }
         writeln!(out, "Reconciler: {}", self.reconciler.in_words(self.at.0))?;
         match &self.slurm_error {
             Some(error) => {
@@ -308,6 +334,32 @@ impl Status {
             }
             None => Ok(()),
         }
+    }
+
+    fn write_accounts(&self, out: &mut dyn Write) -> io::Result<()> {
+        use Column::{Number, Text};
+        if self.accounts.is_empty() {
+            return Ok(());
+        }
+        let rows = self.accounts.iter().map(
+            |AccountStatus { name, month, cost_total, budget_total, total_runs_out_at, .. }| {
+                let limit = |budget: Option<f64>| budget.map_or("-".into(), |_| money(budget));
+                let runs_out = month.month_runs_out_at.iter().chain(total_runs_out_at).min_by_key(|at| at.0);
+                let is_partial = month.cost_this_month.is_some() && month.unpriced_vm_hours > 0.0;
+                [
+                    name.clone(),
+                    money(month.cost_this_month) + if is_partial { "+" } else { "" },
+                    limit(month.budget_per_month),
+                    money(month.forecast_this_month),
+                    money(Some(*cost_total)),
+                    limit(*budget_total),
+                    runs_out.map_or("-".into(), |&at| forecast::when(at, self.at.0)),
+                ]
+            },
+        );
+        let numbers = ["THIS MONTH", "BUDGET", "FORECAST", "TOTAL", "BUDGET"].map(Number);
+        table::write(out, &[&[Text("ACCOUNT")], &numbers[..], &[Text("RUNS OUT")]].concat(), rows)?;
+        writeln!(out)
     }
 
     fn notes(&self, pool: &PoolStatus) -> Vec<String> {
@@ -333,11 +385,14 @@ impl Status {
         }
         notes.extend(pool.capped.iter().map(|reason| format!("buys nothing: {reason}")));
         if pool.outdated > 0 {
-            notes.push(format!("{} outdated VM(s), replaced as they come free", pool.outdated));
+            notes.push(format!("{} outdated VM(s), which go as they come free", pool.outdated));
         }
         notes.extend(pool.out_of_service.iter().map(ToString::to_string));
-        if pool.bill.budget_per_hour.or(pool.bill.budget_per_month).is_some() {
+        if pool.bill.budget_per_hour.or(pool.bill.month.budget_per_month).is_some() {
             notes.push(pool.bill.in_words(&self.currency));
+            notes.extend(
+                pool.bill.month.outlook(&self.currency, self.at.0).map(|it| format!("forecast {it}")),
+            );
         }
         notes
     }
@@ -345,13 +400,21 @@ impl Status {
 
 impl Bill {
     fn in_words(&self, currency: &str) -> String {
-        let part = |cost: Option<f64>, cap: Option<f64>, period| {
-            let cost = cost.map_or("an unknown amount".into(), |_| format!("{} {currency}", money(cost)));
+        let part = |cost: Option<f64>, is_partial: bool, cap: Option<f64>, period| {
+            let least = if is_partial { "at least " } else { "" };
+            let cost =
+                cost.map_or("an unknown amount".into(), |_| format!("{least}{} {currency}", money(cost)));
             let cap = cap.map(|_| format!(" (budget {})", money(cap))).unwrap_or_default();
             format!("{cost} {period}{cap}")
         };
-        let hour = part(self.cost_per_hour, self.budget_per_hour, "an hour");
-        format!("{hour}, {}", part(self.cost_this_month, self.budget_per_month, "this month"))
+        let Month { cost_this_month, unpriced_vm_hours: unpriced, budget_per_month, .. } = self.month;
+        let hour = part(self.cost_per_hour, self.unpriced_vms > 0, self.budget_per_hour, "an hour");
+        let flag = if unpriced > 0.0 {
+            format!("; {} VM hours have no price", money(Some(unpriced)))
+        } else {
+            String::new()
+        };
+        format!("{hour}, {}{flag}", part(cost_this_month, unpriced > 0.0, budget_per_month, "this month"))
     }
 }
 
@@ -373,6 +436,7 @@ pub(super) mod tests {
     use azbatch_core::model::ledger::{self, Cause};
     use azbatch_core::model::reasons::{Cap, Failure};
     use azbatch_core::model::{Activity, PoolKey, Power};
+    use azbatch_state::meter::{Basis, Meter};
 
     /// `a` has a VM at every stage, `b` cools down and has no price, and `old` has left the config.
     pub fn eventful() -> Status {
@@ -382,10 +446,11 @@ pub(super) mod tests {
         let mut add =
             |pool: &PoolKey, priority, stage, node: Option<(&str, Power, Activity)>| {
                 let pool = ledger.pools.entry(pool.clone()).or_default();
-                pool.pool_id = "old".into();
+                pool.account = config.node_sets[0].source.account.clone();
+                pool.pool_id = if priority == Priority::Spot { "a" } else { "old" }.into();
                 let vm =
                     VmRecord { stage, priority, name: node.map(|node| node.0.into()), ..VmRecord::default() };
-                pool.vms.insert(pool.vms.len().to_string(), vm);
+                pool.vms.insert(format!("{priority}{}", pool.vms.len()), vm);
                 nodes.extend(node.map(|(name, power, activity)| {
                     (name.into(), Node { power, activity, ..Node::default() })
                 }));
@@ -410,20 +475,25 @@ pub(super) mod tests {
             reason: Failure::Error { message: "no \"quota\"".into() },
         };
         ledger.sources.entry("b".into()).or_default().cooldown = Some(cooldown);
+        let (mut book, now) = (PriceBook::default(), Time(60_000));
+        book.note_config(&config, &ledger, now);
+        let basis = Basis { config: &config, ledger: &ledger, book: &book, running: &[], now };
         let facts = Facts {
             config: &config,
             ledger: &ledger,
             nodes: Ok(nodes),
-            book: &PriceBook::default(),
-            this_month: [("a".into(), Spent { known: 7.5, incomplete: false })].into(),
+            book: &book,
+            reading: Meter::default().reading(basis),
+            tree: AccountTree::default(),
+            tally: Tally::default(),
             liveness: Liveness::default(),
-            now: Time(60_000),
+            now,
         };
         facts.status()
     }
 
     #[test]
-    fn every_vm_is_counted_once_and_a_missing_price_is_unknown() {
+    fn every_vm_is_counted_once_and_what_has_a_price_is_still_summed() {
         let mut text = Vec::new();
         eventful().write_table(&mut text).unwrap();
         let expected = "\
@@ -435,7 +505,8 @@ old   -     dedicated     0/0        0      0     0     0        1  unknown
 b: cooling down for another 10m: no \"quota\"
 old: this Batch pool has left the config as a source of dedicated VMs, so it is being emptied
 `slurm-azbatch apply` is due: b-[0-3]: not in Slurm
-Cost: an unknown amount an hour, 7.50 USD this month
+Cost: at least 12.00 USD an hour, at least 0.20 USD this month; 0.0167 VM hours have no price
+Forecast: 8928.00 USD this month at the recent 12.00 an hour
 Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service
 ";
         assert_eq!(String::from_utf8(text).unwrap(), expected);
@@ -465,7 +536,9 @@ Reconciler: NOT RUNNING, with work to do; start slurm-azbatch.service
                 ledger: &ledger,
                 nodes: Ok([("a-0".into(), node)].into()),
                 book: &PriceBook::default(),
-                this_month: BTreeMap::new(),
+                reading: Reading::default(),
+                tree: AccountTree::default(),
+                tally: Tally::default(),
                 liveness: Liveness::default(),
                 now: Time(0),
             };
