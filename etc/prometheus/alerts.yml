@@ -135,6 +135,15 @@ groups:
           summary: Pool {{ $labels.pool }} has no price, so its cost is unknown, and under a budget it buys nothing.
           description: Set the pool's `price`. The reconciler's log says why Azure gave none.
 
+      - alert: AzbatchCostIncomplete
+        expr: azbatch_unpriced_vm_seconds > 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Some of this month's VM time on {{ $labels.cluster }} has no price, so costs and budgets leave it out.
+          description: "`slurm-azbatch cost` names the pools. Give them a price for that time."
+
       - alert: AzbatchBudgetNearlySpent
         expr: azbatch_cost_this_month > 0.9 * azbatch_budget_per_month
         labels:

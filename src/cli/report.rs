@@ -72,6 +72,9 @@ pub(super) enum Verb {
         /// Replace this file atomically, as node_exporter's textfile collector needs
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Give accounts' spending even where Slurm's PrivateData hides it from users
+        #[arg(long)]
+        reveal_accounts: bool,
     },
 }
 
@@ -118,12 +121,22 @@ pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
         Verb::Why { subject, all, json } => why(config, &subject, all, json),
         Verb::Jobs { all, json } => list_jobs(config, all, json),
         Verb::Cost(options) => show_cost(config, &options),
-        Verb::Metrics { output } => {
-            let text = metrics::render(&status(config, &mut checkpoint::read(&config.state_dir))?);
+        Verb::Metrics { output, reveal_accounts } => {
+            let status = status(config, &mut checkpoint::read(&config.state_dir))?;
+            let hides_accounts = !reveal_accounts && !status.accounts.is_empty() && may_be_private(config);
+            let text = metrics::render(config, &status, hides_accounts);
             output.map_or_else(|| print(&text), |path| azbatch_sys::fs::write_atomic(&path, &text, 0o644))
         }
     }?;
     Ok(Outcome::Done)
+}
+
+/// Metrics are for anyone to read, so accounts' spending counts as private unless Slurm says that it is not.
+fn may_be_private(config: &Config) -> bool {
+    let answer = azbatch_slurm::Client::new(config).hides_usage();
+    answer
+        .inspect_err(|error| log::warn!("accounts are left out, as PrivateData is unknown: {error:#}"))
+        .unwrap_or(true)
 }
 
 fn read_ledger(config: &Config) -> Result<Ledger> {

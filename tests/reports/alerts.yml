@@ -123,6 +123,8 @@ tests:
       - { series: 'azbatch_pool_vms{pool="unused", state="busy"}', values: 0x30 }
       - { series: 'azbatch_pool_price_missing{pool="priced"}', values: 0x30 }
       - { series: 'azbatch_pool_vms{pool="priced", state="busy"}', values: 1x30 }
+      - { series: 'azbatch_unpriced_vm_seconds{cluster="spent"}', values: 7200x30 }
+      - { series: 'azbatch_unpriced_vm_seconds{cluster="c"}', values: 30x30 }
       - { series: 'azbatch_cost_this_month{cluster="spent"}', values: 100x30 }
       - { series: 'azbatch_budget_per_month{cluster="spent"}', values: 100x30 }
       - { series: 'azbatch_pool_cost_this_month{pool="spent"}', values: 100x30 }
@@ -155,3 +157,4 @@ tests:
           - { labels: '{alertname="AzbatchAccountBudgetNearlySpent", account="spent"}', value: 1 }
           - { labels: '{alertname="AzbatchAccountBudgetNearlySpent", account="nearly"}', value: 1 }
           - { labels: '{alertname="AzbatchAccountBudgetSpent", account="spent"}', value: 1 }
+          - { labels: '{alertname="AzbatchCostIncomplete", cluster="spent"}', value: 1 }

@@ -47,8 +47,14 @@ fn refresh(cluster: &Cluster, options: &[&str]) -> String {
 /// The values that a query gives now.
 #[track_caller]
 fn query(cluster: &Cluster, expression: &str) -> Vec<f64> {
-    let answer =
-        cluster.run(&["promtool", "query", "instant", "--format=json", &format!("http://{PROMETHEUS}"), expression]);
+    let answer = cluster.run(&[
+        "promtool",
+        "query",
+        "instant",
+        "--format=json",
+        &format!("http://{PROMETHEUS}"),
+        expression,
+    ]);
     let samples: Vec<Value> = serde_json::from_str(&answer).unwrap();
     samples.iter().map(|sample| sample["value"][1].as_str().unwrap().parse().unwrap()).collect()
 }
@@ -91,7 +97,9 @@ fn every_query_of_the_dashboard_has_an_answer_from_a_real_prometheus() {
         cluster.command(words[0]).args(&words[1..]).stderr(Stdio::null()).spawn().unwrap()
     });
     let url = format!("http://{PROMETHEUS}");
-    wait_until("Prometheus answers", || cluster.head().succeeds(&["promtool", "query", "instant", &url, "1"]));
+    wait_until("Prometheus answers", || {
+        cluster.head().succeeds(&["promtool", "query", "instant", &url, "1"])
+    });
     let shows = |series: &str, value: f64| {
         wait_until(&format!("{series} is {value}"), || {
             refresh(&cluster, &[]);
@@ -134,7 +142,8 @@ fn every_query_of_the_dashboard_has_an_answer_from_a_real_prometheus() {
         assert!(values.iter().any(|value| value.is_finite()), "{expression} gave {values:?}");
     }
     let choices = dashboard["templating"]["list"][1]["query"].as_str().unwrap();
-    let (series, label) = choices.strip_prefix("label_values(").unwrap().trim_end_matches(')').split_once(", ").unwrap();
+    let (series, label) =
+        choices.strip_prefix("label_values(").unwrap().trim_end_matches(')').split_once(", ").unwrap();
     assert_eq!(cluster.run(&["promtool", "query", "labels", "--match", series, &url, label]), "demo");
 
     let words = ALERTS.split(|it: char| !it.is_alphanumeric() && it != '_');

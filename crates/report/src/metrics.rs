@@ -1,14 +1,24 @@
 //! The status in Prometheus's text format.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::display::Stamp;
 use super::status::{Bill, PoolStatus, Status};
+use azbatch_core::config::Config;
+use azbatch_state::tally::{BOUNDS, Histogram, PoolTally};
 
 /// A name, a help text, and how to get the value. A value of `None` leaves the sample out.
 type Gauge<Of> = (&'static str, &'static str, fn(&Of) -> Option<f64>);
 
-const CLUSTER: [Gauge<Status>; 4] = [
+/// The same for a counter or a histogram.
+type Counted<Value> = (&'static str, &'static str, fn(&PoolTally) -> &Value);
+
+const CLUSTER: [Gauge<Status>; 6] = [
+    ("metrics_timestamp_seconds", "When these metrics were made.", |status| Some(seconds(status.at))),
+    ("apply_due", "Whether Slurm or Batch differs from the config.", |status| {
+        flag(!status.apply_due.is_empty())
+    }),
     ("reconciler_running", "Whether a reconciler is running.", |status| flag(status.reconciler.running)),
     (
         "reconciler_needed",
@@ -23,7 +33,7 @@ const CLUSTER: [Gauge<Status>; 4] = [
     ("slurm_up", "Whether slurmctld answered.", |status| flag(status.slurm_error.is_none())),
 ];
 
-const POOL: [Gauge<PoolStatus>; 6] = [
+const POOL: [Gauge<PoolStatus>; 7] = [
     ("pool_max_nodes", "The pool's max_nodes.", |pool| Some(pool.max_nodes.into())),
     ("pool_wanted_nodes", "Nodes that Slurm has powered up or is powering up.", |pool| {
         Some(pool.wanted.into())
@@ -36,15 +46,38 @@ const POOL: [Gauge<PoolStatus>; 6] = [
     }),
     ("pool_capped", "Whether the budget lets the pool buy nothing.", |pool| flag(pool.capped.is_some())),
     ("pool_error", "Whether the Batch pool cannot be read or used.", |pool| flag(pool.error.is_some())),
+    ("pool_price_missing", "Whether the price of a VM is unknown.", |pool| {
+        flag(pool.price_per_hour.is_none())
+    }),
 ];
 
-const BILL: [Gauge<Bill>; 4] = [
+const BILL: [Gauge<Bill>; 6] = [
     ("cost_per_hour", "What the present VMs cost in an hour; absent if unknown.", |bill| bill.cost_per_hour),
     ("cost_this_month", "What VMs have cost in this month (UTC); absent if unknown.", |bill| {
         bill.month.cost_this_month
     }),
+    ("forecast_this_month", "What this month will cost at the recent rate.", |bill| {
+        bill.month.forecast_this_month
+    }),
+    ("unpriced_vm_seconds", "The VM time that this month's cost leaves out for want of a price.", |bill| {
+        Some(bill.month.unpriced_vm_hours * 3600.0)
+    }),
     ("budget_per_hour", "The cap on the cost of an hour.", |bill| bill.budget_per_hour),
     ("budget_per_month", "The cap on the cost of a month.", |bill| bill.month.budget_per_month),
+];
+
+const COUNTERS: [Counted<u64>; 6] = [
+    ("pool_vms_bought_total", "VMs that Azure has allocated.", |pool| &pool.bought),
+    ("pool_stock_outs_total", "Resizes that fell short because Azure had no VMs.", |pool| &pool.stock_outs),
+    ("pool_quota_refusals_total", "Resizes that fell short for want of quota.", |pool| &pool.quota_refusals),
+    ("pool_azure_errors_total", "Azure's other errors.", |pool| &pool.errors),
+    ("pool_evictions_total", "VMs that Azure took back.", |pool| &pool.evictions),
+    ("pool_failed_boots_total", "VMs that failed before they had registered.", |pool| &pool.failed_boots),
+];
+
+const HISTOGRAMS: [Counted<Histogram>; 2] = [
+    ("pool_allocation_seconds", "From a resize to the allocation of each VM.", |pool| &pool.allocation),
+    ("pool_boot_seconds", "From a VM's allocation until it is ready.", |pool| &pool.boot),
 ];
 
 fn flag(set: bool) -> Option<f64> {
@@ -55,7 +88,7 @@ fn seconds(at: Stamp) -> f64 {
     (at.0.0 / 1000) as f64
 }
 
-pub fn render(status: &Status) -> String {
+pub fn render(config: &Config, status: &Status, hides_accounts: bool) -> String {
     let cluster = label("cluster", &status.cluster);
     let pools = || {
         status.pools.iter().map(|pool| {
@@ -79,6 +112,14 @@ pub fn render(status: &Status) -> String {
     for (name, help, value) in POOL {
         write_gauge(&mut text, name, help, pools().map(|(labels, pool)| (labels, value(pool))));
     }
+    let out_of_service = pools().filter(|_| status.slurm_error.is_none()).flat_map(|(labels, pool)| {
+        [("reconciler", true), ("other", false)].map(|(by, is_ours)| {
+            let groups = pool.out_of_service.iter().filter(|group| group.is_ours == is_ours);
+            let count: usize = groups.map(|group| group.count).sum();
+            (format!("{labels},{}", label("by", by)), Some(count as f64))
+        })
+    });
+    write_gauge(&mut text, "pool_nodes_out_of_service", "Nodes that take no jobs.", out_of_service);
     let priced = |labels: &str| format!("{labels},{}", label("currency", &status.currency));
     let prices = pools().map(|(labels, pool)| (priced(&labels), pool.price_per_hour));
     write_gauge(&mut text, "pool_price_per_hour", "The price of one VM; absent if unknown.", prices);
@@ -87,7 +128,60 @@ pub fn render(status: &Status) -> String {
         let of_pools = pools().map(|(labels, pool)| (priced(&labels), value(&pool.bill)));
         write_gauge(&mut text, &format!("pool_{name}"), help, of_pools);
     }
+    let hidden = [(cluster.clone(), flag(hides_accounts))];
+    write_gauge(&mut text, "accounts_hidden", "Whether accounts are left out for PrivateData.", hidden);
+    if !hides_accounts {
+        write_accounts(&mut text, &priced(&cluster), status);
+    }
+    write_counts(&mut text, &cluster, config, status);
     text
+}
+
+fn write_accounts(text: &mut String, labels: &str, status: &Status) {
+    let budgets = status.accounts.iter().flat_map(|account| {
+        let month = ("month", account.month.cost_this_month, account.month.budget_per_month);
+        [month, ("total", Some(account.cost_total), account.budget_total)].map(|(period, cost, budget)| {
+            let labels = format!("{labels},{},{}", label("account", &account.name), label("period", period));
+            ((labels.clone(), budget.and(cost)), (labels, budget))
+        })
+    });
+    let (costs, budgets): (Vec<_>, Vec<_>) = budgets.unzip();
+    write_gauge(text, "account_cost", "What an account and its sub-accounts have spent of a budget.", costs);
+    write_gauge(text, "account_budget", "What an account and its sub-accounts may spend.", budgets);
+}
+
+/// Every pool and partition has its series from the start, or Prometheus would miss the first increase.
+fn write_counts(text: &mut String, cluster: &str, config: &Config, status: &Status) {
+    let (idle, tally) = (PoolTally::default(), &status.tally);
+    let names: BTreeSet<_> = status.pools.iter().map(|pool| &pool.name).collect();
+    let pools = || {
+        names.iter().map(|&name| {
+            (format!("{cluster},{}", label("pool", name)), tally.pools.get(name).unwrap_or(&idle))
+        })
+    };
+    for (name, help, count) in COUNTERS {
+        let lines = pools().map(|(labels, pool)| format!("{{{labels}}} {}", count(pool)));
+        write_family(text, name, help, "counter", lines);
+    }
+    for (name, help, times) in HISTOGRAMS {
+        let lines = pools().flat_map(|(labels, pool)| histogram_lines(&labels, times(pool)));
+        write_family(text, name, help, "histogram", lines);
+    }
+    // The site's own partitions may hold our nodes too.
+    let partitions: BTreeSet<_> =
+        config.partitions.iter().map(|it| &it.name).chain(tally.waits.keys()).collect();
+    let lines = partitions.into_iter().flat_map(|name| {
+        let labels = format!("{cluster},{}", label("partition", name));
+        histogram_lines(&labels, tally.waits.get(name).unwrap_or(&Histogram::default()))
+    });
+    write_family(text, "job_wait_seconds", "From a job's submission to its start.", "histogram", lines);
+}
+
+fn histogram_lines(labels: &str, times: &Histogram) -> Vec<String> {
+    let bucket = |bound: &str, count| format!("_bucket{{{labels},le=\"{bound}\"}} {count}");
+    let buckets = BOUNDS.iter().zip(times.at_most).map(|(bound, count)| bucket(&bound.to_string(), count));
+    let sum = format!("_sum{{{labels}}} {}", times.sum_millis as f64 / 1000.0);
+    buckets.chain([bucket("+Inf", times.count), sum, format!("_count{{{labels}}} {}", times.count)]).collect()
 }
 
 fn label(name: &str, value: &str) -> String {
@@ -100,12 +194,17 @@ fn write_gauge(
     help: &str,
     samples: impl IntoIterator<Item = (String, Option<f64>)>,
 ) {
-    let known = samples.into_iter().filter_map(|(labels, value)| Some((labels, value?)));
-    for (index, (labels, value)) in known.enumerate() {
+    let known = samples.into_iter().filter_map(|(labels, value)| Some(format!("{{{labels}}} {}", value?)));
+    write_family(text, name, help, "gauge", known);
+}
+
+/// Each of `lines` is what follows the name in a sample.
+fn write_family(text: &mut String, name: &str, help: &str, kind: &str, lines: impl Iterator<Item = String>) {
+    for (index, line) in lines.enumerate() {
         if index == 0 {
-            let _ = writeln!(text, "# HELP azbatch_{name} {help}\n# TYPE azbatch_{name} gauge");
+            let _ = writeln!(text, "# HELP azbatch_{name} {help}\n# TYPE azbatch_{name} {kind}");
         }
-        let _ = writeln!(text, "azbatch_{name}{{{labels}}} {value}");
+        let _ = writeln!(text, "azbatch_{name}{line}");
     }
 }
 
@@ -114,9 +213,13 @@ mod tests {
     use super::*;
     use crate::status::tests::eventful;
 
+    fn text_of(status: &Status) -> String {
+        render(&crate::test_config("/state".as_ref(), ""), status, false)
+    }
+
     #[test]
     fn a_vm_without_a_price_leaves_the_known_part_of_a_cost() {
-        let text = render(&eventful());
+        let text = text_of(&eventful());
         assert!(text.contains(
             "azbatch_pool_cost_per_hour{cluster=\"demo\",pool=\"a\",priority=\"spot\",currency=\"USD\"} 12\n"
         ));
@@ -130,16 +233,14 @@ mod tests {
     }
 
     #[test]
-    fn the_example_alerts_use_only_metrics_that_exist() {
-        let mut status = eventful();
-        (status.bill.month.budget_per_month, status.bill.cost_per_hour) = (Some(1.0), Some(1.0));
-        let text = render(&status);
-        let words = include_str!("../../../etc/prometheus/alerts.yml")
-            .split(|c: char| !c.is_alphanumeric() && c != '_');
-        let used: Vec<_> = words.filter(|word| word.starts_with("azbatch_")).collect();
-        assert!(used.len() >= 3);
-        for name in used {
-            assert!(text.contains(&format!("\n{name}{{")), "{name}");
+    fn a_pool_that_has_done_nothing_counts_from_zero() {
+        let text = text_of(&eventful());
+        for line in [
+            r#"azbatch_pool_evictions_total{cluster="demo",pool="b"} 0"#,
+            r#"azbatch_pool_boot_seconds_bucket{cluster="demo",pool="b",le="+Inf"} 0"#,
+            r#"azbatch_job_wait_seconds_count{cluster="demo",partition="p"} 0"#,
+        ] {
+            assert!(text.lines().any(|it| it == line), "{line} is not in:\n{text}");
         }
     }
 }

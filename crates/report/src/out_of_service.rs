@@ -18,6 +18,9 @@ pub struct OutOfService {
     pub reason: String,
     /// They look idle, and yet Slurm may never schedule them.
     pub stranded: bool,
+    /// The reconciler has taken them out, and will put them back.
+    #[serde(skip)]
+    pub is_ours: bool,
 }
 
 const STRANDED: &str = "Slurm has marked them as not responding, and will not use them after a reconfigure";
@@ -26,17 +29,19 @@ pub fn group<'a>(nodes: impl Iterator<Item = (&'a String, &'a Node)>) -> Vec<Out
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for (name, node) in nodes {
         if is_stranded(node) {
-            by_reason.entry((STRANDED, true)).or_default().push(name);
+            by_reason.entry((STRANDED, true, false)).or_default().push(name);
         } else if is_out_of_use(node) {
             let reason = node.reason.as_deref().unwrap_or("no reason is given");
-            by_reason.entry((reason.trim_start_matches(REASON_PREFIX).trim(), false)).or_default().push(name);
+            let reason = reason.trim_start_matches(REASON_PREFIX).trim();
+            by_reason.entry((reason, false, node.reason_is_ours())).or_default().push(name);
         }
     }
-    let entry = |((reason, stranded), names): ((&str, bool), Vec<_>)| OutOfService {
+    let entry = |((reason, stranded, is_ours), names): ((&str, bool, bool), Vec<_>)| OutOfService {
         count: names.len(),
         nodes: compress_sorted(&names),
         reason: reason.to_owned(),
         stranded,
+        is_ours,
     };
     by_reason.into_iter().map(entry).collect()
 }

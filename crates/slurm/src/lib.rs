@@ -7,6 +7,7 @@ mod account_parents;
 mod claims;
 mod client;
 pub mod folder;
+mod hidden_usage;
 pub mod installation;
 mod jobs;
 mod nodes;
