@@ -116,9 +116,9 @@ impl Tally {
             // Nothing is wrong with such a VM but its age.
             EventKind::VmFailed { reason: Failure::OldStartTask, .. } => {}
             EventKind::VmFailed { vm, .. } => {
-                if !matches!(self.advance(vm, Progress::Lost), Some(Progress::Registered | Progress::Lost)) {
-                    self.pool(&vm.pool).failed_boots += 1;
-                }
+                let before = self.advance(vm, Progress::Lost);
+                let was_booting = !matches!(before, Some(Progress::Registered | Progress::Lost));
+                self.pool(&vm.pool).failed_boots += u64::from(was_booting);
             }
             EventKind::VmEvicted { vm, .. } => {
                 let is_news = self.advance(vm, Progress::Lost) != Some(Progress::Lost);
