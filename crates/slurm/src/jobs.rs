@@ -1,12 +1,14 @@
 //! `squeue`, read so that nothing in a job's name or comment can pass for a field.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use ring::rand::{SystemRandom, generate};
 
 use crate::client::Client;
 use crate::programs::TIME_LIMIT;
 use azbatch_core::hostlist;
-use azbatch_core::model::{Job, JobState, Time};
+use azbatch_core::model::{Job, JobId, JobState, Time};
 use azbatch_sys::process;
 
 impl Client {
@@ -47,7 +49,7 @@ impl Client {
     }
 }
 
-const FIELDS: [&str; 23] = [
+const FIELDS: [&str; 22] = [
     "JobID",
     "JobArrayID",
     "HetJobID",
@@ -69,7 +71,6 @@ const FIELDS: [&str; 23] = [
     "tres-alloc",
     "Feature",
     "ReqNodes",
-    "ExcNodes",
     "PriorityLong",
 ];
 
@@ -79,11 +80,20 @@ pub(super) fn list(client: &Client) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
+/// Slurm 22.05 has this field only in squeue's short format.
+pub(super) fn that_exclude_nodes(client: &Client) -> Result<BTreeSet<JobId>> {
+    let mut squeue = client.command("squeue")?;
+    let listing =
+        process::run(squeue.args(["--all", "--local", "--noheader", "--format=%A %x"]), TIME_LIMIT)?;
+    let rows = listing.lines().filter_map(|line| line.trim().split_once(' '));
+    Ok(rows.filter_map(|(id, _)| id.parse().ok()).collect())
+}
+
 fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
     let [id, display_id, leader, state, reason, nodes, batch, requeue, restarts, rest @ ..] = values;
     let [submitted, eligible, started, ended, admin_comment, name, user, account, partition, rest @ ..] =
         rest;
-    let [tres, features, required_nodes, excluded_nodes, priority] = rest;
+    let [tres, features, required_nodes, priority] = rest;
     let exited = matches!(state, "COMPLETED" | "FAILED" | "OUT_OF_MEMORY");
     let state = parse_state(state);
     Ok(Job {
@@ -96,7 +106,6 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
         requeueable: batch != "0" && requeue != "0",
         constrained: [features, required_nodes].iter().any(|wish| !unless_null(wish).is_empty()),
         has_no_priority: priority == "0",
-        excludes_nodes: !unless_null(excluded_nodes).is_empty(),
         restarts: restarts.parse().unwrap_or(0),
         submitted: time(submitted).unwrap_or_default(),
         eligible: time(eligible),

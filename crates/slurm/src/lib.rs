@@ -18,11 +18,11 @@ mod sacct;
 mod tests;
 mod update;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
-use azbatch_core::model::{Access, Job, JobUpdate, Node, NodeUpdate, Slurm};
+use azbatch_core::model::{Access, Job, JobId, JobUpdate, Node, NodeUpdate, Slurm};
 pub use claims::Reservation;
 pub use client::Client;
 pub use nodes::StateWords;
@@ -40,6 +40,10 @@ impl Slurm for Client {
 
     fn jobs(&self) -> Result<Vec<Job>> {
         jobs::list(self).context("cannot list Slurm's jobs")
+    }
+
+    fn jobs_that_exclude_nodes(&self) -> Result<BTreeSet<JobId>> {
+        jobs::that_exclude_nodes(self).context("cannot list Slurm's jobs")
     }
 
     fn access(&self) -> Result<BTreeMap<String, Access>> {

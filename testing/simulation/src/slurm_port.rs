@@ -1,10 +1,10 @@
 //! The reconciler's calls to Slurm. Time passes in them, and it may die at any of them.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use azbatch_core::model::{Access, Job, JobUpdate, Node, NodeUpdate, Slurm};
+use azbatch_core::model::{Access, Job, JobId, JobUpdate, Node, NodeUpdate, Slurm};
 
 use crate::outside::Outside;
 
@@ -40,6 +40,10 @@ impl Slurm for SlurmPort<'_> {
             ..job.clone()
         };
         Ok(outside.slurm.jobs.iter().map(|job| shown(&job.shown)).collect())
+    }
+
+    fn jobs_that_exclude_nodes(&self) -> Result<BTreeSet<JobId>> {
+        Ok(BTreeSet::new())
     }
 
     /// The model has no partitions.

@@ -286,6 +286,7 @@ impl<H: Host> Reconciler<H> {
         let view = self.slurm_reader.read(
             &self.config,
             &self.host.slurm(&self.config),
+            !self.host.ledger().restraints.is_empty(),
             self.now(),
             self.host.elapsed(),
         )?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use azbatch_core::config::Config;
-use azbatch_core::model::{NodeUpdate, Slurm, Time};
+use azbatch_core::model::{Job, JobComment, NodeUpdate, NoteKind, Slurm, Time};
 use azbatch_core::plan::{SlurmAction, SlurmView, has_marks};
 
 use crate::cluster_name;
@@ -28,6 +28,7 @@ impl SlurmReader {
         &mut self,
         config: &Config,
         slurm: &dyn Slurm,
+        has_restraints: bool,
         at: Time,
         began: Duration,
     ) -> Result<SlurmView> {
@@ -39,7 +40,12 @@ impl SlurmReader {
         let is_needed = !config.account_budgets.is_empty() || !self.partitions_are_open;
         let access = is_needed.then(|| slurm.access()).transpose()?.unwrap_or_default();
         self.partitions_are_open = !access.values().any(has_marks);
-        let view = SlurmView { at, nodes: slurm.nodes()?, jobs: slurm.jobs()?, access };
+        let (nodes, jobs) = (slurm.nodes()?, slurm.jobs()?);
+        let is_kept_off = |job: &Job| JobComment::read(&job.admin_comment).kind() == Some(NoteKind::KeptOff);
+        let is_needed = !config.account_budgets.is_empty() || has_restraints || jobs.iter().any(is_kept_off);
+        let jobs_that_exclude_nodes =
+            is_needed.then(|| slurm.jobs_that_exclude_nodes()).transpose()?.unwrap_or_default();
+        let view = SlurmView { at, nodes, jobs, jobs_that_exclude_nodes, access };
         self.name_checked = checked.or(Some(began));
         Ok(view)
     }

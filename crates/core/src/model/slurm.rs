@@ -1,7 +1,7 @@
 //! Slurm's nodes and jobs, as the planner sees them.
 
 use core::net::{IpAddr, Ipv4Addr};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -27,6 +27,8 @@ pub trait Slurm {
     fn nodes(&self) -> Result<BTreeMap<String, Node>>;
     /// Every job that slurmctld remembers, those that ended lately too.
     fn jobs(&self) -> Result<Vec<Job>>;
+    /// The jobs that have an ExcNodeList.
+    fn jobs_that_exclude_nodes(&self) -> Result<BTreeSet<JobId>>;
     /// Which accounts may use each partition, by its name.
     fn access(&self) -> Result<BTreeMap<String, Access>>;
     fn set_access(&self, partition: &str, access: &Access) -> Result<()>;
@@ -176,8 +178,6 @@ pub struct Job {
     pub constrained: bool,
     /// Its priority is zero, as under a hold. An update can leave a held job with another `reason`.
     pub has_no_priority: bool,
-    /// It has an ExcNodeList.
-    pub excludes_nodes: bool,
     pub restarts: u32,
     pub submitted: Time,
     pub eligible: Option<Time>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
-    Access, CloudError, Counts, Job, Node, Place, PoolKey, PoolState, Priority, Spending, Time, Vm,
+    Access, CloudError, Counts, Job, JobId, Node, Place, PoolKey, PoolState, Priority, Spending, Time, Vm,
 };
 
 #[derive(Debug, Default)]
@@ -28,7 +28,8 @@ pub struct SlurmView {
     pub at: Time,
     pub nodes: BTreeMap<String, Node>,
     pub jobs: Vec<Job>,
-    /// By partition. It is read only where accounts have budgets, or have had them.
+    /// These two are read only where accounts have budgets, or have had them.
+    pub jobs_that_exclude_nodes: BTreeSet<JobId>,
     pub access: BTreeMap<String, Access>,
 }
 

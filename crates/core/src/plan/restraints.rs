@@ -42,14 +42,14 @@ impl<'a> Reach<'a> {
     }
 
     /// How to keep a job off our nodes without keeping it off the site's.
-    fn restraint_for(&self, job: &Job) -> Option<Restraint> {
+    fn restraint_for(&self, job: &Job, excludes_nodes: bool) -> Option<Restraint> {
         let partitions = || job.partition.split(',');
         if partitions().all(|name| self.only_ours.contains(name)) {
             return Some(Restraint::Held);
         }
         let reaches_ours =
             partitions().any(|name| self.only_ours.contains(name) || self.shared.contains(name));
-        (reaches_ours && !job.constrained && !job.excludes_nodes).then_some(Restraint::KeptOff)
+        (reaches_ours && !job.constrained && !excludes_nodes).then_some(Restraint::KeptOff)
     }
 }
 
@@ -80,6 +80,7 @@ pub fn follow(
             NoteKind::KeptOff => Some(Restraint::KeptOff),
             NoteKind::Waiting => None,
         });
+        let excludes_nodes = seen.slurm.jobs_that_exclude_nodes.contains(&job.id);
         let is_free = job.state == JobState::Pending && !job.is_held();
         let wanted = match (seen.spent.cap_of(job), refusal, known.clone()) {
             (Some(cap), _, Some(Restraint::KeptOff)) => Some((Restraint::KeptOff, cap.clone())),
@@ -87,10 +88,10 @@ pub fn follow(
             _ if job.state == JobState::Running => None,
             (Some(cap), _, Some(_)) => Some((Restraint::Held, cap.clone())),
             (Some(cap), Some(_), None) => {
-                Some((reach.restraint_for(job).unwrap_or(Restraint::Held), cap.clone()))
+                Some((reach.restraint_for(job, excludes_nodes).unwrap_or(Restraint::Held), cap.clone()))
             }
             (Some(cap), None, None) => {
-                reach.restraint_for(job).filter(|_| is_free).map(|it| (it, cap.clone()))
+                reach.restraint_for(job, excludes_nodes).filter(|_| is_free).map(|it| (it, cap.clone()))
             }
             (None, Some(over), _) | (None, None, Some(over @ Restraint::OverTheCap { .. })) => {
                 let (step, record) = follow_cap(seen, job, over, &mut left);
@@ -109,7 +110,7 @@ pub fn follow(
         match (wanted, known) {
             (Some((Restraint::KeptOff, cap)), _) => {
                 // It has been placed and refused if our nodes are more than they were, or its owner has changed the list.
-                let is_due = !job.excludes_nodes || lost_a_node.contains_key(&job.id);
+                let is_due = !excludes_nodes || lost_a_node.contains_key(&job.id);
                 let exclude = (is_free && is_due).then(|| JobUpdate::Exclude(reach.our_nodes.clone()));
                 steps.insert(job.id, (Some(notes::of(NoteKind::KeptOff, &cap)), Vec::from_iter(exclude)));
                 records.insert(job.id, Restraint::KeptOff);
@@ -119,9 +120,9 @@ pub fn follow(
                 records.insert(job.id, restraint);
             }
             (None, Some(known)) => {
-                let updates = lifting(job, &known);
+                let updates = lifting(job, &known, excludes_nodes);
                 // Slurm lets only a pending job's list be changed, and this one may yet be requeued.
-                let keeps_its_list = was_kept_off && job.excludes_nodes && job.state != JobState::Pending;
+                let keeps_its_list = was_kept_off && excludes_nodes && job.state != JobState::Pending;
                 let is_undone = updates.is_empty() || job.state == JobState::Running;
                 records.extend((keeps_its_list || !is_undone).then_some((job.id, known)));
                 steps.insert(job.id, (None, updates));
@@ -138,9 +139,9 @@ fn hold(job: &Job, cap: &Cap) -> (Option<Note>, Vec<JobUpdate>) {
 }
 
 /// What still has to be undone.
-fn lifting(job: &Job, restraint: &Restraint) -> Vec<JobUpdate> {
+fn lifting(job: &Job, restraint: &Restraint, excludes_nodes: bool) -> Vec<JobUpdate> {
     match restraint {
-        Restraint::KeptOff if job.state == JobState::Pending && job.excludes_nodes => {
+        Restraint::KeptOff if job.state == JobState::Pending && excludes_nodes => {
             // Slurm holds a job for which too few nodes are left.
             let release = (job.reason == "BadConstraints").then_some(JobUpdate::Release);
             [JobUpdate::Exclude(String::new())].into_iter().chain(release).collect()
@@ -177,7 +178,7 @@ fn follow_cap(
     let since = *released.get_or_insert(seen.now);
     let is_to_be_placed = job.state == JobState::Pending && seen.now.since(since) < TIME_TO_BE_PLACED;
     *left = left.map(|left| if is_to_be_placed { left - needs } else { left });
-    let updates = lifting(job, &restraint);
+    let updates = lifting(job, &restraint, false);
     let is_over = !is_to_be_placed && updates.is_empty();
     ((None, updates), (!is_over).then_some(restraint))
 }
