@@ -113,6 +113,10 @@ fn a_wrong_hostlist_or_config_gives_one_message_and_leaves_the_ledger_alone() {
 
     cluster.write_config(&CONFIG.replace("max_nodes", "max_node"));
     cluster.run(&["scontrol", "update", "NodeName=a-2", "State=DRAIN", "Reason=mine"]);
+    expect(as_slurm_does(&cluster, "resume", &["a-3"]), 0, &["max_nodes"]);
+    assert!(cluster.log().contains("going on with the config as it was"));
+    // From here on it is as if no reconciler had ever run on a good config.
+    cluster.sh("rm /var/lib/slurm-azbatch/last-good-config.toml");
     refused("a-2", "max_nodes");
     assert!(cluster.node("a-2").get("Reason").starts_with("mine"));
     let job = cluster.sbatch(&["--nodelist=a-1"], "true");

@@ -73,7 +73,7 @@ fn main(hook: Hook) -> ExitCode {
         let config = config_file::load(invocation.config.as_deref());
         return super::finish(program(hook), config.and_then(|config| invocation.run(&config)));
     }
-    let config = config_file::load_or_last_good(invocation.config.as_deref());
+    let config = config_file::load_unattended(invocation.config.as_deref());
     // Slurm discards what its hooks print, so an error goes to the log and the nodes' Reason.
     let state_dir = match &config {
         Ok(config) => config.state_dir.clone(),

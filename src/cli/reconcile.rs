@@ -33,7 +33,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcome> {
     let is_unattended = arguments.follow || arguments.detached || arguments.wake.is_some();
-    let load = if is_unattended { config_file::load_or_last_good } else { config_file::load };
+    let load = if is_unattended { config_file::load_unattended } else { config_file::load };
     let (file, config) = ConfigFile::open(config, load)?;
     if arguments.dry_run {
         return dry_run(file, config, arguments.json);

@@ -70,6 +70,8 @@ fn slurmctld_starts_without_an_error_on_each_example(slurm: Slurm) {
         let mut errors = restart_on(&cluster, &example(&name));
         // Test hosts have no init system, and the newest Slurm looks for its reboot program.
         errors.retain(|error| !error.contains("/sbin/reboot"));
+        // Without slurmdbd, Slurm remarks that only sstat will show what jobs have used.
+        errors.retain(|error| !error.contains("ccounting information"));
         assert_eq!(errors, Vec::<String>::new(), "{name}");
     }
 }

@@ -34,8 +34,18 @@ pub fn load(given: Option<&Path>) -> anyhow::Result<Config> {
 
 /// Like [`load`], for the programs that must go on while the file has a mistake, or VMs would bill unseen.
 pub fn load_or_last_good(given: Option<&Path>) -> anyhow::Result<Config> {
+    fall_back(given, |_| {})
+}
+
+/// The same for a program whose output nobody reads, so that the mistake must go to the log.
+pub fn load_unattended(given: Option<&Path>) -> anyhow::Result<Config> {
+    fall_back(given, |config| crate::log::keep(Some(&config.state_dir)))
+}
+
+fn fall_back(given: Option<&Path>, prepare: fn(&Config)) -> anyhow::Result<Config> {
     load(given).or_else(|error| {
         let Some(config) = last_good(&find(given)) else { return Err(error) };
+        prepare(&config);
         log::error!("{error:#}; going on with the config as it was");
         Ok(config)
     })
@@ -86,7 +96,7 @@ pub fn keep_as_last_good(config: &Config) -> anyhow::Result<()> {
     folder.write(LAST_GOOD, copy, mode)
 }
 
-/// [`load`] or [`load_or_last_good`].
+/// [`load`] or [`load_unattended`].
 pub type Loader = fn(Option<&Path>) -> anyhow::Result<Config>;
 
 /// The config's file, for a program that reads it again whenever it is saved.
