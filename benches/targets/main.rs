@@ -6,9 +6,11 @@ mod accounts;
 mod agents;
 mod burst;
 mod gen_conf;
+mod history;
 mod hook;
 mod idle;
 mod measure;
+mod old_events;
 mod recovery;
 mod report;
 mod reports;
@@ -30,6 +32,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("idle", idle::run),
     ("agents", agents::run),
     ("reports", reports::run),
+    ("old-events", old_events::run),
     ("accounts", accounts::run),
 ];
 

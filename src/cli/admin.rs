@@ -22,6 +22,10 @@ enum Verb {
     Reconcile(super::reconcile::Arguments),
     #[command(flatten)]
     Report(super::report::Verb),
+    /// Correct the price of a pool's VMs for time that has passed
+    ///
+    /// It shows what changes, and asks. The correction is recorded, and `cost` names it in every report that it touches.
+    Reprice(super::reprice::Arguments),
     /// Make the running cluster match the config, without killing a job
     ///
     /// Run it on the controller. It shows what will change in Slurm and in Batch, and asks. It is safe to
@@ -61,6 +65,7 @@ pub fn main() -> ExitCode {
     let result = match verb {
         Verb::Reconcile(arguments) => super::reconcile::run(config, &arguments),
         Verb::Report(verb) => super::report::run(verb, config),
+        Verb::Reprice(arguments) => super::reprice::run(config, arguments),
         Verb::Apply(arguments) => super::apply::run(config, &arguments),
         Verb::Check(arguments) => super::check::run(config, &arguments),
         Verb::Init(arguments) => super::init::run(arguments),

@@ -72,6 +72,7 @@ pub(super) fn run(config: Option<&Path>, arguments: &Arguments) -> Result<Outcom
     }
 
     let (plan, has_reloaded) = take_steps(&config, &folder, plan, arguments)?;
+    azbatch_controller::privacy::guard(&config);
     let remaining = plan.remaining();
     if has_reloaded && !arguments.quiet && (config.slurm.controllers.len() > 1 || folder.has_sites_own()?) {
         progress(

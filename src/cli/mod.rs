@@ -10,12 +10,15 @@ pub mod gen_conf;
 pub mod hook;
 mod import;
 mod init;
+mod instant;
 mod machine;
 pub mod node_agent;
 mod package;
 mod pool;
 mod reconcile;
+mod records;
 mod report;
+mod reprice;
 mod ssh;
 mod why_from_slurm;
 

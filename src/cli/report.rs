@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
-use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
+use super::instant::{self, Instant};
+use super::records;
 use super::{Outcome, print, print_json, print_with, why_from_slurm};
 use azbatch_core::config::Config;
-use azbatch_core::config::values::parse_time;
 use azbatch_core::genconf::Leaving;
 use azbatch_core::model::event::JobRun;
 use azbatch_core::model::ledger::Ledger;
@@ -77,13 +77,13 @@ pub(super) enum Verb {
 
 #[derive(clap::Args)]
 pub(super) struct CostOptions {
-    /// Such as 2026-03, 2026-03-14 or 2026-03-14T09:30 (UTC unless it has an offset), or 7d for so long ago
+    /// Such as 2026-03, 2026-03-14 or 2026-03-14T09:30 (UTC unless it ends in an offset or a zone in brackets), or 7d for so long ago
     /// [default: the start of the month in which the report ends]
-    #[arg(long, value_name = "TIME", value_parser = parse_instant)]
-    from: Option<Time>,
+    #[arg(long, value_name = "TIME", value_parser = instant::parse)]
+    from: Option<Instant>,
     /// The first instant that is left out [default: now]
-    #[arg(long, value_name = "TIME", value_parser = parse_instant)]
-    to: Option<Time>,
+    #[arg(long, value_name = "TIME", value_parser = instant::parse)]
+    to: Option<Instant>,
     /// What the rows are [default: pool, or account with --spread or --roll-up]
     #[arg(long, value_enum, ignore_case = true)]
     by: Option<By>,
@@ -108,6 +108,11 @@ pub(super) fn run(verb: Verb, config: Option<&Path>) -> Result<Outcome> {
         return why_from_slurm::run(&slurm, subject.trim(), *json).map(|()| Outcome::Done);
     }
     let config = &azbatch_sys::config_file::load_or_last_good(config)?;
+    match verb {
+        Verb::Jobs { .. } => {}
+        Verb::Why { .. } | Verb::Cost(_) => records::ensure_jobs_may_be_read(config)?,
+        Verb::Status { .. } | Verb::Metrics { .. } => records::ensure_present(config)?,
+    }
     match verb {
         Verb::Status { watch: true, json } => watch(config, json),
         Verb::Status { json, .. } => {
@@ -234,14 +239,17 @@ fn number_of(config: &Config, slurm: &azbatch_slurm::Client, part: &str) -> Resu
 
 fn list_jobs(config: &Config, all: bool, json: bool) -> Result<()> {
     let details = azbatch_slurm::Client::new(config).job_details()?;
-    let rows = jobs::rows(config, &read_ledger(config)?, details, all);
+    // The ledger only says which nodes have borrowed their VMs.
+    let ledger =
+        if records::ensure_present(config).is_ok() { read_ledger(config)? } else { Ledger::default() };
+    let rows = jobs::rows(config, &ledger, details, all);
     if json { print_json(&rows) } else { print_with(|out| jobs::write_table(out, &rows)) }
 }
 
 fn show_cost(config: &Config, options: &CostOptions) -> Result<()> {
     let (ledger, now) = (read_ledger(config)?, SystemClock.now());
-    let to = options.to.unwrap_or(now);
-    let from = options.from.unwrap_or_else(|| (to - Duration::from_millis(1)).start_of_month());
+    let Instant { at: to, start_of_month } = options.to.clone().unwrap_or(Instant::in_utc(now));
+    let from = options.from.as_ref().map_or(start_of_month, |from| from.at);
     ensure!(
         from < to,
         BadInput(format!("--from ({from}) must be before --to ({to}), which is not included"))
@@ -292,41 +300,4 @@ fn account_tree(config: &Config, now: Time) -> Result<AccountTree> {
         Err(error) => log::warn!("using the accounts' last known parents: {error:#}"),
     }
     Ok(tree)
-}
-
-fn parse_instant(text: &str) -> Result<Time, String> {
-    let text = text.trim();
-    let in_utc = |civil: DateTime| civil.to_zoned(TimeZone::UTC).map(|zoned| zoned.timestamp());
-    let instant = text
-        .parse::<jiff::Timestamp>()
-        .or_else(|_| text.parse().and_then(in_utc))
-        .or_else(|_| format!("{text}-01").parse::<Date>().and_then(|first| in_utc(first.into())));
-    match (instant, parse_time(text)) {
-        (Ok(instant), _) => Ok(Time(instant.as_millisecond())),
-        // A duration needs a unit here. Slurm reads 09:30 as a duration, but a user would mean a time of day.
-        (_, Ok(ago)) if text.ends_with(char::is_alphabetic) => Ok(SystemClock.now() - ago),
-        _ if text.eq_ignore_ascii_case("now") => Ok(SystemClock.now()),
-        _ => {
-            Err("write it like 2026-03, 2026-03-14, 2026-03-14T09:30, 2026-03-14T09:30+01:00, 7d or now"
-                .into())
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_instant_is_in_utc_unless_it_says_otherwise() {
-        for text in
-            ["2026-03", "2026-03-01", "2026-03-01 00:00", "2026-03-01T00:00:00Z", "2026-03-01T01:00+01:00"]
-        {
-            assert_eq!(parse_instant(text).unwrap().to_string(), "2026-03-01T00:00:00Z", "{text}");
-        }
-        assert!(SystemClock.now().since(parse_instant("2h").unwrap()) > Duration::from_secs(7100));
-        for text in ["", "2026", "2026-13", "2026-02-30", "03/01/2026", "09:30", "yesterday"] {
-            assert!(parse_instant(text).is_err(), "{text}");
-        }
-    }
 }

@@ -1,17 +1,14 @@
 //! `why JOB` where there is no `state_dir` to read, as on a login node.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
-use super::{print_json, print_with};
-use crate::apply::daemon;
+use super::{print_json, print_with, records};
 use azbatch_core::model::{BadInput, Clock, Job, JobId, Slurm};
 use azbatch_report::{jobs, why};
 use azbatch_slurm::Client;
-use azbatch_state::ledger::LedgerFile;
 use azbatch_sys::clock::SystemClock;
 use azbatch_sys::config_file;
 
@@ -23,9 +20,7 @@ pub(super) fn slurm_alone(given: Option<&Path>, subject: &str) -> Option<Client>
     let Ok(config) = config_file::load(given) else {
         return (given.is_none() && config_file::is_missing()).then(Client::default);
     };
-    // The package makes an empty folder on every machine, and a new controller has no ledger yet either.
-    let error = LedgerFile::new(&config.state_dir).probe().err()?;
-    (error.kind() != ErrorKind::NotFound || !daemon::is_controller(&config)).then(|| Client::new(&config))
+    records::ensure_jobs_may_be_read(&config).is_err().then(|| Client::new(&config))
 }
 
 pub(super) fn run(slurm: &Client, subject: &str, json: bool) -> Result<()> {
@@ -33,7 +28,7 @@ pub(super) fn run(slurm: &Client, subject: &str, json: bool) -> Result<()> {
         subject.parse() == Ok(job.id) || job.display_id.as_ref().is_some_and(|id| jobs::includes(id, subject))
     };
     let job = slurm.jobs()?.into_iter().find(is_it).ok_or_else(|| {
-        BadInput(format!("Slurm shows you no job {subject}; for one that has ended, ask on the controller"))
+        BadInput(format!("Slurm shows you no job {subject}; for one that has ended, an administrator can ask on the controller"))
     })?;
     let story = why::from_slurm(&job, SystemClock.now());
     if json { print_json(&story) } else { print_with(|out| story.write_text(out, &TimeZone::system())) }

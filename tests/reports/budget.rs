@@ -146,3 +146,16 @@ fn a_capped_pool_without_a_price_buys_nothing_and_says_so() {
     let check = cluster.command("slurm-azbatch").arg("check").output().unwrap();
     assert!(!check.status.success() && String::from_utf8_lossy(&check.stdout).contains("price"), "{check:?}");
 }
+
+#[test]
+fn a_spent_cap_holds_when_its_table_is_renamed() {
+    let spent = config("pool_id = 'a'\nprice = 3600\nwarm = 1\nbudget = { per_month = 2 }");
+    let cluster = cluster(Slurm::main(), &spent).hollow_vms().start();
+    cluster.start_follower();
+    wait_until("the cap is spent", || pool_status(&cluster, "a")["capped"].is_string());
+    cluster.wait_for_pool_size("a", 0);
+    cluster.write_config(&spent.replace("pools.a", "pools.b").replace("['a']", "['b']"));
+    wait_until("the cap holds under the new name", || pool_status(&cluster, "b")["capped"].is_string());
+    assert!(pool_status(&cluster, "b")["cost_this_month"].as_f64().unwrap() >= 2.0);
+    assert_eq!(vms_ever_bought(&cluster), 1);
+}

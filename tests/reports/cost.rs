@@ -151,3 +151,35 @@ fn job_times_come_from_the_installed_slurmdbd() {
 fn job_times_come_from_the_main_slurmdbd() {
     job_times_come_from_slurmdbd(Slurm::main());
 }
+
+fn a_job_that_holds_the_only_gpu_pays_for_the_node(slurm: Slurm) {
+    let config = "[partitions.p]\npools = ['g']\ndefault = true\n\
+                  [pools.g]\nmax_nodes = 1\nvm_size = 'Standard_NC24ads_A100_v4'\nprice = 3600";
+    let cluster = cluster(slurm, config).start();
+    power(&cluster, RESUME, "g-0");
+    for request in ["--gres=gpu:1", "--gpus=1", "--gpus-per-task=1"] {
+        let id = cluster.sbatch(&[request, "-n1", "-c2", "--mem=1G"], "sleep 2");
+        let job = cluster.wait_for_job(id, "COMPLETED");
+        let [start, end] = ["StartTime", "EndTime"].map(|field| job.get(field).parse::<DateTime>().unwrap());
+        let whole_node = end.duration_since(start).as_secs_f64();
+        let paid = row(&cost(&cluster, "job", "now")["rows"], "job_id", id)["cost"].as_f64().unwrap();
+        // Slurm's whole seconds can put the first job's start before the VM was bound.
+        assert!(paid > whole_node - 1.0 && paid < whole_node + 0.01, "{request}: {paid}, not {whole_node}");
+        let shown = row(&json(&cluster, &["jobs", "--all"]), "job_id", id);
+        assert_eq!(
+            [&shown["tres_requested"]["gres/gpu"], &shown["tres_allocated"]["gres/gpu"]],
+            [1, 1],
+            "{shown:#}"
+        );
+    }
+}
+
+#[test]
+fn without_slurmdbd_a_gpu_is_paid_for_on_the_installed_slurm() {
+    a_job_that_holds_the_only_gpu_pays_for_the_node(Slurm::Installed);
+}
+
+#[test]
+fn without_slurmdbd_a_gpu_is_paid_for_on_the_main_slurm() {
+    a_job_that_holds_the_only_gpu_pays_for_the_node(Slurm::main());
+}

@@ -4,6 +4,9 @@ mod account_budgets;
 mod budget;
 mod cost;
 mod jobs;
+mod month_end;
+mod past;
+mod privacy;
 mod status;
 mod why;
 

@@ -4,4 +4,5 @@ pub mod cluster_name;
 mod comeback;
 pub mod detach;
 pub mod hooks;
+pub mod privacy;
 pub mod reconcile;

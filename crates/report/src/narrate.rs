@@ -50,7 +50,7 @@ pub fn sentence(event: &Event) -> String {
         EventKind::StartTaskOutput { vm, output } => {
             format!("the start task of VM {} wrote:\n{}", short_id(vm), output.trim_end())
         }
-        EventKind::VmEvicted { vm, node } => format!("Azure evicted {}", vm_of(vm, node)),
+        EventKind::VmEvicted { vm, node, .. } => format!("Azure evicted {}", vm_of(vm, node)),
         EventKind::VmReleased { vm, node, reason } => format!("{} was released: {reason}", vm_of(vm, node)),
         EventKind::VmGone { vm, node } => format!("{} is gone", vm_of(vm, node)),
         EventKind::NodesFailed { nodes, reason, .. } => {

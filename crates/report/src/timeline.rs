@@ -9,7 +9,7 @@ use azbatch_core::hostlist;
 use azbatch_core::model::event::{Event, EventKind, VmRef};
 use azbatch_core::model::ledger::Hook;
 use azbatch_core::model::{JobId, Time};
-use azbatch_state::history::Line;
+use azbatch_state::history::{Line, Part};
 
 #[derive(Default)]
 pub struct Timeline {
@@ -60,6 +60,15 @@ impl Timeline {
     pub fn wait_on(&mut self, node: &str, pool: &str) {
         self.waiting.insert(node.to_owned(), pool.to_owned());
         self.pools.insert(pool.to_owned(), None);
+    }
+
+    /// Whether any line of a part may concern it, as things stand at the part's start.
+    pub fn wants(&self, part: Part) -> bool {
+        self.job.is_none_or(|job| part.may_name_job(job))
+            || !self.pools.is_empty()
+            || self.followed_vms.len() > MOST_SEARCHES
+            || self.followed_vms.iter().any(|(id, _)| part.may_hold(id))
+            || (!self.nodes.is_empty() && part.may_overlap(self.since, Time(i64::MAX)))
     }
 
     pub fn read(&mut self, line: Line) {
@@ -154,7 +163,7 @@ impl Timeline {
             }
             EventKind::StartTaskOutput { vm, .. } => self.followed_vms.contains(&key(vm)),
             EventKind::Registered { vm, node } => self.is_followed(vm, Some(node), at),
-            EventKind::VmEvicted { vm, node } | EventKind::VmReleased { vm, node, .. } => {
+            EventKind::VmEvicted { vm, node, .. } | EventKind::VmReleased { vm, node, .. } => {
                 self.is_followed(vm, node.as_ref(), at)
             }
             EventKind::VmGone { vm, node } => {

@@ -7,6 +7,7 @@ use crate::client::Client;
 use crate::programs::TIME_LIMIT;
 use azbatch_core::hostlist;
 use azbatch_core::model::{Job, JobState, Time};
+use azbatch_core::tres::Tres;
 use azbatch_sys::process;
 
 impl Client {
@@ -47,7 +48,7 @@ impl Client {
     }
 }
 
-const FIELDS: [&str; 22] = [
+const FIELDS: [&str; 28] = [
     "JobID",
     "JobArrayID",
     "HetJobID",
@@ -70,6 +71,12 @@ const FIELDS: [&str; 22] = [
     "Feature",
     "ReqNodes",
     "ExcNodes",
+    "tres-per-job",
+    "tres-per-node",
+    "tres-per-task",
+    "tres-per-socket",
+    "NumTasks",
+    "Sockets",
 ];
 
 pub(super) fn list(client: &Client) -> Result<Vec<Job>> {
@@ -82,7 +89,7 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
     let [id, display_id, leader, state, reason, nodes, batch, requeue, restarts, rest @ ..] = values;
     let [submitted, eligible, started, ended, admin_comment, name, user, account, partition, rest @ ..] =
         rest;
-    let [tres, features, required_nodes, excluded_nodes] = rest;
+    let [tres, features, required_nodes, excluded_nodes, requests @ ..] = rest;
     let exited = matches!(state, "COMPLETED" | "FAILED" | "OUT_OF_MEMORY");
     let state = parse_state(state);
     Ok(Job {
@@ -107,8 +114,26 @@ fn parse(values: [&str; FIELDS.len()]) -> Result<Job> {
         user: user.to_owned(),
         account: unless_null(account).to_owned(),
         partition: partition.to_owned(),
-        tres: unless_null(tres).to_owned(),
+        tres: with_gpus(unless_null(tres), requests),
     })
+}
+
+/// Slurm lists a job's GPUs among its TRES only if slurmdbd accounts for them, so else they come from its requests.
+fn with_gpus(tres: &str, [job, node, task, socket, tasks, sockets]: [&str; 6]) -> String {
+    let requests = [job, node, task, socket];
+    if !requests.iter().any(|request| request.contains("gpu")) {
+        return tres.to_owned();
+    }
+    let total = |text: &str, name| text.parse::<Tres>().map_or(0, |tres| tres.total(name));
+    let [job, node, task, socket] = requests.map(|request| total(request, "gres/gpu"));
+    let count = |text: &str| text.parse::<i64>().unwrap_or(1).max(1);
+    let on_nodes = node.max(socket.saturating_mul(count(sockets))).saturating_mul(total(tres, "node").max(1));
+    match job.max(on_nodes).max(task.saturating_mul(count(tasks))) {
+        gpus if gpus > 0 && total(tres, "gres/gpu") == 0 && !tres.is_empty() => {
+            format!("{tres},gres/gpu={gpus}")
+        }
+        _ => tres.to_owned(),
+    }
 }
 
 pub(crate) fn parse_state(state: &str) -> JobState {

@@ -3,7 +3,6 @@
 //! [`Client`] reads nodes and jobs and updates them. [`installation`] looks at this machine's files instead.
 
 mod access;
-mod account_parents;
 mod claims;
 mod client;
 pub mod folder;
@@ -13,6 +12,7 @@ mod nodes;
 mod programs;
 mod requests;
 mod sacct;
+mod slurmdbd;
 #[cfg(test)]
 mod tests;
 mod update;

@@ -61,13 +61,20 @@ impl Client {
                 asked if is_allocated(&job) => (asked.map_or("", String::as_str), job.tres.as_str()),
                 _ => (job.tres.as_str(), ""),
             };
+            let (mut tres_requested, tres_allocated) = (read(asked), read(given));
+            // Slurm's own total lacks the GPUs unless slurmdbd accounts for them.
+            let gpus = tres_allocated.total("gres/gpu");
+            let has_asked = [task, node, whole, socket].iter().any(|text| text.contains("gpu"));
+            if has_asked && gpus > 0 && !tres_requested.is_empty() && tres_requested.total("gres/gpu") == 0 {
+                tres_requested.insert("gres/gpu", gpus);
+            }
             let resources = Resources {
                 tres_per_task: with_cpus(read(task), cpus_per_task.parse().unwrap_or(1)),
                 tres_per_node: read(node),
                 tres_per_job: read(whole),
                 tres_per_socket: read(socket),
-                tres_requested: read(asked),
-                tres_allocated: read(given),
+                tres_requested,
+                tres_allocated,
             };
             details.push(JobDetails { job, display_id: display_id.into(), state: state.into(), resources });
             Ok(())

@@ -70,6 +70,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_tree_of_format_1_is_read() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join(FILE), include_str!("../../../tests/data/formats/accounts-1.json"))
+            .unwrap();
+        assert_eq!(
+            AccountTree::read(dir.path()).unwrap().lineage("optics", Time(10)),
+            ["optics", "physics", "root"]
+        );
+    }
+
+    #[test]
     fn an_account_keeps_its_past_parents_when_it_is_moved_or_deleted() {
         let parents = |pairs: &[(&str, &str)]| pairs.iter().map(|&(a, b)| (a.into(), b.into())).collect();
         let mut tree = AccountTree::default();

@@ -48,6 +48,19 @@ impl<Life: BorrowMut<VmLife>> Claims<Life> {
         true
     }
 
+    /// Raises the claims that the job has made during this run to the run's share.
+    pub fn raise(&mut self, run: &JobRun) {
+        let Some((vms, share)) = self.find(run) else { return };
+        let middle = run.started.0.midpoint(run.ended.0) / 1000;
+        let is_its = |claim: &&mut Claim| {
+            claim.job == run.job && (claim.started.into()..=claim.ended.into()).contains(&middle)
+        };
+        for vm in vms {
+            let claims = self.lives[vm].borrow_mut().claims.iter_mut();
+            claims.filter(is_its).for_each(|claim| claim.share = claim.share.max(share));
+        }
+    }
+
     /// The VMs that the run used, and its share of each.
     fn find(&mut self, run: &JobRun) -> Option<(Vec<usize>, f32)> {
         // Most jobs have one node, whose name needs no parsing.

@@ -111,7 +111,11 @@ impl Fleet {
             }
             EventKind::VmReleased { vm, .. } => self.change(vm, at, |_| ()),
             EventKind::VmEvicted { vm, .. } | EventKind::VmGone { vm, .. } => {
-                self.change(vm, at, |life| life.is_open = false);
+                let since = if let EventKind::VmEvicted { since, .. } = event.kind { since } else { None };
+                self.change(vm, at, |life| {
+                    life.is_open = false;
+                    life.end = since.map_or(life.end, |since| since.min(at).max(life.start));
+                });
                 let key = key(&vm.id, vm.allocated);
                 self.ends.entry(key).or_insert(at);
                 self.ended.extend(self.running.remove(&key).filter(|life| life.end >= self.since));

@@ -32,7 +32,7 @@ const BATCH: usize = 4096;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Meter {
     pub tally: Tally,
-    bookmark: Bookmark,
+    pub bookmark: Bookmark,
     books: Books,
 }
 
@@ -52,6 +52,8 @@ struct Sums {
     periods: BTreeMap<Time, Period>,
     /// For each product, the time up to which it has been priced, and the fingerprint of those prices.
     priced: BTreeMap<usize, (Time, u64)>,
+    /// A VM has turned out to have ended before the time up to which it was counted.
+    are_too_high: bool,
 }
 
 /// All that a meter goes by, besides the history.
@@ -124,7 +126,9 @@ impl Books {
         let is_cut_at = |start: Time| {
             self.sums.periods.range(..start).next_back().is_none_or(|(_, it)| it.last_day < start)
         };
-        self.sums.priced.iter().all(is_priced_alike) && starts(basis).all(is_cut_at)
+        !self.sums.are_too_high
+            && self.sums.priced.iter().all(is_priced_alike)
+            && starts(basis).all(is_cut_at)
     }
 
     fn rates(&self, basis: Basis) -> Vec<Rate> {
@@ -185,6 +189,7 @@ impl Sums {
     /// Counts a VM's time up to `until`. Its last day stays with it, because more jobs may come to share that.
     fn count(&mut self, life: &mut VmLife, rate: &Rate, until: Time) {
         let (from, until) = (life.counted.as_ref().map_or(life.start, |it| it.0), until.min(life.end));
+        self.are_too_high |= life.end < from;
         if from >= until {
             return;
         }

@@ -209,3 +209,107 @@ impl Entry {
         !std::mem::replace(&mut self.from_config, true) | self.steps.change(now, Some(per_hour))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_config;
+
+    const SIZED: &str = "vm_size = 'Standard_F8s_v2'\n";
+
+    fn hour(hour: i64) -> Time {
+        Time(hour * 3_600_000)
+    }
+
+    /// As a history of format 1 names it.
+    fn product(pool: &str) -> Product {
+        Product::new(pool, None, "Standard_F8s_v2", Priority::Dedicated)
+    }
+
+    fn hours<const N: usize>(book: &PriceBook, product: &Product) -> [Option<f64>; N] {
+        std::array::from_fn(|at| {
+            book.rate("USD", product).amount(hour(at as i64), hour(at as i64 + 1)).cost()
+        })
+    }
+
+    fn note(book: &mut PriceBook, table: &str, at: i64) -> bool {
+        book.note_config(&test_config("/state".as_ref(), table), &Ledger::default(), hour(at))
+    }
+
+    #[test]
+    fn a_book_of_each_format_is_read() {
+        let dir = tempfile::tempdir().unwrap();
+        let with = |file: &str, text: &str| {
+            std::fs::write(dir.path().join(file), text).unwrap();
+            hours(
+                &PriceBook::in_force(&test_config(dir.path(), ""), &Ledger::default(), hour(9)).unwrap(),
+                &product("b"),
+            )
+        };
+        assert_eq!(
+            with(FILE, include_str!("../../../tests/data/formats/prices-1.json")),
+            [Some(0.5), Some(0.25)]
+        );
+        assert_eq!(with(FILE, include_str!("../../../tests/data/formats/prices-2.json")), [None, Some(0.25)]);
+        let corrections = include_str!("../../../tests/data/formats/corrections-1.json");
+        assert_eq!(with("corrections.json", corrections), [None, Some(1.125)]);
+    }
+
+    #[test]
+    fn a_price_that_is_halved_and_then_deleted_counts_from_when_it_was_seen() {
+        let (mut book, product) = (PriceBook::default(), product("b"));
+        assert!(note(&mut book, &format!("{SIZED}price = 3.02"), 1));
+        assert!(note(&mut book, &format!("{SIZED}price = 1.51"), 2));
+        assert!(!note(&mut book, &format!("{SIZED}price = 1.51"), 3) && !note(&mut book, SIZED, 3));
+        assert!(book.note_unlisted("USD", &product, hour(3)));
+        note(&mut book, &format!("{SIZED}price = 9"), 4);
+        book.note_listed("USD", &product, 0.5, hour(5));
+        book.note_listed("EUR", &product, 7.0, hour(5));
+        assert!(!book.note_unlisted("USD", &product, hour(6)));
+        assert_eq!(
+            hours(&book, &product),
+            [Some(3.02), Some(3.02), Some(1.51), None, Some(9.0), Some(0.5), Some(0.5)]
+        );
+    }
+
+    #[test]
+    fn a_listed_price_fills_the_time_in_which_the_list_failed_but_not_that_of_a_closed_month() {
+        let (mut book, product, february) = (PriceBook::default(), product("b"), 31 * 24);
+        book.note_unlisted("USD", &product, hour(1));
+        book.note_listed("USD", &product, 2.0, hour(february + 5));
+        let amount = book.rate("USD", &product).amount(hour(february - 1), hour(february + 6));
+        assert_eq!((amount.known_cost, amount.unpriced_hours), (12.0, 1.0));
+    }
+
+    #[test]
+    fn a_price_follows_the_batch_pool_and_the_size_whatever_the_table_is_called() {
+        let mut book = PriceBook::default();
+        note(&mut book, &format!("{SIZED}price = 1"), 0);
+        note(
+            &mut book,
+            &format!(
+                "pool_id = 'other'\nprice = 7\n[pools.c]\nmax_nodes = 1\npool_id = 'B'\n{SIZED}price = 2"
+            ),
+            1,
+        );
+        note(&mut book, "vm_size = 'Standard_F2s_v2'\nprice = 5", 2);
+        assert_eq!(hours(&book, &product("b")), [Some(1.0), Some(2.0), Some(2.0)]);
+        assert_eq!(
+            hours(&book, &Product { batch_pool: Some("main./other".into()), ..product("b") }),
+            [Some(7.0)]
+        );
+    }
+
+    #[test]
+    fn a_damaged_book_is_put_aside_and_a_newer_one_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join(FILE), "{\"format\": 1, \"pri").unwrap();
+        PriceBook::read(dir.path()).unwrap().write(dir.path()).unwrap();
+        assert_eq!(
+            std::fs::read_to_string(dir.path().join("prices.json.damaged")).unwrap(),
+            "{\"format\": 1, \"pri"
+        );
+        std::fs::write(dir.path().join(FILE), "{\"format\": 3, \"prices\": 0}").unwrap();
+        assert!(PriceBook::read(dir.path()).unwrap_err().to_string().contains("format 3"));
+    }
+}

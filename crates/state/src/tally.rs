@@ -247,7 +247,7 @@ mod tests {
             (120, failed(1, Failure::StartTaskFailed { detail: None })),
             (130, failed(2, Failure::Unusable { detail: None })),
             (130, failed(3, Failure::OldStartTask)),
-            (140, EventKind::VmEvicted { vm: vm(0), node: None }),
+            (140, EventKind::VmEvicted { vm: vm(0), node: None, since: None }),
             (150, resize(1)),
             (160, short(Lack::SpotQuota)),
             (200, ran(1, 110, 200)),

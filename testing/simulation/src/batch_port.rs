@@ -284,6 +284,7 @@ fn vm(vm: &batch_sim::Vm) -> Vm {
             Batch::Preempted => VmState::Preempted,
             Batch::LeavingPool => VmState::Leaving,
         },
+        state_since: Some(time_of(vm.state_since)),
         address: vm.shows_address.then_some(vm.address.into()),
         runs_batch_task: vm.state == Batch::Running,
         error: None,

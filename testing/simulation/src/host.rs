@@ -97,6 +97,8 @@ impl Host for SimulatedHost {
         SlurmPort(&self.outside)
     }
 
+    fn keep_records_private(&mut self, _: &Config) {}
+
     fn account_parents(&mut self, _: &Config, _: Duration) -> Option<Result<Parents>> {
         Some(Ok(self.outside.borrow().controller.account_parents.clone()))
     }

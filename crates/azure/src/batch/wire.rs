@@ -8,8 +8,7 @@ use azbatch_core::model::{Counts, PoolState, Priority, ResizeError, Time, Vm, Vm
 pub(super) const POOL_FIELDS: &str = "id,eTag,state,allocationState,vmSize,currentDedicatedNodes,\
     targetDedicatedNodes,currentLowPriorityNodes,targetLowPriorityNodes,resizeErrors,metadata,enableAutoScale,\
     enableInterNodeCommunication,startTask,networkConfiguration";
-pub(super) const NODE_FIELDS: &str =
-    "id,state,allocationTime,ipAddress,isDedicated,runningTasksCount,startTaskInfo,errors";
+pub(super) const NODE_FIELDS: &str = "id,state,stateTransitionTime,allocationTime,ipAddress,isDedicated,runningTasksCount,startTaskInfo,errors";
 
 /// The fields that the planner relies on are not optional, so that a reply without them is an error and is
 /// not taken for an empty pool.
@@ -110,6 +109,7 @@ impl From<Pool> for PoolState {
 pub(super) struct Node {
     id: String,
     state: Option<String>,
+    state_transition_time: Option<String>,
     allocation_time: Option<String>,
     ip_address: Option<String>,
     is_dedicated: Option<bool>,
@@ -128,12 +128,13 @@ struct StartTaskInfo {
 impl From<Node> for Vm {
     fn from(node: Node) -> Vm {
         let state = node.state.unwrap_or_default().to_ascii_lowercase();
-        let allocated = node.allocation_time.and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        let time = |text: String| Some(Time(text.parse::<jiff::Timestamp>().ok()?.as_millisecond()));
         Vm {
             id: node.id,
-            allocated: allocated.map(|time| Time(time.as_millisecond())),
+            allocated: node.allocation_time.and_then(time),
             priority: if node.is_dedicated == Some(false) { Priority::Spot } else { Priority::Dedicated },
             state: vm_state(&state),
+            state_since: node.state_transition_time.and_then(time),
             address: node.ip_address.and_then(|text| text.parse().ok()),
             runs_batch_task: state == "running" || node.running_tasks_count.is_some_and(|count| count > 0),
             error: what_failed(node.errors.unwrap_or_default(), node.start_task_info),

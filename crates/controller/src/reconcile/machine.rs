@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -28,6 +29,7 @@ use super::threads::Threads;
 
 /// A look-up of the controllers' names can be slow, so it is not made in every round.
 const PLACE_KEEPS: Duration = Duration::from_secs(30);
+const PRIVACY_CHECKED_EVERY: Duration = Duration::from_secs(60);
 const LOCK_IS_LOST: &str = "the reconciler's lock has been lost";
 
 pub struct Machine {
@@ -41,6 +43,8 @@ pub struct Machine {
     threads: Threads,
     /// With the time until which it holds, on the monotonic clock.
     place: Option<(Duration, Place)>,
+    /// The last look at PrivateData, and when the next is due.
+    privacy: Option<(JoinHandle<()>, Duration)>,
 }
 
 impl Machine {
@@ -57,6 +61,7 @@ impl Machine {
             history: Arc::new(Mutex::new(History::new(&config.state_dir))),
             threads: Threads::new(),
             place: None,
+            privacy: None,
         })
     }
 }
@@ -85,7 +90,7 @@ impl Clock for Machine {
 impl Host for Machine {
     fn saved_config(&mut self) -> Option<Result<Config>> {
         let saved = self.config_file.load_if_saved()?;
-        self.place = None;
+        (self.place, self.privacy) = (None, None);
         saved.iter().filter(|config| config.state_dir == self.state_dir).for_each(keep_copy);
         Some(saved)
     }
@@ -102,6 +107,17 @@ impl Host for Machine {
 
     fn slurm(&self, config: &Config) -> impl Slurm {
         azbatch_slurm::Client::new(config)
+    }
+
+    fn keep_records_private(&mut self, config: &Config) {
+        let now = self.elapsed();
+        if self.lock.is_some()
+            && self.privacy.as_ref().is_none_or(|(last, due)| last.is_finished() && *due <= now)
+        {
+            let config = config.clone();
+            let thread = Builder::new().spawn(move || crate::privacy::guard(&config));
+            self.privacy = thread.ok().map(|thread| (thread, now + PRIVACY_CHECKED_EVERY));
+        }
     }
 
     fn account_parents(&mut self, config: &Config, patience: Duration) -> Option<Result<Parents>> {

@@ -26,6 +26,8 @@ pub trait Host: Clock + Azure + Store {
     fn earlier_config(&self, config: &Config) -> Option<Config>;
     fn place(&mut self, config: &Config) -> Place;
     fn slurm(&self, config: &Config) -> impl Slurm;
+    /// Closes `state_dir` if Slurm has PrivateData. This looks now and then, and never waits.
+    fn keep_records_private(&mut self, config: &Config);
     /// Starts to ask slurmdbd unless that is under way, and gives the answer if it comes within `patience`.
     fn account_parents(&mut self, config: &Config, patience: Duration) -> Option<Result<Parents>>;
     /// Tells the VM at each address its name. This never waits, and may lose some.

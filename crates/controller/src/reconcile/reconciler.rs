@@ -181,6 +181,7 @@ impl<H: Host> Reconciler<H> {
 
     fn round(&mut self) {
         self.reload_config();
+        self.host.keep_records_private(&self.config);
         self.forget_departed_tables();
         self.follow_the_clock();
         self.look_around();

@@ -106,9 +106,9 @@ impl SpendingTracker {
         let read = read?;
         let has_vms = basis.ledger.pools.values().any(|pool| !pool.vms.is_empty());
         self.meter_is_unsaved |= read > 0 || has_vms;
-        // A reconciler may exit as soon as the last VM has gone.
-        if self.meter_is_unsaved && (is_due || !has_vms) {
-            if is_due && runs_are_fresh && read < most {
+        if self.meter_is_unsaved && is_due {
+            // In its first round, a reconciler does not know yet what has happened to the VMs in the ledger.
+            if is_due && runs_are_fresh && read < most && !self.checkpoint_due.is_zero() {
                 self.meter.settle(basis);
             }
             (self.meter_is_unsaved, self.checkpoint_due) = (false, host.elapsed() + CHECKPOINT_EVERY);

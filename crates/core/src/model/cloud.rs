@@ -156,6 +156,8 @@ pub struct Vm {
     pub allocated: Option<Time>,
     pub priority: Priority,
     pub state: VmState,
+    /// When it got into that state, by Azure's clock.
+    pub state_since: Option<Time>,
     pub address: Option<IpAddr>,
     pub runs_batch_task: bool,
     /// The node's errors, or why its start task failed, on one line.

@@ -111,10 +111,12 @@ pub enum EventKind {
         vm: VmRef,
         output: String,
     },
-    /// Azure has taken it back. Billing ends here, though it stays listed.
+    /// Azure has taken it back. Billing ends at `since`, or now if that is unknown, though it stays listed.
     VmEvicted {
         vm: VmRef,
         node: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        since: Option<Time>,
     },
     VmReleased {
         vm: VmRef,

@@ -51,7 +51,7 @@ fn loss_in<'e>(
 ) -> Option<(&'e VmRef, &'e Option<String>, Failure)> {
     Some(match event {
         EventKind::VmFailed { vm, node, reason } => (vm, node, reason.clone()),
-        EventKind::VmEvicted { vm, node } => (vm, node, Failure::Evicted),
+        EventKind::VmEvicted { vm, node, .. } => (vm, node, Failure::Evicted),
         EventKind::VmGone { vm, node } if at_stake.contains(vm) => (vm, node, Failure::Vanished),
         EventKind::VmReleased { vm, node, reason: ReleaseReason::RemovedByOthers } => {
             (vm, node, Failure::RemovedByOthers)

@@ -2,15 +2,17 @@
 
 mod question;
 mod render;
+mod reprice;
 mod rows;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 
 pub use self::question::{By, Question};
+pub use self::reprice::{Repricing, Wish};
 pub use self::rows::Report;
 use self::rows::Sums;
 use azbatch_core::config::Config;
@@ -34,8 +36,8 @@ pub struct Costing {
     book: PriceBook,
     products: Vec<Product>,
     claims: Claims<VmLife>,
-    /// The jobs that slurmdbd knows. Other records of their runs are ignored.
-    accounted: HashSet<JobId>,
+    /// The jobs that slurmdbd knows. Other records of their runs are ignored, but for GPUs that it does not list.
+    accounted: HashMap<JobId, bool>,
     /// Starts that slurmdbd and slurmctld show, though the job ended while it waited for its nodes.
     never_ran: HashSet<(JobId, Time)>,
     sums: Sums,
@@ -64,7 +66,7 @@ impl Costing {
             book: PriceBook::in_force(config, ledger, now)?,
             products,
             claims: Claims::new(lives),
-            accounted: HashSet::new(),
+            accounted: HashMap::new(),
             never_ran,
             sums: Sums::default(),
             question,
@@ -81,14 +83,16 @@ impl Costing {
     /// A run that slurmdbd knows.
     pub fn add_accounted(&mut self, run: &JobRun) {
         if self.claim(run) {
-            self.accounted.insert(run.job);
+            self.accounted.insert(run.job, lists_gpus(run));
         }
     }
 
     /// A run that the reconciler or slurmctld has seen.
     pub fn add_observed(&mut self, run: &JobRun) {
-        if !self.accounted.contains(&run.job) {
-            self.claim(run);
+        match self.accounted.get(&run.job) {
+            None => _ = self.claim(run),
+            Some(false) if lists_gpus(run) => self.claims.raise(run),
+            Some(_) => {}
         }
     }
 
@@ -149,4 +153,8 @@ impl Costing {
         corrections.retain(|it| it.currency == currency && it.from < question.to && it.to > question.from);
         sums.into_report(question, currency, corrections, tree)
     }
+}
+
+fn lists_gpus(run: &JobRun) -> bool {
+    run.tres.contains("gres/gpu")
 }

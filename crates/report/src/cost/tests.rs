@@ -90,7 +90,7 @@ fn a_requeued_job_pays_for_each_run_on_the_vm_that_it_had() {
     script
         .appeared("a0")
         .serves(0, "a0", "a-0")
-        .at(10, EventKind::VmEvicted { vm: vm("a0"), node: None })
+        .at(10, EventKind::VmEvicted { vm: vm("a0"), node: None, since: None })
         .gone(40, "a0");
     script.appeared("a11").serves(12, "a11", "a-0").gone(32, "a11");
     script.ran(1, "a-0", (0, 11), "cpu=8").ran(1, "a-[0-1],onprem", (12, 32), "cpu=24");
@@ -176,6 +176,22 @@ fn slurmdbds_times_go_before_ours() {
     let mut site = Site::after(&morning().events());
     site.accounted = vec![run(1, "a-0", (20, 30), "cpu=4"), run(3, "a-0", (100, 110), "cpu=8")];
     assert_eq!(site.minutes(By::Job, ALL_DAY), "job1=5 job2=5 job3=10 boot=5 idle=85 warm=10 failed=8");
+}
+
+#[test]
+fn a_job_pays_for_gpus_that_slurmdbd_does_not_account_for() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(0, "a0", "a-0").ran(1, "a-0", (0, 59), "cpu=1,gres/gpu=2").gone(60, "a0");
+    let mut site = Site::after(&script.events());
+    site.accounted = vec![run(1, "a-0", (0, 60), "cpu=1")];
+    assert_eq!(site.minutes(By::Job, ALL_DAY), "job1=60");
+}
+
+#[test]
+fn an_evicted_vm_is_billed_until_the_time_that_batch_gives() {
+    let evicted = EventKind::VmEvicted { vm: vm("a0"), node: None, since: Some(minute(20)) };
+    let site = Site::after(&Script::default().appeared("a0").at(50, evicted).gone(60, "a0").events());
+    assert_eq!(site.minutes(By::Job, ALL_DAY), "boot=20");
 }
 
 #[test]

@@ -17,7 +17,8 @@ use azbatch_core::hostlist;
 use azbatch_core::model::event::{Event, EventKind, JobRun};
 use azbatch_core::model::ledger::Hook;
 use azbatch_core::model::{BadInput, Job, JobId, JobState, Time, span};
-use azbatch_state::history::History;
+use azbatch_state::checkpoint;
+use azbatch_state::history::{Bookmark, History, Part};
 
 /// A story has at most so many events, the latest. It bounds the memory for a node that ran for years.
 const LONGEST_STORY: usize = 50_000;
@@ -34,11 +35,16 @@ pub enum Subject {
 /// The number of the job that the history knows as `display_id`, such as `7_2`.
 pub fn recorded_job(history: &History, display_id: &str) -> Result<Option<JobId>> {
     let (field, mut job) = (format!("\"display_id\":\"{display_id}\""), None);
-    history.read(|line| {
-        if line.kind.starts_with("job_") && line.text.contains(&field) {
-            job = line.event().as_ref().and_then(run_in).map(|run| run.job).or(job);
-        }
-    })?;
+    history.search(
+        &Bookmark::default(),
+        &mut job,
+        |_, part| part.may_hold(&field),
+        |job, line| {
+            if line.kind.starts_with("job_") && line.text.contains(&field) {
+                *job = line.event().as_ref().and_then(run_in).map(|run| run.job).or(*job);
+            }
+        },
+    )?;
     Ok(job)
 }
 
@@ -128,17 +134,23 @@ impl Present<'_> {
         };
         let latest_only = matches!(subject, Subject::Node(_)) && !whole;
         let mut events = Vec::new();
-        History::new(&self.config.state_dir).read(|line| {
-            timeline.read(line);
-            for event in timeline.take() {
-                if latest_only && matches!(event.kind, EventKind::Requested { .. }) {
-                    events.clear();
-                } else if events.len() == LONGEST_STORY {
-                    events.drain(..LONGEST_STORY / 2);
+        let known = checkpoint::read(&self.config.state_dir).bookmark;
+        History::new(&self.config.state_dir).search(
+            &known,
+            &mut timeline,
+            Timeline::wants,
+            |timeline, line| {
+                timeline.read(line);
+                for event in timeline.take() {
+                    if latest_only && matches!(event.kind, EventKind::Requested { .. }) {
+                        events.clear();
+                    } else if events.len() == LONGEST_STORY {
+                        events.drain(..LONGEST_STORY / 2);
+                    }
+                    events.push(event);
                 }
-                events.push(event);
-            }
-        })?;
+            },
+        )?;
         if let Subject::JobId(_) = subject {
             let present =
                 job.filter(|job| job.state != JobState::Ended).and_then(|job| JobRun::of(job, self.now));
@@ -148,14 +160,20 @@ impl Present<'_> {
             if let Some((run, until)) =
                 present.map(|run| (run, self.now)).or_else(recorded).or_else(unrecorded)
             {
-                events.splice(..0, self.shared_events(&run, until, &events)?);
+                events.splice(..0, self.shared_events(&known, &run, until, &events)?);
             }
         }
         Ok(tidy(events))
     }
 
     /// What happened to those of a run's nodes that Slurm asked for on behalf of another job.
-    fn shared_events(&self, run: &JobRun, until: Time, own: &[Event]) -> Result<Vec<Event>> {
+    fn shared_events(
+        &self,
+        known: &Bookmark,
+        run: &JobRun,
+        until: Time,
+        own: &[Event],
+    ) -> Result<Vec<Event>> {
         let Some(submitted) = run.submitted else { return Ok(Vec::new()) };
         let mut nodes: HashSet<_> = hostlist::expand(&run.nodes).unwrap_or_default().into_iter().collect();
         for node in own.iter().filter(|event| event.at >= submitted).flat_map(requested) {
@@ -174,7 +192,8 @@ impl Present<'_> {
         let since = submitted - boot.unwrap_or_default();
         let mut timeline = Timeline::of_job(run.job).with_nodes(&Vec::from_iter(nodes), since);
         let (mut events, mut asked) = (Vec::new(), HashSet::new());
-        History::new(&self.config.state_dir).read(|line| {
+        let wants = |_: &Timeline, part: Part| part.may_overlap(since, until);
+        History::new(&self.config.state_dir).search(known, &mut timeline, wants, |timeline, line| {
             if (since..=until).contains(&line.at) {
                 timeline.read(line);
                 for event in timeline.take() {

@@ -1,17 +1,22 @@
 //! Following the history a part at a time, from a place that outlives the reader.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::part::Outline;
 use azbatch_core::model::event::Event;
 
 /// How far a reader has come. The default is the very beginning.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
     pub(super) segment: u64,
     pub(super) offset: u64,
     /// Of the files that have been read, and of the last bytes.
     pub(super) fingerprint: u64,
+    /// Of what has been read of each file.
+    pub(super) outlines: BTreeMap<u64, Outline>,
 }
 
 pub trait Events {

@@ -5,6 +5,7 @@
 
 mod follow;
 mod line;
+mod part;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -15,6 +16,8 @@ use anyhow::{Context, Result, bail};
 
 pub use follow::{Bookmark, Events};
 pub use line::Line;
+use part::Outline;
+pub use part::Part;
 
 use crate::fingerprint::fingerprint;
 use crate::tally::Tally;
@@ -76,15 +79,14 @@ impl History {
         }
     }
 
+    pub fn exists(&self) -> bool {
+        self.state_dir.join(FOLDER).is_dir()
+    }
+
     /// Where the next event will be.
     pub fn end(&self) -> Result<Cursor> {
         let segment = self.segments()?.pop().unwrap_or(1);
         Ok(Cursor { segment, offset: fs::metadata(self.path_of(segment)).map_or(0, |file| file.len()) })
-    }
-
-    /// Visits every line, oldest first.
-    pub fn read(&self, visit: impl FnMut(Line)) -> Result<()> {
-        self.read_from(&mut Cursor::default(), visit)
     }
 
     /// Visits the lines after `cursor`, and moves it past them.
@@ -109,6 +111,34 @@ impl History {
                 serde_json::from_str(text).into_iter().for_each(&mut visit);
             }
         })
+    }
+
+    /// Visits the lines of those parts that `searcher` wants, oldest first. What `known` says saves opening files.
+    pub fn search<Searcher>(
+        &self,
+        known: &Bookmark,
+        searcher: &mut Searcher,
+        wants: impl Fn(&Searcher, Part) -> bool,
+        mut visit: impl FnMut(&mut Searcher, Line),
+    ) -> Result<()> {
+        let known_before = if self.holds(known) { known.segment } else { 0 };
+        for segment in self.segments()? {
+            let outline = known.outlines.get(&segment).filter(|_| segment < known_before);
+            if outline.is_some_and(|&outline| !wants(searcher, Part::File(outline))) {
+                continue;
+            }
+            let path = self.path_of(segment);
+            let mut on_block = |block: &[u8]| {
+                if wants(searcher, Part::Lines(block)) {
+                    for bytes in block.split_inclusive(|&byte| byte == b'\n') {
+                        Line::parse(text_of(bytes)?).into_iter().for_each(|line| visit(searcher, line));
+                    }
+                }
+                Ok(())
+            };
+            read_blocks(&path, &mut on_block).with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(())
     }
 
     fn read_text(&self, cursor: &mut Cursor, mut visit: impl FnMut(&str)) -> Result<()> {
@@ -161,8 +191,6 @@ impl Events for History {
 
     fn follow(&self, bookmark: &mut Bookmark, most: u64, visit: &mut dyn FnMut(Event)) -> Result<u64> {
         let (segments, mut read, mut outcome) = (self.segments()?, 0, Ok(()));
-        let mut visit =
-            |text: &str| Line::parse(text).and_then(|line| line.event()).into_iter().for_each(&mut *visit);
         for &segment in &segments {
             if segment < bookmark.segment || read >= most || outcome.is_err() {
                 continue;
@@ -170,6 +198,11 @@ impl Events for History {
             let start = if segment == bookmark.segment { bookmark.offset } else { 0 };
             let path = self.path_of(segment);
             (bookmark.segment, bookmark.offset) = (segment, start);
+            let outline = bookmark.outlines.entry(segment).or_insert(Outline::EMPTY);
+            let mut visit = |text: &str| {
+                let line = Line::parse(text).inspect(|&line| outline.add(line));
+                line.and_then(|line| line.event()).into_iter().for_each(&mut *visit);
+            };
             outcome =
                 read_segment(&path, &mut bookmark.offset, start.saturating_add(most - read), &mut visit)
                     .with_context(|| format!("cannot read {}", path.display()));
@@ -209,18 +242,40 @@ fn read_segment(path: &Path, offset: &mut u64, until: u64, visit: &mut impl FnMu
         if !bytes.ends_with(b"\n") && length < LONGEST_LINE {
             return Ok(());
         }
-        let text = str::from_utf8(&bytes).unwrap_or_default();
-        if let Some(version) = line::newer_version(text) {
-            bail!(
-                "it has events of version {version}, and this release knows versions up to {}; \
-                 upgrade slurm-azbatch",
-                line::VERSION
-            );
-        }
+        let text = text_of(&bytes)?;
         *offset += length;
         visit(text);
     }
     Ok(())
+}
+
+/// Visits a file in blocks of whole lines.
+fn read_blocks(path: &Path, visit: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let (mut reader, mut line) = (BufReader::with_capacity(BUFFER_BYTES, File::open(path)?), Vec::new());
+    while !reader.fill_buf()?.is_empty() {
+        if let Some(last) = memchr::memrchr(b'\n', reader.buffer()) {
+            visit(&reader.buffer()[..=last])?;
+            reader.consume(last + 1);
+        }
+        line.clear();
+        reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+        if line.ends_with(b"\n") {
+            visit(&line)?;
+        }
+    }
+    Ok(())
+}
+
+/// Nothing for a line that is no text, and an error for one that a later release wrote.
+fn text_of(line: &[u8]) -> Result<&str> {
+    let text = str::from_utf8(line).unwrap_or_default();
+    if let Some(version) = line::newer_version(text) {
+        bail!(
+            "it has events of version {version}, and this release knows versions up to {}; upgrade slurm-azbatch",
+            line::VERSION
+        );
+    }
+    Ok(text)
 }
 
 /// Rewrites an old file with only the lines that `cost` and `metrics` need, and those that a later release wrote.
@@ -314,6 +369,11 @@ mod tests {
         let mut cursor = Cursor::default();
         assert!(events(&history, &mut cursor) == written);
         assert_eq!(cursor.offset, history.end().unwrap().offset);
+        let mut found = Vec::new();
+        history
+            .search(&Bookmark::default(), &mut found, |_, _| true, |found, line| found.extend(line.event()))
+            .unwrap();
+        assert!(found == written);
     }
 
     #[test]
@@ -326,6 +386,31 @@ mod tests {
         let thinned = (0..4).map(billing);
         let whole = (4..20).flat_map(|at| [chatter(at), billing(at)]);
         assert_eq!(events(&history, &mut Cursor::default()), thinned.chain(whole).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_search_passes_over_files_that_lack_the_job_and_finds_the_same_without_a_bookmark() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut history, mut bookmark) = (History::rotating_always(dir.path()), Bookmark::default());
+        for jobs in [vec![3, 41], vec![410], vec![40, 42], vec![7], vec![41]] {
+            history.follow(&mut bookmark, u64::MAX, &mut drop).unwrap();
+            let at = Time(jobs[0].into());
+            history
+                .append(&[Event {
+                    at,
+                    kind: EventKind::NodesFailed { nodes: Vec::new(), jobs, reason: Failure::Evicted },
+                }])
+                .unwrap();
+        }
+        for (known, files_opened) in [(bookmark, 4), (Bookmark::default(), 5)] {
+            let (mut found, opened) = (Vec::new(), std::cell::Cell::new(0));
+            let wants = |_: &Vec<i64>, part: Part| {
+                opened.update(|count| count + u32::from(matches!(part, Part::Lines(_))));
+                part.may_name_job(41)
+            };
+            history.search(&known, &mut found, wants, |found, line| found.push(line.at.0)).unwrap();
+            assert_eq!((found, opened.get()), (vec![3, 41], files_opened));
+        }
     }
 
     #[test]
@@ -359,7 +444,7 @@ mod tests {
         fs::write(history.path_of(2), "{\"v\":1,\"at\":2,\"event\":\"later\"}\n").unwrap();
         assert_eq!(events(&history, &mut Cursor::default()), [chatter(1)]);
         fs::write(history.path_of(3), "{\"v\":99,\"at\":3}\n").unwrap();
-        let error = format!("{:#}", history.read(|_| ()).unwrap_err());
+        let error = format!("{:#}", history.read_from(&mut Cursor::default(), |_| ()).unwrap_err());
         assert!(error.contains("000003.jsonl") && error.contains("version 99"), "{error}");
     }
 }

@@ -21,7 +21,8 @@ pub enum VmChange {
     },
     Registered,
     Failed(Failure),
-    Evicted,
+    /// With the time that Batch gives for it.
+    Evicted(Option<Time>),
     Released(ReleaseReason),
 }
 
@@ -42,7 +43,7 @@ impl VmChange {
             (Bound | Failed | Leaving, VmChange::Registered) => Some(Registered),
             (Failed | Leaving, _) => None,
             (_, VmChange::Failed(_)) => Some(Failed),
-            (_, VmChange::Evicted | VmChange::Released(_)) => Some(Leaving),
+            (_, VmChange::Evicted(_) | VmChange::Released(_)) => Some(Leaving),
             _ => None,
         }
     }
@@ -61,7 +62,7 @@ impl VmChange {
             }
             VmChange::Registered => EventKind::Registered { vm, node: node.unwrap_or_default() },
             VmChange::Failed(reason) => EventKind::VmFailed { vm, node, reason },
-            VmChange::Evicted => EventKind::VmEvicted { vm, node },
+            VmChange::Evicted(since) => EventKind::VmEvicted { vm, node, since },
             VmChange::Released(reason) => EventKind::VmReleased { vm, node, reason },
         });
     }
@@ -83,7 +84,7 @@ mod tests {
                 VmChange::Failed(Failure::ResumeTimeout),
                 "Booting>Failed Ready>Failed Bound>Failed Registered>Failed",
             ),
-            (VmChange::Evicted, "Booting>Leaving Ready>Leaving Bound>Leaving Registered>Leaving"),
+            (VmChange::Evicted(None), "Booting>Leaving Ready>Leaving Bound>Leaving Registered>Leaving"),
             (
                 VmChange::Released(ReleaseReason::Surplus),
                 "Booting>Leaving Ready>Leaving Bound>Leaving Registered>Leaving",

@@ -99,7 +99,7 @@ pub fn judge_all<'a>(
                 VmChange::Failed(failure) => {
                     outcomes.extend(source.map(|source| (source, VmOutcome::FailedToBoot(failure.clone()))))
                 }
-                VmChange::Evicted => fail_node_if_up(seen, id, vm, Failure::Evicted, nodes),
+                VmChange::Evicted(_) => fail_node_if_up(seen, id, vm, Failure::Evicted, nodes),
                 VmChange::Released(ReleaseReason::RemovedByOthers) => {
                     fail_node_if_up(seen, id, vm, Failure::RemovedByOthers, nodes);
                 }
@@ -155,9 +155,9 @@ fn judge_by_batch(vm: &VmFacts, listed: &Vm) -> Option<VmChange> {
         // It may have been restored since, so only a listing that begins after its slurmd has registered is believed.
         (Bound, VmState::Preempted | VmState::Creating) if has_registered => VmChange::Registered,
         (Registered, VmState::Preempted | VmState::Creating) if vm.listing_is_older => return None,
-        (_, VmState::Preempted) => VmChange::Evicted,
+        (_, VmState::Preempted) => VmChange::Evicted(vm.listed.and_then(|listed| listed.state_since)),
         // It was evicted and restored, blank, between two listings.
-        (Ready | Bound | Registered, VmState::Creating) => VmChange::Evicted,
+        (Ready | Bound | Registered, VmState::Creating) => VmChange::Evicted(None),
         (_, VmState::Leaving) => VmChange::Released(ReleaseReason::RemovedByOthers),
         (Booting | Ready, _) if vm.has_old_start_task => VmChange::Released(ReleaseReason::OldStartTask),
         // Whatever Batch thinks of it, it may be running a job, so its node decides.
@@ -242,6 +242,7 @@ mod tests {
                 allocated: None,
                 priority: Priority::Spot,
                 state,
+                state_since: None,
                 address: None,
                 runs_batch_task: false,
                 error: None,

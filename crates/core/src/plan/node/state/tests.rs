@@ -28,8 +28,16 @@ fn state_of(words: &str, reason: &str) -> String {
         ..NodeRecord::default()
     };
     let (id, priority, state) = ("vm".to_owned(), Priority::Spot, VmState::Unusable);
-    let unusable =
-        Vm { id, allocated: None, priority, state, address: None, runs_batch_task: false, error: None };
+    let unusable = Vm {
+        id,
+        allocated: None,
+        priority,
+        state,
+        state_since: None,
+        address: None,
+        runs_batch_task: false,
+        error: None,
+    };
     let state = classify(&NodeFacts {
         shown: &without_old_reason(
             &shown,
