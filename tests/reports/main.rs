@@ -4,6 +4,7 @@ mod account_budgets;
 mod budget;
 mod cost;
 mod jobs;
+mod monitoring;
 mod month_end;
 mod past;
 mod privacy;

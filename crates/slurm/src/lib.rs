@@ -6,6 +6,7 @@ mod access;
 mod claims;
 mod client;
 pub mod folder;
+mod hidden_usage;
 pub mod installation;
 mod jobs;
 mod nodes;
