@@ -1,6 +1,7 @@
 //! Whether this user, on this machine, has the records in `state_dir` to go by.
 
 use std::io::ErrorKind;
+use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
 
@@ -36,7 +37,13 @@ pub(super) fn ensure_present(config: &Config) -> Result<()> {
 /// Also fails if Slurm hides others' jobs from this user, though nobody has closed the folder yet.
 pub(super) fn ensure_jobs_may_be_read(config: &Config) -> Result<()> {
     ensure_present(config)?;
-    privacy::close_state_dir_if_due(config).or_else(|_| refuse(config))
+    // Slurm is asked once, since each question can take long while it is down.
+    static IS_ALLOWED: OnceLock<bool> = OnceLock::new();
+    if *IS_ALLOWED.get_or_init(|| privacy::close_state_dir_if_due(config).is_ok()) {
+        Ok(())
+    } else {
+        refuse(config)
+    }
 }
 
 fn refuse(config: &Config) -> Result<()> {

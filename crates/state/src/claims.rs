@@ -83,7 +83,7 @@ impl<Life: BorrowMut<VmLife>> Claims<Life> {
         let bound_by_then = vms.partition_point(|&vm| self.life(vm as usize).bound < ended);
         let overlapping = vms[..bound_by_then].iter().rev().map(|&vm| vm as usize);
         if let Some(latest) = overlapping.clone().next().filter(|&vm| self.life(vm).end < run.started) {
-            return self.life(latest).is_open.then_some(latest);
+            return self.life(latest).closed.is_none().then_some(latest);
         }
         overlapping.take_while(|&vm| self.life(vm).end >= run.started).max_by_key(|&vm| {
             let life = self.life(vm);

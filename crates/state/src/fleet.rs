@@ -33,8 +33,8 @@ pub struct VmLife {
     pub registered: Time,
     /// When it stopped being billed, or else was last known to exist.
     pub end: Time,
-    /// No end has been read, so it may have lasted beyond `end`.
-    pub is_open: bool,
+    /// When its end was recorded. Until then it may have lasted beyond `end`.
+    pub closed: Option<Time>,
     /// It never came up.
     pub failed: bool,
     pub node: Option<Box<str>>,
@@ -113,7 +113,7 @@ impl Fleet {
             EventKind::VmEvicted { vm, .. } | EventKind::VmGone { vm, .. } => {
                 let since = if let EventKind::VmEvicted { since, .. } = event.kind { since } else { None };
                 self.change(vm, at, |life| {
-                    life.is_open = false;
+                    life.closed = Some(at);
                     life.end = since.map_or(life.end, |since| since.min(at).max(life.start));
                 });
                 let key = key(&vm.id, vm.allocated);
@@ -152,13 +152,13 @@ impl Fleet {
     }
 
     pub fn into_lives(mut self) -> Vec<VmLife> {
-        self.ended.extend(self.running.into_values().map(|life| VmLife { is_open: false, ..life }));
+        self.ended.extend(self.running.into_values().map(|life| VmLife { closed: Some(life.end), ..life }));
         self.ended
     }
 
-    /// Takes out the VMs that ended before `ended`, and those without an end that were last heard of before `lost`.
+    /// Takes out the VMs whose end was recorded before `ended`, and those without an end that were last heard of before `lost`.
     pub fn take_old(&mut self, ended: Time, lost: Time) -> Vec<VmLife> {
-        let mut old = Vec::from_iter(self.ended.extract_if(.., |life| life.end < ended));
+        let mut old = Vec::from_iter(self.ended.extract_if(.., |life| life.closed < Some(ended)));
         let lost =
             Vec::from_iter(self.running.iter().filter(|(_, life)| life.end < lost).map(|(key, _)| *key));
         old.extend(lost.iter().filter_map(|key| self.running.remove(key)));
@@ -199,7 +199,7 @@ impl Fleet {
                 bound: NEVER,
                 registered: NEVER,
                 end: at,
-                is_open: true,
+                closed: None,
                 failed: false,
                 node: None,
                 capacity: [0.0; 3],
