@@ -302,7 +302,11 @@ mod tests {
                 .unwrap();
         }
         let mut events = Vec::new();
-        history.read(|line| events.extend(line.event().filter(|_| Tally::reads(line.kind)))).unwrap();
+        history
+            .read_from(&mut Default::default(), |line| {
+                events.extend(line.event().filter(|_| Tally::reads(line.kind)))
+            })
+            .unwrap();
         assert_eq!(tally_of(&events), tally_of(&story()));
     }
 

@@ -1,7 +1,7 @@
 //! Slurm's nodes and jobs, as the planner sees them.
 
 use core::net::{IpAddr, Ipv4Addr};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
@@ -27,6 +27,8 @@ pub trait Slurm {
     fn nodes(&self) -> Result<BTreeMap<String, Node>>;
     /// Every job that slurmctld remembers, those that ended lately too.
     fn jobs(&self) -> Result<Vec<Job>>;
+    /// The jobs that have an ExcNodeList.
+    fn jobs_that_exclude_nodes(&self) -> Result<BTreeSet<JobId>>;
     /// Which accounts may use each partition, by its name.
     fn access(&self) -> Result<BTreeMap<String, Access>>;
     fn set_access(&self, partition: &str, access: &Access) -> Result<()>;
@@ -174,8 +176,8 @@ pub struct Job {
     pub requeueable: bool,
     /// It asks for features or for nodes by name, so other nodes of its partition may not do.
     pub constrained: bool,
-    /// It has an ExcNodeList.
-    pub excludes_nodes: bool,
+    /// Its priority is zero, as under a hold. An update can leave a held job with another `reason`.
+    pub has_no_priority: bool,
     pub restarts: u32,
     pub submitted: Time,
     pub eligible: Option<Time>,
@@ -212,11 +214,11 @@ impl Job {
     }
 
     pub fn is_held(&self) -> bool {
-        self.state == JobState::Pending && self.reason.starts_with("JobHeld")
+        self.state == JobState::Pending && (self.has_no_priority || self.reason.starts_with("JobHeld"))
     }
 
     pub fn is_held_by_admin(&self) -> bool {
-        self.is_held() && self.reason == "JobHeldAdmin"
+        self.is_held() && self.reason != "JobHeldUser"
     }
 
     /// Whether it is pending for a reason that drained nodes can cause.
