@@ -27,7 +27,7 @@ HELPERS = resume suspend resume-fail gen-conf node-agent
 STATIC = RUSTFLAGS="$(RUSTFLAGS) -C target-feature=+crt-static"
 AS_ROOT = --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: build install deb rpm test-packages test test-newest soak lint conformance bench simulate demo test-tools
+.PHONY: build install deb rpm test-packages test-machines test test-newest soak lint conformance bench simulate demo test-tools
 
 build: $(NOTICES)
 	$(STATIC) $(CARGO) build --locked --release --target $(TARGET) --package slurm-azbatch --bins
@@ -60,6 +60,16 @@ test-packages: test-tools
 	$(MAKE) deb rpm DIST="$(PACKAGES)/current"
 	$(MAKE) deb rpm DIST="$(PACKAGES)/next" VERSION=$(VERSION).1 DEB_COMPRESSION=none
 	PACKAGES="$(PACKAGES)" $(CARGO) test --locked $(AS_ROOT) --test packages -- --test-threads 4 $(ONLY)
+
+# Not compressed, since an emulated processor has to unpack them.
+test-machines: GUEST_PACKAGES = $(abspath $(CARGO_TARGET_DIR)/guest-packages)
+test-machines: test-tools
+	scripts/build-guest-images
+	rm -rf "$(GUEST_PACKAGES)"
+	$(MAKE) deb DIST="$(GUEST_PACKAGES)/current" DEB_COMPRESSION=none
+	$(MAKE) deb DIST="$(GUEST_PACKAGES)/next" DEB_COMPRESSION=none VERSION=$(VERSION).1
+	PACKAGES="$(GUEST_PACKAGES)" $(CARGO) test --locked $(AS_ROOT) --test machines -- \
+		--test-threads 1 --nocapture $(ONLY)
 
 test: test-tools
 	$(CARGO) test --locked --no-fail-fast $(AS_ROOT) -- --test-threads $(TEST_THREADS)

@@ -1,0 +1,4 @@
+//! The packages that `make test-machines` has built, on booted guests.
+
+mod getting_started;
+mod support;
