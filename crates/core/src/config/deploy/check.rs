@@ -6,7 +6,9 @@ use std::path::{Component, Path};
 
 use super::Deploy;
 use super::role::Role;
-use super::syntax::{export_option_problem, is_guid, is_made_of, is_user_name, public_key_problem};
+use super::syntax::{
+    export_option_problem, is_guid, is_made_of, is_user_name, lets_root_in, public_key_problem,
+};
 use crate::config::mistake::Mistake;
 use crate::config::node_set::NodeSet;
 
@@ -221,6 +223,15 @@ impl Deploy {
                 "give one option in each string, such as [\"noatime\", \"nconnect=8\"]",
             )?;
         }
+        if let Some(option) = share.export_options.iter().find(|option| lets_root_in(option)) {
+            require(
+                share.clients.is_empty(),
+                &key("export_options"),
+                format!(
+                    "with {option}, root on any of `clients` could take over the cluster; remove one of the two"
+                ),
+            )?;
+        }
         let problem = share.export_options.iter().find_map(|option| export_option_problem(option));
         require(problem.is_none(), &key("export_options"), problem.unwrap_or_default())
     }
@@ -273,9 +284,9 @@ impl Deploy {
             require(disk_fits, &["pools", name, "os_disk_gb"], "os_disk_gb must be 30 to 4095")?;
         }
         for set in sets {
-            let agent = self.pool_image(&set.name).1;
+            let (image, agent) = self.named_image(&set.name);
             require(
-                agent.is_some_and(|agent| is_made_of(&agent, " ._-")),
+                agent.map_or(image.is_none_or(|it| it.node_agent().is_some()), |it| is_made_of(it, " ._-")),
                 &["pools", &set.name],
                 format!(
                     "name Batch's agent for the image of {}, like node_agent = \"batch.node.el 9\"",

@@ -19,7 +19,7 @@ use serde::Deserialize;
 pub use self::network::{InboundRule, Network, Origin, without_overlaps};
 pub use self::role::Role;
 pub use self::servers::{FileServer, Filesystem, Servers};
-pub use self::syntax::{Image, export_option_problem, public_key_problem};
+pub use self::syntax::{Image, export_option_problem, lets_root_in, public_key_problem};
 use crate::digest::sha256_hex;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -34,8 +34,8 @@ pub struct Deploy {
     /// Our own .deb or .rpm.
     #[serde(default)]
     pub packages: Vec<PathBuf>,
-    #[serde(default)]
-    pub image: Image,
+    /// Without it, each machine's size chooses its image.
+    pub image: Option<Image>,
     /// Batch's agent for `image`. Known for the usual images.
     pub node_agent: Option<String>,
     #[serde(default)]
@@ -69,7 +69,7 @@ pub struct Ssh {
     pub public_key_file: Option<PathBuf>,
     pub private_key: Option<PathBuf>,
     pub jump_host: Option<String>,
-    pub allow_from: Vec<Origin>,
+    pub allow_from: Option<Vec<Origin>>,
 }
 
 impl Default for Ssh {
@@ -80,7 +80,7 @@ impl Default for Ssh {
             public_key_file: None,
             private_key: None,
             jump_host: None,
-            allow_from: vec![Origin::Anywhere],
+            allow_from: None,
         }
     }
 }
@@ -136,6 +136,22 @@ impl Deploy {
         }
     }
 
+    /// The servers that users log in to.
+    pub fn users_role(&self) -> Role {
+        if self.logins.count > 0 { Role::Login } else { Role::Controller }
+    }
+
+    /// Whether there are servers in this role that get a public address.
+    pub fn is_public(&self, role: Role) -> bool {
+        let servers = self.servers(role);
+        servers.count > 0 && servers.public_ip.unwrap_or(role == self.users_role())
+    }
+
+    /// Who may reach these servers' port 22 from outside the cluster, if the config says.
+    pub fn ssh_from(&self, role: Role) -> Option<Vec<Origin>> {
+        self.servers(role).ssh_from.or_else(|| self.ssh.allow_from.clone())
+    }
+
     pub fn hosts(&self, cluster: &str, role: Role) -> Vec<Host> {
         let prefix = format!("{}-{}", host_prefix(cluster), role.word());
         let host = |index| Host {
@@ -150,15 +166,14 @@ impl Deploy {
         self.network.subnets().map(|(_, subnet)| subnet.range)
     }
 
-    /// The image of a pool's VMs, and Batch's agent for it.
-    pub fn pool_image(&self, node_set: &str) -> (&Image, Option<String>) {
+    /// The image that the config names for a pool's VMs, and Batch's agent if that is named too.
+    pub fn named_image(&self, node_set: &str) -> (Option<&Image>, Option<&str>) {
         let own = self.pools.get(node_set);
         let (image, agent) = match own.and_then(|own| own.image.as_ref()) {
-            Some(image) => (image, None),
-            None => (&self.image, self.node_agent.clone()),
+            Some(image) => (Some(image), None),
+            None => (self.image.as_ref(), self.node_agent.as_deref()),
         };
-        let agent = own.and_then(|own| own.node_agent.clone()).or(agent);
-        (image, agent.or_else(|| image.node_agent().map(str::to_owned)))
+        (image, own.and_then(|own| own.node_agent.as_deref()).or(agent))
     }
 
     /// A name that no other cluster in Azure has, of at most 24 lower-case letters and digits.
