@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use batch_sim::{Account, PoolKey, PoolSpec, Server, Switches, Timing, VmKey, VmState, World};
+use batch_sim::{Account, PoolKey, PoolSpec, Server, Switches, Timing, VmKey, World};
 use guests::{AZURE, Fleet, Guest, Image, Lab, Machine, steps, wait_for, wait_until};
 use serde_json::json;
 use testbed::METADATA;
@@ -25,16 +25,21 @@ fn a_controller_and_two_nodes() {
             the_site_has_a_controller_with_a_share,
             the_package_installs_and_init_writes_a_config,
             apply_starts_slurm_and_check_finds_no_problem,
-            a_bare_vm_and_one_with_debians_slurmd_running_both_join,
-            users_cannot_reach_the_metadata_service,
+            a_job_boots_a_bare_vm_and_one_that_runs_debians_slurmd,
+            start_tasks_wait_for_apts_lock_and_for_the_share,
+            both_vms_join_and_the_job_runs,
+            the_metadata_service_is_closed_to_users_from_the_first_and_through_a_firewall_reload,
             a_jobs_nodes_know_each_others_names,
+            a_node_admits_a_user_only_during_their_job,
             open_mpi_runs_across_both_nodes,
             a_job_may_lock_any_amount_of_memory,
             a_job_is_held_to_its_memory,
             a_job_runs_on_through_an_upgrade_of_the_package,
             a_job_runs_on_through_a_restart_of_the_agent_and_a_second_start_task,
             a_job_runs_on_through_a_reboot_of_the_controller,
-            a_job_is_requeued_when_its_node_reboots,
+            a_rebooted_node_stays_closed_and_is_replaced,
+            a_failed_start_task_leaves_the_metadata_service_closed,
+            the_requeued_job_finds_the_new_vm_by_its_name,
             the_vms_are_released,
         ]
     );
@@ -74,10 +79,21 @@ impl Site {
         self.vms().map(|vm| self.fleet.guest(vm))
     }
 
-    fn wait_for_start_task(&self, vm: VmKey) {
-        let exit_code =
-            wait_for("the start task has ended", || self.sim.world().vm(vm).task_run.as_ref()?.exit_code);
-        assert_eq!(exit_code, 0, "the start task of vm{}", vm.0);
+    /// Gives its exit code, or `None` if the VM has been removed first.
+    fn wait_for_start_task(&self, vm: VmKey) -> Option<i32> {
+        wait_for("the start task has ended", || {
+            let vm = self.sim.world().vm(vm).clone();
+            vm.task_run.and_then(|run| run.exit_code).map(Some).or(vm.departure.map(|_| None))
+        })
+    }
+
+    /// Whether `ada` gets in to a node by SSH.
+    fn admits_ada(&self, node: &Guest) -> bool {
+        let ssh = format!("ssh -oBatchMode=yes -oStrictHostKeyChecking=no {} true", node.address());
+        let output = self.head.command_as("ada", &ssh).output().unwrap();
+        let refusal = String::from_utf8_lossy(&output.stderr).contains("only while they have a job");
+        assert!(output.status.success() || refusal, "{output:?}");
+        !refusal
     }
 
     /// Runs a batch job until it is in `state`, and gives what it printed.
@@ -129,6 +145,7 @@ fn the_site_has_a_controller_with_a_share(site: &mut Site) {
          printf '[nfsd]\\ngrace-time=10\\nlease-time=10\\n' >>/etc/nfs.conf
          systemctl restart nfs-server"
     ));
+    site.head.sh_as("ada", "ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; cp .ssh/{id_ed25519.pub,authorized_keys}");
 }
 
 fn the_package_installs_and_init_writes_a_config(site: &mut Site) {
@@ -164,24 +181,51 @@ fn apply_starts_slurm_and_check_finds_no_problem(site: &mut Site) {
     assert_eq!(site.head.sh("ps -o unit= -C slurmctld | uniq"), "slurmctld.service");
 }
 
-fn a_bare_vm_and_one_with_debians_slurmd_running_both_join(site: &mut Site) {
+fn a_job_boots_a_bare_vm_and_one_that_runs_debians_slurmd(site: &mut Site) {
     site.fleet.hold_start_tasks(true);
-    site.long_job = sbatch(&site.head, "ada", "--nodes=2 --mem=200 --requeue", "sleep infinity");
+    site.long_job = sbatch(&site.head, "ada", "--nodes=2", "sleep infinity");
     let [bare, ready] = site.nodes();
     assert_eq!(bare.ask("command -v slurmd munged mount.nfs nft"), None);
     wait_until("the image's slurmd runs", || ready.ask("pgrep -x slurmd").is_some());
     let key = |guest: &Guest| guest.sh("cksum /etc/munge/munge.key");
     assert_ne!(key(&ready), key(&site.head));
 
+    for node in [bare, ready] {
+        node.write("/root/first-try.py", include_str!("first-try.py"));
+        node.sh(&format!("systemd-run --quiet python3 /root/first-try.py {ADA} {METADATA}"));
+    }
+}
+
+fn start_tasks_wait_for_apts_lock_and_for_the_share(site: &mut Site) {
+    let (vms, [bare, _]) = (site.vms(), site.nodes());
+    // A new VM has no lists until an update of its own has ended.
+    bare.sh("rm -f /var/lib/apt/lists/*Packages*
+         systemd-run --quiet --unit=update --service-type=notify --property=NotifyAccess=all python3 -c \"if 1:
+             import fcntl, os, signal
+             fcntl.lockf(lock := open('/var/lib/apt/lists/lock', 'w'), fcntl.LOCK_EX)
+             os.system('systemd-notify --ready')
+             signal.pause()\"");
+    site.head.sh("exportfs -u 10.0.0.0/16:/shared");
     site.fleet.hold_start_tasks(false);
-    site.vms().into_iter().for_each(|vm| site.wait_for_start_task(vm));
+    let wait_for_words = |vm, words| wait_until(words, || site.fleet.start_task_log(vm).contains(words));
+    wait_for_words(vms[0], "Unable to locate package");
+    bare.sh("systemctl stop update");
+    wait_for_words(vms[1], "mount.nfs: ");
+    site.head.sh("exportfs -r");
+}
+
+fn both_vms_join_and_the_job_runs(site: &mut Site) {
+    assert_eq!(site.vms().map(|vm| site.wait_for_start_task(vm)), [Some(0); 2]);
     wait_for_job(&site.head, &site.long_job, "RUNNING");
     let seen = site.on_both_nodes("echo $(hostname) $(whoami) $(stat -f -c %T .)");
     assert_eq!(seen, "bare-0 ada nfs\nready-0 ada nfs");
 }
 
-fn users_cannot_reach_the_metadata_service(site: &mut Site) {
+fn the_metadata_service_is_closed_to_users_from_the_first_and_through_a_firewall_reload(site: &mut Site) {
     for node in site.nodes() {
+        assert_eq!(node.sh("cat /tmp/first-try"), "closed");
+        assert_eq!(metadata_is_open_to(&node, [0, ADA]), [true, false]);
+        node.sh("systemctl restart nftables; systemctl reload nftables");
         assert_eq!(metadata_is_open_to(&node, [0, ADA]), [true, false]);
     }
 }
@@ -192,8 +236,15 @@ fn a_jobs_nodes_know_each_others_names(site: &mut Site) {
     assert_eq!(seen, [format!("{bare} bare-0 {ready} ready-0").as_str(); 2].join("\n"));
 }
 
-fn open_mpi_runs_across_both_nodes(site: &mut Site) {
+fn a_node_admits_a_user_only_during_their_job(site: &mut Site) {
+    let [bare, ready] = site.nodes();
+    assert!(site.admits_ada(&bare));
     site.head.sh(&format!("scancel {}", site.long_job));
+    wait_for_job(&site.head, &site.long_job, "CANCELLED");
+    assert!(!site.admits_ada(&bare) && !site.admits_ada(&ready));
+}
+
+fn open_mpi_runs_across_both_nodes(site: &mut Site) {
     let mpirun = "mpirun --mca pml ob1 --mca btl tcp,self mpi-sum | sort";
     assert_eq!(site.run_job("--nodes=2", mpirun, "COMPLETED"), "bare-0 3\nready-0 3");
 }
@@ -233,7 +284,7 @@ fn a_job_runs_on_through_a_restart_of_the_agent_and_a_second_start_task(site: &m
     let before = daemons();
     node.sh("systemctl restart azbatch-node");
     site.sim.world().rerun_start_task(vm, None);
-    site.wait_for_start_task(vm);
+    assert_eq!(site.wait_for_start_task(vm), Some(0));
     assert_eq!(daemons(), before);
     site.assert_the_long_job_is_unharmed();
 }
@@ -246,20 +297,36 @@ fn a_job_runs_on_through_a_reboot_of_the_controller(site: &mut Site) {
     site.assert_the_long_job_is_unharmed();
 }
 
-fn a_job_is_requeued_when_its_node_reboots(site: &mut Site) {
+fn a_rebooted_node_stays_closed_and_is_replaced(site: &mut Site) {
     let ([_, vm], [_, node]) = (site.vms(), site.nodes());
     node.reboot();
     // Users exist from the last boot, and Batch has not yet run the start task.
-    node.sh("systemctl is-system-running --wait || true");
+    wait_until("sshd listens", || node.ask("systemctl is-active ssh").is_some());
     assert_eq!(metadata_is_open_to(&node, [0, ADA]), [true, false]);
     assert_eq!(node.ask("pgrep -x slurmd"), None);
 
+    site.fleet.hold_start_tasks(true);
     site.sim.world().rerun_start_task(vm, None);
-    wait_until("the job runs again", || {
-        job_fields(&site.head, &site.long_job, "State,RestartCnt").is_some_and(|it| it == "RUNNING 1")
-    });
-    assert_eq!(site.sim.world().vm(vm).state, VmState::LeavingPool);
+    wait_until("another VM has taken its place", || site.vms()[1] != vm);
     assert_ne!(site.nodes()[1].address(), node.address());
+}
+
+fn a_failed_start_task_leaves_the_metadata_service_closed(site: &mut Site) {
+    let ([_, vm], [_, node]) = (site.vms(), site.nodes());
+    let secrets = std::mem::take(&mut site.sim.services().secrets);
+    // Batch is not told, so that the VM is not removed before it has been looked at.
+    let attempt = site.fleet.start_task(vm).output().unwrap();
+    assert!(String::from_utf8_lossy(&attempt.stderr).contains("has no secret munge-key"), "{attempt:?}");
+    node.sh("id ada");
+    assert_eq!(metadata_is_open_to(&node, [0, ADA]), [true, false]);
+    site.sim.services().secrets = secrets;
+    site.fleet.hold_start_tasks(false);
+    assert_eq!(site.wait_for_start_task(vm), Some(0));
+}
+
+fn the_requeued_job_finds_the_new_vm_by_its_name(site: &mut Site) {
+    wait_for_job(&site.head, &site.long_job, "RUNNING");
+    assert_eq!(job_fields(&site.head, &site.long_job, "RestartCnt").unwrap(), "1");
     a_jobs_nodes_know_each_others_names(site);
 }
 

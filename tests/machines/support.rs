@@ -7,7 +7,7 @@ use guests::{Guest, wait_for};
 use testbed::METADATA;
 
 /// The size of every VM, which is small enough to emulate.
-pub const VM_SIZE: &str = "Standard_F2s_v2";
+pub const VM_SIZE: &str = "Standard_D2lds_v5";
 
 /// `release` is `current`, or `next` for the same programs under a higher version.
 pub fn package(release: &str, name: &str) -> Vec<u8> {

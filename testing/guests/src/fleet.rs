@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -25,6 +26,8 @@ pub struct Fleet {
     image_of_pool: fn(&str) -> Image,
     guests: Arc<Mutex<BTreeMap<VmKey, Arc<Guest>>>>,
     start_tasks: Arc<Mutex<BTreeMap<VmKey, JoinHandle<Option<i32>>>>>,
+    /// What runs each VM's latest start task.
+    scripts: Arc<Mutex<BTreeMap<VmKey, String>>>,
     holding: Arc<AtomicBool>,
 }
 
@@ -35,7 +38,7 @@ impl Fleet {
             image_of_pool,
             guests: Arc::default(),
             start_tasks: Arc::default(),
-            holding: Arc::default(),
+            scripts: Arc::default(), holding: Arc::default(),
         }
     }
 
@@ -47,9 +50,19 @@ impl Fleet {
         guest
     }
 
-    /// While this is on, VMs boot but no start task begins.
+    /// While this is on, VMs that boot do not begin their start task.
     pub fn hold_start_tasks(&self, on: bool) {
         self.holding.store(on, Ordering::Relaxed);
+    }
+
+    /// A command that runs a VM's start task without the simulator's knowledge.
+    pub fn start_task(&self, vm: VmKey) -> Command {
+        lock(&self.guests)[&vm].command(&lock(&self.scripts)[&vm])
+    }
+
+    /// What a VM's latest start task has written to its error output so far.
+    pub fn start_task_log(&self, vm: VmKey) -> String {
+        fs::read_to_string(lock(&self.guests)[&vm].file(STDERR)).unwrap_or_default()
     }
 
     fn power_on(&self, boot: &Boot) -> Result<Arc<Guest>> {
@@ -81,9 +94,10 @@ impl Machines for Fleet {
     fn boot(&mut self, boot: &Boot) -> Result<()> {
         let guest = self.power_on(boot)?;
         let Some(task) = &boot.start_task else { return Ok(()) };
-        let mut command = guest.command(&as_batch_runs(task, &boot.environment)?);
+        lock(&self.scripts).insert(boot.vm, as_batch_runs(task, &boot.environment)?);
+        let mut command = self.start_task(boot.vm);
         command.stdout(File::create(guest.file(STDOUT))?).stderr(File::create(guest.file(STDERR))?);
-        let holding = self.holding.clone();
+        let holding = if boot.kind == BootKind::TaskOnly { Arc::default() } else { self.holding.clone() };
         let run = move || {
             while holding.load(Ordering::Relaxed) || guest.ask("true").is_none() {
                 guest.is_on().then(|| thread::sleep(Duration::from_millis(500)))?;

@@ -103,8 +103,9 @@ impl Guest {
 
     /// Pulls the plug.
     pub fn power_off(&self) {
-        self.tell_qemu("quit");
-        if let Some(mut qemu) = self.process().take() {
+        let qemu = self.process().take();
+        if let Some(mut qemu) = qemu {
+            let _ = qemu.stdin.as_mut().map(|monitor| writeln!(monitor, "quit"));
             let _ = qemu.wait();
         }
         self.hang_up();
@@ -123,15 +124,19 @@ impl Guest {
         });
     }
 
-    /// Reboots in good order, and waits until it is up again.
+    /// Shuts down in good order, and waits until it is off.
+    #[track_caller]
+    pub fn shut_down(&self) {
+        // The delay lets the answer out before the network goes.
+        self.sh("systemd-run --quiet --on-active=2 --timer-property=AccuracySec=1 systemctl poweroff");
+        wait_until(&format!("{} is off", self.machine.name), || !self.is_on());
+        self.power_off();
+    }
+
     #[track_caller]
     pub fn reboot(&self) {
-        let boots = || self.console().matches("Started guest-shell.service").count();
-        let before = boots();
-        // The connection may end before the answer.
-        self.ask("systemctl reboot");
-        self.hang_up();
-        wait_until(&format!("{} has rebooted", self.machine.name), || boots() > before);
+        self.shut_down();
+        self.power_on();
         self.wait_until_up();
     }
 
@@ -180,12 +185,6 @@ impl Guest {
         fs::write(&path, script)
             .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o700)))
             .expect("the folder of logs is writable");
-    }
-
-    fn tell_qemu(&self, line: &str) {
-        if let Some(monitor) = self.process().as_mut().and_then(|qemu| qemu.stdin.as_mut()) {
-            let _ = writeln!(monitor, "{line}");
-        }
     }
 
     fn process(&self) -> MutexGuard<'_, Option<Child>> {

@@ -11,7 +11,8 @@ const CACHE: &str = "/var/cache/slurm-azbatch-tests/guests";
 /// The first of these spare the emulated processor. The rest keep a busy host from looking like a fault.
 const KERNEL_OPTIONS: &str = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 \
     mitigations=off init_on_alloc=0 cryptomgr.notests audit=0 apparmor=0 \
-    systemd.show_status=0 systemd.journald.forward_to_console=1 systemd.journald.max_level_console=info \
+    systemd.show_status=0 systemd.log_color=0 systemd.setenv=SYSTEMD_COLORS=0 \
+    systemd.journald.forward_to_console=1 systemd.journald.max_level_console=info \
     no_timer_check tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1 systemd.service_watchdogs=0 \
     systemd.default_timeout_start_sec=900 systemd.default_device_timeout_sec=900";
 
