@@ -145,7 +145,10 @@ fn the_site_has_a_controller_with_a_share(site: &mut Site) {
          printf '[nfsd]\\ngrace-time=10\\nlease-time=10\\n' >>/etc/nfs.conf
          systemctl restart nfs-server"
     ));
-    site.head.sh_as("ada", "ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; cp .ssh/{id_ed25519.pub,authorized_keys}");
+    site.head.sh_as(
+        "ada",
+        "ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; cp .ssh/{id_ed25519.pub,authorized_keys}",
+    );
 }
 
 fn the_package_installs_and_init_writes_a_config(site: &mut Site) {

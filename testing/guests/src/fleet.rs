@@ -38,7 +38,8 @@ impl Fleet {
             image_of_pool,
             guests: Arc::default(),
             start_tasks: Arc::default(),
-            scripts: Arc::default(), holding: Arc::default(),
+            scripts: Arc::default(),
+            holding: Arc::default(),
         }
     }
 

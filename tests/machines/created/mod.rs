@@ -6,7 +6,9 @@ use guests::{Guest, Lab, steps, wait_until};
 use testbed::stdout_of;
 
 use self::site::{FOLDER, LOGIN_PUBLIC_IP, Site, messages};
-use crate::support::{has_run_a_round, job_fields, logs, metadata_is_open_to, now, package, wait_for_job};
+use crate::support::{
+    has_run_a_round, job_fields, logs, main_pid, metadata_is_open_to, now, package, wait_for_job,
+};
 
 /// As saved on Windows.
 const NOTE: &str = "\u{feff}#!/bin/sh\r\necho \"${AZBATCH_ROLE-node}\" >/etc/prepared-as\r\n";
@@ -18,30 +20,34 @@ const JOB: &str = "echo $(whoami) $(hostname) $(cat /etc/prepared-as) >/shared/r
 fn a_file_server_two_controllers_and_a_login_node() {
     let logs = logs("created");
     let mut site = Site::new(Lab::new(&logs));
-    steps!(&logs, &mut site, [
-        a_missing_script_is_refused_before_anything_is_made,
-        the_file_server_is_made_alone_through_a_jump_host,
-        a_failed_run_is_resumed,
-        the_state_and_the_secrets_are_kept_from_users,
-        a_pool_that_is_made_later_runs_a_users_job,
-        users_are_admitted_to_login_nodes_and_their_jobs_nodes_only,
-        ssh_reaches_every_kind_of_machine,
-        a_run_without_changes_restarts_nothing,
-        the_job_runs_on_through_a_reboot_of_every_server,
-        an_update_keeps_the_node_that_a_job_is_using,
-        ada_adds_a_key_of_her_own_and_leaves_a_process,
-        an_update_changes_the_package_users_and_partitions,
-        a_removed_user_is_locked_out_and_keeps_her_files,
-        the_jobs_processor_time_and_memory_are_recorded,
-        a_synced_limit_holds,
-        the_nightly_dump_is_kept_from_users,
-        the_standby_reconciler_takes_over_from_a_dead_primary,
-        new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump,
-        destroy_saves_the_database_and_a_user_who_is_listed_again_can_work,
-        a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated,
-        changes_that_would_break_the_cluster_are_refused,
-        a_changed_host_key_is_refused,
-    ]);
+    steps!(
+        &logs,
+        &mut site,
+        [
+            a_missing_script_is_refused_before_anything_is_made,
+            the_file_server_is_made_alone_through_a_jump_host,
+            a_failed_run_is_resumed,
+            the_state_and_the_secrets_are_kept_from_users,
+            a_pool_that_is_made_later_runs_a_users_job,
+            users_are_admitted_to_login_nodes_and_their_jobs_nodes_only,
+            ssh_reaches_every_kind_of_machine,
+            a_run_without_changes_restarts_nothing,
+            the_job_runs_on_through_a_reboot_of_every_server,
+            an_update_keeps_the_node_that_a_job_is_using,
+            ada_adds_a_key_of_her_own_and_leaves_a_process,
+            an_update_changes_the_package_users_and_partitions,
+            a_removed_user_is_locked_out_and_keeps_her_files,
+            the_jobs_processor_time_and_memory_are_recorded,
+            a_synced_limit_holds,
+            the_nightly_dump_is_kept_from_users,
+            the_standby_reconciler_takes_over_from_a_dead_primary,
+            new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump,
+            destroy_saves_the_database_and_a_user_who_is_listed_again_can_work,
+            a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated,
+            changes_that_would_break_the_cluster_are_refused,
+            a_changed_host_key_is_refused,
+        ]
+    );
 }
 
 fn a_missing_script_is_refused_before_anything_is_made(site: &Site) {
@@ -74,13 +80,20 @@ fn a_failed_run_is_resumed(site: &Site) {
     let output = site.admin(&["cluster", "create"]).output().unwrap();
     let progress = messages(&output);
     let error = progress.lines().next_back().unwrap();
-    assert!(["cannot set up lab-login0", "no licence server"].iter().all(|it| error.contains(it)), "{progress}");
+    assert!(
+        ["cannot set up lab-login0", "no licence server"].iter().all(|it| error.contains(it)),
+        "{progress}"
+    );
     assert_eq!(output.status.code(), Some(1));
 
     site.write("login.sh", NOTE);
     assert!(site.create(&["--only", "logins"]).contains("lab-login0: ready"));
-    for (server, role) in site.servers().into_iter().zip(["login", "controller", "controller", "file-server"]) {
-        assert_eq!(server.sh("cat /etc/prepared-as; id -u ada; stat -c %U ~ada"), format!("{role}\n2001\nada"));
+    for (server, role) in site.servers().into_iter().zip(["login", "controller", "controller", "file-server"])
+    {
+        assert_eq!(
+            server.sh("cat /etc/prepared-as; id -u ada; stat -c %U ~ada"),
+            format!("{role}\n2001\nada")
+        );
     }
 }
 
@@ -108,7 +121,9 @@ fn a_pool_that_is_made_later_runs_a_users_job(site: &Site) {
     stdout_of(&mut site.admin(&["pool", "delete", "small", "--yes"]));
     assert!(site.create(&["--only", "pools"]).contains("lab-ctl0: updating the pools' start task"));
     stdout_of(&mut site.log_in("ada", &format!("sbatch --wrap '{JOB}'")));
-    wait_until("the job has written to the share", || site.file_server.ask("test -s /shared/result").is_some());
+    wait_until("the job has written to the share", || {
+        site.file_server.ask("test -s /shared/result").is_some()
+    });
     assert_eq!(site.file_server.sh("cat /shared/result; stat -c %U /shared/result"), "ada small-0 node\nada");
 }
 
@@ -170,7 +185,10 @@ fn the_job_runs_on_through_a_reboot_of_every_server(site: &Site) {
 }
 
 fn an_update_keeps_the_node_that_a_job_is_using(site: &Site) {
-    site.write("azbatch.toml", site.read("azbatch.toml").replace("[pools.small]", "[pools.small]\nfirst_index = 1"));
+    site.write(
+        "azbatch.toml",
+        site.read("azbatch.toml").replace("[pools.small]", "[pools.small]\nfirst_index = 1"),
+    );
     let progress = site.create(&["--only", "controllers"]);
     assert!(progress.contains("job 1 is using small-0"), "{progress}");
     assert_eq!(site.controllers[0].sh("squeue --noheader --format %T"), "RUNNING");
@@ -188,7 +206,8 @@ fn an_update_changes_the_package_users_and_partitions(site: &Site) {
     site.write("ours.deb", package("next", "slurm-azbatch"));
     site.configure("bo", "[partitions.night]\npools = ['small']");
     site.create(&[]);
-    let seen = stdout_of(&mut site.log_in("bo", "pwd; sinfo --noheader --format %R; squeue --noheader --format %T"));
+    let seen =
+        stdout_of(&mut site.log_in("bo", "pwd; sinfo --noheader --format %R; squeue --noheader --format %T"));
     assert_eq!(seen, "/shared/home/bo\nmain\nnight\nRUNNING");
     for server in site.servers() {
         let version = server.sh("dpkg-query --show --showformat '${Version}' slurm-azbatch");
@@ -220,7 +239,10 @@ fn the_jobs_processor_time_and_memory_are_recorded(site: &Site) {
     wait_until("slurmdbd has recorded the job's end", || record_of(site, "1") == "ada|COMPLETED");
     let used = site.login.sh("sacct --jobs 1.batch --noheader --parsable2 --format totalcpu,maxrss");
     let is_above_zero = |amount: &str| amount.contains(|c| ('1'..='9').contains(&c));
-    assert!(used.split_once('|').is_some_and(|(time, memory)| is_above_zero(time) && is_above_zero(memory)), "{used}");
+    assert!(
+        used.split_once('|').is_some_and(|(time, memory)| is_above_zero(time) && is_above_zero(memory)),
+        "{used}"
+    );
 }
 
 fn a_synced_limit_holds(site: &Site) {
@@ -240,11 +262,14 @@ fn a_synced_limit_holds(site: &Site) {
 
 fn the_nightly_dump_is_kept_from_users(site: &Site) {
     let primary = &site.controllers[0];
-    let next = primary.sh("systemctl show --value --property=NextElapseUSecRealtime azbatch-accounting.timer");
+    let next =
+        primary.sh("systemctl show --value --property=NextElapseUSecRealtime azbatch-accounting.timer");
     assert_ne!(next, "", "the timer runs, though the machine has rebooted");
     // It must not add a dump of its own in a run that goes through the night.
     primary.sh("systemctl stop azbatch-accounting.timer; systemctl start azbatch-accounting.service");
-    let modes = site.file_server.sh("cd /srv/azbatch/control; stat -c '%U %a' accounting accounting/accounting-1.sql");
+    let modes = site
+        .file_server
+        .sh("cd /srv/azbatch/control; stat -c '%U %a' accounting accounting/accounting-1.sql");
     assert_eq!(modes, "root 700\nroot 600");
 }
 
@@ -255,6 +280,7 @@ fn the_standby_reconciler_takes_over_from_a_dead_primary(site: &Site) {
     let alone = now(primary);
     wait_until("the primary's reconciler is in charge", || has_run_a_round(primary, &alone));
     backup.sh("systemctl start slurm-azbatch");
+    let standby = main_pid(backup, "slurm-azbatch");
     // The one VM has the start task from before `bo`, so it goes now that it is free.
     wait_until("the pool is empty", || site.sim.world().all_vms().iter().all(|vm| vm.gone.is_some()));
 
@@ -263,6 +289,8 @@ fn the_standby_reconciler_takes_over_from_a_dead_primary(site: &Site) {
     let job = stdout_of(&mut site.log_in("bo", "sbatch --parsable --wrap true"));
     wait_for_job(&site.login, &job, "COMPLETED");
     assert_eq!(site.sim.world().all_vms().len(), 2);
+    let log = backup.sh(&format!("journalctl --output=cat _PID={standby}"));
+    assert!(log.contains("resize to 1 dedicated"), "{log}");
 }
 
 fn new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump(site: &mut Site) {
@@ -275,7 +303,9 @@ fn new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump(site: 
     site.create(&["--only", "controllers"]);
     assert_eq!(site.sim.services().secrets, secrets);
     assert_eq!(record_of(site, "1"), "ada|COMPLETED");
-    let users = site.login.sh("sacctmgr -nP list assoc account=users,tides format=user,account,maxtres | grep -v '^|' | sort");
+    let users = site
+        .login
+        .sh("sacctmgr -nP list assoc account=users,tides format=user,account,maxtres | grep -v '^|' | sort");
     assert_eq!(users, "ada|users|\nbo|tides|cpu=2", "what `accounts sync` took away is not given again");
 
     let job = stdout_of(&mut site.log_in("bo", "sbatch --parsable --wrap true"));

@@ -44,7 +44,8 @@ impl Site {
             desk.run(&["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", &format!("{FOLDER}/{owner}")]);
         });
 
-        let file_server = lab.start(Machine { data_disks: 2, ..Machine::new("lab-fs", Image::Bare, [10, 0, 1, 4]) });
+        let file_server =
+            lab.start(Machine { data_disks: 2, ..Machine::new("lab-fs", Image::Bare, [10, 0, 1, 4]) });
         let login = Machine::new("lab-login0", Image::Bare, [10, 0, 3, 4]);
         let login = lab.start(Machine { public_address: Some(LOGIN_PUBLIC_IP), ..login });
         let site = Self { sim, desk, file_server, controllers: controllers(&lab, Image::Bare), login, lab };
@@ -103,7 +104,12 @@ impl Site {
     /// A user's plain `ssh` to the login node.
     pub fn log_in(&self, user: &str, line: &str) -> Command {
         let mut command = self.desk.command("ssh");
-        command.args(["-oBatchMode=yes", "-oStrictHostKeyChecking=accept-new", "-i", &format!("{FOLDER}/{user}")]);
+        command.args([
+            "-oBatchMode=yes",
+            "-oStrictHostKeyChecking=accept-new",
+            "-i",
+            &format!("{FOLDER}/{user}"),
+        ]);
         command.args([&format!("{user}@{LOGIN_PUBLIC_IP}"), line]);
         command
     }
