@@ -33,7 +33,10 @@ fn lock(rig: &Rig, path: &str) -> File {
 #[test]
 fn an_image_whose_own_slurmd_runs_on_another_munge_key_joins() {
     let rig = Rig::new(Slurm::main());
-    rig.vm.write("/etc/default/slurmd", "NOTIFY_SOCKET=/run/notify\nSLURMD_OPTIONS='--conf-server 10.0.0.4:9'\n");
+    rig.vm.write(
+        "/etc/default/slurmd",
+        "NOTIFY_SOCKET=/run/notify\nSLURMD_OPTIONS='--conf-server 10.0.0.4:9'\n",
+    );
     rig.vm.sh("runuser -u munge -- mungekey; systemctl enable --now munge slurmd");
     wait_until("the image's slurmd runs", || !rig.vm.pids("^/usr/sbin/slurmd").is_empty());
     rig.join(&[]);

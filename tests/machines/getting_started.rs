@@ -30,6 +30,7 @@ fn a_controller_and_two_nodes() {
             both_vms_join_and_the_job_runs,
             the_metadata_service_is_closed_to_users_from_the_first_and_through_a_firewall_reload,
             a_jobs_nodes_know_each_others_names,
+            names_are_found_again_after_a_restart_of_systemd_resolved,
             a_node_admits_a_user_only_during_their_job,
             open_mpi_runs_across_both_nodes,
             a_job_may_lock_any_amount_of_memory,
@@ -211,7 +212,7 @@ fn start_tasks_wait_for_apts_lock_and_for_the_share(site: &mut Site) {
     site.head.sh("exportfs -u 10.0.0.0/16:/shared");
     site.fleet.hold_start_tasks(false);
     let wait_for_words = |vm, words| wait_until(words, || site.fleet.start_task_log(vm).contains(words));
-    wait_for_words(vms[0], "Unable to locate package");
+    wait_for_words(vms[0], "has no installation candidate");
     bare.sh("systemctl stop update");
     wait_for_words(vms[1], "mount.nfs: ");
     site.head.sh("exportfs -r");
@@ -222,6 +223,13 @@ fn both_vms_join_and_the_job_runs(site: &mut Site) {
     wait_for_job(&site.head, &site.long_job, "RUNNING");
     let seen = site.on_both_nodes("echo $(hostname) $(whoami) $(stat -f -c %T .)");
     assert_eq!(seen, "bare-0 ada nfs\nready-0 ada nfs");
+
+    let [_, ready] = site.nodes();
+    assert_eq!(
+        ready.sh("systemctl is-enabled slurmd || systemctl is-active slurmd || true"),
+        "disabled\ninactive"
+    );
+    assert!(!ready.console().contains("systemd[1]: Reloading..."), "a reload is slow on a busy VM");
 }
 
 fn the_metadata_service_is_closed_to_users_from_the_first_and_through_a_firewall_reload(site: &mut Site) {
@@ -237,6 +245,13 @@ fn a_jobs_nodes_know_each_others_names(site: &mut Site) {
     let [bare, ready] = site.nodes().map(|node| node.address());
     let seen = site.on_both_nodes("echo $(getent hosts bare-0 ready-0)");
     assert_eq!(seen, [format!("{bare} bare-0 {ready} ready-0").as_str(); 2].join("\n"));
+}
+
+fn names_are_found_again_after_a_restart_of_systemd_resolved(site: &mut Site) {
+    let [_, ready] = site.nodes();
+    ready.sh("systemctl restart systemd-resolved");
+    wait_until("bare-0 is found", || ready.ask("getent hosts bare-0").is_some());
+    ready.sh("test -L /etc/resolv.conf");
 }
 
 fn a_node_admits_a_user_only_during_their_job(site: &mut Site) {

@@ -21,7 +21,7 @@ const KERNEL_OPTIONS: &str = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0
 pub enum Image {
     /// No Slurm, munge, NFS or firewall tool, but apt offers them.
     Bare,
-    /// Debian's slurmd, enabled, and munge with a key of its own.
+    /// Debian's slurmd, enabled, munge with a key of its own, and systemd-resolved.
     Node,
     /// Debian's slurmctld, munge and NFS server, enabled, and MariaDB and slurmdbd, disabled.
     Server,

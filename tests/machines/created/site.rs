@@ -69,8 +69,9 @@ impl Site {
     pub fn configure(&self, user: &str, more: &str) {
         let config = include_str!("azbatch.toml").replace("AZURE", AZURE).replace("VM_SIZE", VM_SIZE);
         let config = config.replace("METADATA", &METADATA.to_string());
-        let (uid, key) = (if user == "ada" { 2001 } else { 2002 }, self.public_key(user));
-        let users = format!("users = [{{ name = '{user}', uid = {uid}, ssh_keys = ['{key}'] }}]");
+        let ids = if user == "ada" { "uid = 2001" } else { "uid = 1234567890, gid = 100" };
+        let key = self.public_key(user);
+        let users = format!("users = [{{ name = '{user}', {ids}, ssh_keys = ['{key}'] }}]");
         self.write("azbatch.toml", format!("{config}{users}\n{more}"));
     }
 
