@@ -3,6 +3,7 @@
 mod files;
 mod findings;
 mod job_settings;
+mod limits;
 mod pools;
 mod prices;
 mod quota;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::findings::{Findings, Status, Test};
 use super::job_settings;
+use super::limits;
 use crate::apply::addresses;
 use azbatch_core::config::Config;
 use azbatch_core::genconf::{self, FileKind, Generated, Hardware, ShapedSet};
@@ -70,6 +71,7 @@ pub(super) fn check_slurm(
     test.otherwise("its settings and nodes match the config");
     job_settings::advise(config, &settings, &mut findings.test("jobs", &config.cluster));
     check_service(config, &nodes, findings);
+    limits::check(config, &settings, findings);
 }
 
 fn check_service(config: &Config, nodes: &BTreeMap<String, Node>, findings: &mut Findings) {

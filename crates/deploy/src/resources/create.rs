@@ -19,6 +19,13 @@ use azbatch_core::model::BadInput;
 
 const LARGEST_KEY_FILE: u64 = 64 << 10;
 
+/// The templates that make `scope` from nothing, if its sizes and images can work.
+pub fn plan(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<Template>> {
+    let wanted = template::resources(blueprint, scope)?;
+    check_sizes(blueprint, scope, &wanted)?;
+    Ok(Template::sequence(wanted))
+}
+
 /// Makes the resources that `scope` lacks. Running it again resumes, and updates what is safe to update.
 pub fn create(blueprint: &Blueprint, scope: &Scope, progress: Progress) -> Result<()> {
     let wanted = template::resources(blueprint, scope)?;
@@ -103,12 +110,7 @@ fn refuse_stopped_servers(blueprint: &Blueprint, scope: &Scope) -> Result<()> {
     let (arm, subscription) = blueprint.connect()?;
     let inventory = Inventory::take(blueprint, &arm, subscription, &addresses::KINDS)?;
     let vms = scope.roles().flat_map(|role| addresses::configured_vms(blueprint, &inventory, role));
-    for vm in vms.filter(|vm| !vm.has_failed()) {
-        let state = power::state(&arm, subscription, &vm.id)?;
-        if power::is_off(&state) {
-            bail!("{} is {state}; run `slurm-azbatch cluster start` first", vm.id);
-        }
-    }
+    power::require_running(&arm, subscription, vms.filter(|vm| !vm.has_failed()))?;
     addresses::gateway(blueprint, &arm, subscription, &inventory).map(drop)
 }
 
