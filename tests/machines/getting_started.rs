@@ -165,7 +165,7 @@ fn the_package_installs_and_init_writes_a_config(site: &mut Site) {
          cat >>/etc/slurm/azbatch.toml <<END
 share = '/shared/azbatch/node-agent'
 munge_key_secret = '{AZURE}/secrets/munge-key'
-mounts = ['10.0.0.4:/shared /shared nfs']
+mounts = ['10.0.0.4:/shared /shared nfs vers=4.1']
 users = ['ada:{ADA}:{ADA}:/shared/home/ada']
 ca_file = '/shared/azbatch/azure-ca.pem'
 metadata_url = 'http://{METADATA}'
@@ -264,7 +264,7 @@ fn a_node_admits_a_user_only_during_their_job(site: &mut Site) {
 
 fn open_mpi_runs_across_both_nodes(site: &mut Site) {
     let mpirun = "mpirun --mca pml ob1 --mca btl tcp,self mpi-sum | sort";
-    assert_eq!(site.run_job("--nodes=2", mpirun, "COMPLETED"), "bare-0 3\nready-0 3");
+    assert_eq!(site.run_job("--nodes=2 --ntasks-per-node=1", mpirun, "COMPLETED"), "bare-0 3\nready-0 3");
 }
 
 fn a_job_may_lock_any_amount_of_memory(site: &mut Site) {
