@@ -40,7 +40,7 @@ install: $(if $(BINARIES),,build) $(NOTICES)
 	install -D -m 755 -t "$(LIBEXEC)" $(HELPERS:%="$(PROGRAM_DIR)/%")
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" "$(PROGRAM_DIR)/slurm-azbatch"
 	ln -sf ../libexec/slurm-azbatch/gen-conf "$(DESTDIR)$(PREFIX)/bin/gen-conf"
-	install -D -m 644 -t "$(SHARE)/doc/slurm-azbatch" LICENSE $(NOTICES) etc/prometheus/alerts.yml
+	install -D -m 644 -t "$(SHARE)/doc/slurm-azbatch" LICENSE $(NOTICES) etc/prometheus/alerts.yml etc/grafana/dashboard.json
 	test -e "$(EXAMPLE)" || install -D -m 644 etc/azbatch.toml "$(EXAMPLE)"
 	install -d "$(SHARE)/man/man5" "$(UNITS)"
 	umask 022; "$(PROGRAM_DIR)/slurm-azbatch" package documents "$(SHARE)"
@@ -75,7 +75,7 @@ test: test-tools
 	$(CARGO) test --locked --no-fail-fast $(AS_ROOT) -- --test-threads $(TEST_THREADS)
 
 # The suites in which Slurm's release matters. Their runs on this machine's Slurm are left to `make test`.
-NEWEST_SUITES = story power hooks hooks_under_slurm config agent reports
+NEWEST_SUITES = story power hooks hooks_under_slurm config agent reports live
 
 test-newest: test-tools
 	scripts/build-slurm-tree sid

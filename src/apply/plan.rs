@@ -5,10 +5,9 @@ use anyhow::Result;
 use super::pools::{self, PoolStep};
 use super::slurm::SlurmStep;
 use super::trial::Reload;
-use super::{daemon, new_nodes};
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_controller::detach::ensure_reconciler;
-use azbatch_core::config::Config;
+use azbatch_core::config::{Config, Source};
 use azbatch_core::genconf::Hardware;
 use azbatch_slurm::folder::Folder;
 
@@ -26,13 +25,13 @@ impl<'a> Plan<'a> {
         let found = hardware::of_node_sets(config, Lookup::AskAzure)?;
         let mut slurm = SlurmStep::plan(config, &found.hardware, folder)?;
         slurm.warnings.extend(config.describe(&found.warnings));
-        Ok(Plan {
-            config,
-            folder,
-            hardware: found.hardware,
-            slurm,
-            pools: pools::plan(config, skip_missing_pools)?,
-        })
+        let pools = pools::plan(config, skip_missing_pools)?;
+        let awaits_image =
+            |source: &&Source| pools.iter().any(|it| it.key == source.key && it.awaited_image().is_some());
+        let sets = Vec::from_iter(config.sources().filter(awaits_image).map(|source| source.owner));
+        let jobs = slurm.jobs_on(config, &sets).into_iter().filter(|line| !slurm.jobs.contains(line));
+        slurm.jobs.extend(Vec::from_iter(jobs));
+        Ok(Plan { config, folder, hardware: found.hardware, slurm, pools })
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -96,7 +95,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn waits_for_jobs(&self) -> bool {
-        !self.slurm.jobs.is_empty() || self.pools.iter().any(|pool| pool.awaited_image().is_some())
+        !self.slurm.jobs.is_empty()
     }
 
     /// What the reconciler finishes by itself.
@@ -116,13 +115,6 @@ impl<'a> Plan<'a> {
         pools.iter().try_for_each(PoolStep::carry_out)?;
         slurm.close_and_reopen(config, folder)?;
         let has_closed = !slurm.to_close.is_empty();
-        if may_reload
-            && !slurm.is_blocked
-            && matches!(slurm.reload, Some(Reload::Restart | Reload::Reconfigure))
-        {
-            let (client, _file) = daemon::client(config, folder)?;
-            new_nodes::let_them_settle(&client)?;
-        }
         // A job may have started while the plan was shown, or just before its node was closed.
         slurm = SlurmStep::plan(config, &hardware, folder)?;
         let reload = slurm.reload.filter(|_| may_reload && !slurm.is_blocked && slurm.to_close.is_empty());

@@ -4,6 +4,7 @@ mod accounts;
 pub mod admin;
 mod apply;
 mod check;
+mod check_live;
 mod cluster;
 pub mod gen_conf;
 pub mod hook;
@@ -16,6 +17,7 @@ mod pool;
 mod reconcile;
 mod report;
 mod ssh;
+mod why_from_slurm;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

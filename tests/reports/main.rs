@@ -1,8 +1,10 @@
 //! `status`, `why`, `jobs`, `cost`, `metrics` and the budget, under real Slurm and the Batch simulator.
 
+mod account_budgets;
 mod budget;
 mod cost;
 mod jobs;
+mod monitoring;
 mod status;
 mod why;
 

@@ -6,14 +6,13 @@ use anyhow::Result;
 use azbatch_core::config::Config;
 use azbatch_core::model::Time;
 use azbatch_core::model::event::{Event, EventKind};
-use azbatch_core::model::ledger::NodeRecord;
 use azbatch_core::plan::{self, Plan, UnderWay};
 use azbatch_state::runs::Runs;
 
 use super::narrate::Log;
 use super::ports::{Host, LockStatus};
 use super::schedule::Schedule;
-use super::slurm_calls::{SlurmReader, apply};
+use super::slurm_calls::{JobUpdateLimit, SlurmReader, apply};
 use super::spending::SpendingTracker;
 use super::sweep::Sweep;
 
@@ -69,6 +68,7 @@ pub struct Reconciler<H> {
     origin: Time,
     schedule: Schedule,
     slurm_reader: SlurmReader,
+    job_updates: JobUpdateLimit,
     spending: SpendingTracker,
     sweep: Sweep,
     runs: Runs,
@@ -91,6 +91,7 @@ impl<H: Host> Reconciler<H> {
             next_round: Default::default(),
             schedule: Schedule::default(),
             slurm_reader: SlurmReader::default(),
+            job_updates: JobUpdateLimit::default(),
             sweep: Sweep::default(),
             runs: Runs::default(),
             log: Log::default(),
@@ -98,6 +99,11 @@ impl<H: Host> Reconciler<H> {
         // Planning without Slurm changes nothing, and tells the schedule which Batch pools there are.
         reconciler.plan_and_save()?;
         reconciler.troubles.clear();
+        if reconciler.a_dropped_node_waits()
+            && let Some(earlier) = reconciler.host.earlier_config(&reconciler.config)
+        {
+            reconciler.departed = (reconciler.config.keep_tables_of(&earlier), reconciler.host.elapsed());
+        }
         // The first round then follows a step back that no reconciler was there to see.
         reconciler.origin =
             reconciler.origin + plan::last_noted(reconciler.host.ledger()).since(reconciler.now());
@@ -145,12 +151,14 @@ impl<H: Host> Reconciler<H> {
         self.plan_and_save()?;
         self.troubles.clear();
         self.start_calls();
-        self.spending.update(&self.config, &mut self.host);
+        self.update_spending();
         while self.schedule.awaits_replies() || self.spending.awaits_prices(&self.config) {
             self.take_replies(POLL);
-            self.spending.update(&self.config, &mut self.host);
+            self.update_spending();
         }
         self.read_slurm()?;
+        self.finished_jobs();
+        self.update_spending();
         // However long the slowest account took, every listing counts as fresh.
         let now = self.now();
         let listings = self.schedule.observed.pools.values_mut().filter_map(|pool| pool.listing.as_mut());
@@ -182,8 +190,9 @@ impl<H: Host> Reconciler<H> {
         self.troubles = Vec::from_iter(self.read_slurm().err().map(|error| format!("{error:#}")));
         self.take_replies(Duration::ZERO);
         self.has_news = false;
-        self.record_finished_jobs();
-        self.spending.update(&self.config, &mut self.host);
+        let finished = self.finished_jobs();
+        self.record(finished);
+        self.update_spending();
         let (shortest, longest) = match self.plan_and_save() {
             Ok(plan) => {
                 (self.idle, self.at_rest) = (plan.idle, plan.is_at_rest());
@@ -232,15 +241,14 @@ impl<H: Host> Reconciler<H> {
         }
     }
 
+    fn a_dropped_node_waits(&self) -> bool {
+        let mut nodes = self.host.ledger().nodes.iter();
+        nodes.any(|(name, node)| node.waiting.is_some() && self.config.node_set_of(name).is_none())
+    }
+
     fn forget_departed_tables(&mut self) {
         let (count, since) = self.departed;
-        let is_awaited = |(name, node): (&String, &NodeRecord)| {
-            node.waiting.is_some() && self.config.node_set_of(name).is_none()
-        };
-        if count > 0
-            && self.host.elapsed() > since + DEPARTURE
-            && !self.host.ledger().nodes.iter().any(is_awaited)
-        {
+        if count > 0 && self.host.elapsed() > since + DEPARTURE && !self.a_dropped_node_waits() {
             self.config.node_sets.truncate(self.config.node_sets.len() - count);
             self.departed.0 = 0;
         }
@@ -285,16 +293,21 @@ impl<H: Host> Reconciler<H> {
         Ok(())
     }
 
-    fn record_finished_jobs(&mut self) {
-        let Some(slurm) = &self.schedule.observed.slurm else { return };
+    fn finished_jobs(&mut self) -> Vec<EventKind> {
+        let Some(slurm) = &self.schedule.observed.slurm else { return Vec::new() };
         let ledger = self.host.ledger();
         let ours = |node: &String| self.config.node_set_of(node).is_some() || ledger.nodes.contains_key(node);
-        let finished = self.runs.finished(&slurm.jobs, ours, self.host.now());
-        self.record(finished);
+        self.runs.finished(&slurm.jobs, ours, self.host.now())
+    }
+
+    fn update_spending(&mut self) {
+        let jobs = self.schedule.observed.slurm.as_ref().map(|slurm| slurm.jobs.as_slice());
+        self.spending.update(&self.config, jobs, &self.runs, &mut self.host);
     }
 
     fn plan_and_save(&mut self) -> Result<Plan> {
         self.schedule.observed.spending.clone_from(&self.spending.current);
+        self.schedule.observed.jobs_to_update = self.job_updates.left(self.host.elapsed());
         self.schedule.note_busy_pools(self.host.elapsed());
         let (now, config_is_new) = (self.now(), std::mem::take(&mut self.config_is_new));
         let (mut plan, saved) = self.host.update_ledger(|ledger| {
@@ -332,6 +345,7 @@ impl<H: Host> Reconciler<H> {
         for action in plan.pools {
             self.schedule.begin_write(action, now).into_iter().for_each(|call| self.host.start(call));
         }
+        self.job_updates.count(&plan.slurm);
         for error in apply(&self.host.slurm(&self.config), &plan.slurm) {
             self.log.warn(&format!("{error:#}"), now);
         }
