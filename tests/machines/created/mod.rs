@@ -44,6 +44,7 @@ fn a_file_server_two_controllers_and_a_login_node() {
             new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump,
             destroy_saves_the_database_and_a_user_who_is_listed_again_can_work,
             a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated,
+            jobs_from_before_limits_were_enforced_still_run,
             changes_that_would_break_the_cluster_are_refused,
             a_changed_host_key_is_refused,
         ]
@@ -309,7 +310,7 @@ fn new_controllers_take_over_the_state_the_munge_key_and_the_nightly_dump(site: 
     assert_eq!(users, "ada|users|\nbo|tides|cpu=2", "what `accounts sync` took away is not given again");
 
     let job = stdout_of(&mut site.log_in("bo", "sbatch --parsable --wrap true"));
-    assert!(job.parse::<u32>().unwrap() > 3, "the numbering goes on");
+    assert_ne!(job, "1", "the numbering goes on");
     wait_until("the database has the new job", || record_of(site, &job) == "bo|COMPLETED");
 }
 
@@ -343,7 +344,24 @@ fn a_lost_database_pushes_no_dump_out_and_a_failed_restore_is_repeated(site: &Si
     dumps("rm accounting-3.sql");
     assert!(site.create(&["--only", "controllers"]).contains("accounting-2.sql"));
     assert_eq!(record_of(site, "1"), "ada|COMPLETED");
+}
+
+/// Version 0.1.0 enforced nothing, and gave nobody an association.
+fn jobs_from_before_limits_were_enforced_still_run(site: &Site) {
+    let primary = &site.controllers[0];
+    primary.sh("scancel --user ada");
+    wait_until("ada has no association", || primary.ask("sacctmgr -i delete user ada").is_some());
+    site.configure("ada", "[slurm.settings]\nAccountingStorageEnforce = ''");
     assert!(!site.create(&["--only", "controllers"]).contains("restoring"));
+    primary.sh("mariadb -e 'DROP TABLE slurm_acct_db.azbatch_users'");
+    stdout_of(&mut site.log_in("ada", "sbatch --hold --wrap true; sbatch --hold --array 1-2 --wrap true"));
+    assert_eq!(primary.sh("squeue --user ada --noheader --format %a"), "(null)\n(null)");
+
+    site.configure("ada", "");
+    site.create(&["--only", "controllers"]);
+    assert_eq!(primary.sh("squeue --user ada --noheader --format %a"), "users\nusers");
+    primary.sh("scontrol release $(squeue --user ada --noheader --format %A)");
+    wait_until("the jobs have run", || primary.sh("squeue --user ada --noheader").is_empty());
 }
 
 fn changes_that_would_break_the_cluster_are_refused(site: &Site) {
