@@ -26,7 +26,7 @@ fn a_controller_and_two_nodes() {
             the_package_installs_and_init_writes_a_config,
             apply_starts_slurm_and_check_finds_no_problem,
             a_job_boots_a_bare_vm_and_one_that_runs_debians_slurmd,
-            start_tasks_wait_for_apts_lock_and_for_the_share,
+            start_tasks_wait_for_apts_lock_and_for_the_shares,
             both_vms_join_and_the_job_runs,
             the_metadata_service_is_closed_to_users_from_the_first_and_through_a_firewall_reload,
             a_jobs_nodes_know_each_others_names,
@@ -165,7 +165,7 @@ fn the_package_installs_and_init_writes_a_config(site: &mut Site) {
          cat >>/etc/slurm/azbatch.toml <<END
 share = '/shared/azbatch/node-agent'
 munge_key_secret = '{AZURE}/secrets/munge-key'
-mounts = ['10.0.0.4:/shared /shared nfs vers=4.1']
+mounts = ['10.0.0.4:/shared /shared nfs vers=4.1', '10.0.0.4:/srv /data nfs vers=4.1']
 users = ['ada:{ADA}:{ADA}:/shared/home/ada']
 ca_file = '/shared/azbatch/azure-ca.pem'
 metadata_url = 'http://{METADATA}'
@@ -200,7 +200,7 @@ fn a_job_boots_a_bare_vm_and_one_that_runs_debians_slurmd(site: &mut Site) {
     }
 }
 
-fn start_tasks_wait_for_apts_lock_and_for_the_share(site: &mut Site) {
+fn start_tasks_wait_for_apts_lock_and_for_the_shares(site: &mut Site) {
     let (vms, [bare, _]) = (site.vms(), site.nodes());
     // A new VM has no lists until an update of its own has ended.
     bare.sh("rm -f /var/lib/apt/lists/*Packages*
@@ -216,6 +216,9 @@ fn start_tasks_wait_for_apts_lock_and_for_the_share(site: &mut Site) {
     bare.sh("systemctl stop update");
     wait_for_words(vms[1], "mount.nfs: ");
     site.head.sh("exportfs -r");
+    // The task's shell mounts the share that holds the agent, and the agent mounts the others.
+    wait_for_words(vms[1], "waiting for 10.0.0.4:/srv");
+    site.head.sh("echo '/srv 10.0.0.0/16(ro,no_subtree_check)' >>/etc/exports; exportfs -r");
 }
 
 fn both_vms_join_and_the_job_runs(site: &mut Site) {
@@ -321,7 +324,7 @@ fn a_rebooted_node_stays_closed_and_is_replaced(site: &mut Site) {
     // Users exist from the last boot, and Batch has not yet run the start task.
     wait_until("sshd listens", || node.ask("systemctl is-active ssh").is_some());
     assert_eq!(metadata_is_open_to(&node, [0, ADA]), [true, false]);
-    assert_eq!(node.ask("pgrep -x slurmd"), None);
+    assert_eq!(node.ask("pgrep -x slurmd || systemctl is-active azbatch-node"), None);
 
     site.fleet.hold_start_tasks(true);
     site.sim.world().rerun_start_task(vm, None);
