@@ -1,5 +1,4 @@
 //! The packages that `make test-machines` has built, on booted guests.
 
-mod created;
 mod getting_started;
 mod support;
