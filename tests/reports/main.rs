@@ -5,6 +5,9 @@ mod budget;
 mod cost;
 mod jobs;
 mod monitoring;
+mod month_end;
+mod past;
+mod privacy;
 mod status;
 mod why;
 

@@ -48,6 +48,19 @@ impl<Life: BorrowMut<VmLife>> Claims<Life> {
         true
     }
 
+    /// Raises the claims that the job has made during this run to the run's share.
+    pub fn raise(&mut self, run: &JobRun) {
+        let Some((vms, share)) = self.find(run) else { return };
+        let middle = run.started.0.midpoint(run.ended.0) / 1000;
+        let is_its = |claim: &&mut Claim| {
+            claim.job == run.job && (claim.started.into()..=claim.ended.into()).contains(&middle)
+        };
+        for vm in vms {
+            let claims = self.lives[vm].borrow_mut().claims.iter_mut();
+            claims.filter(is_its).for_each(|claim| claim.share = claim.share.max(share));
+        }
+    }
+
     /// The VMs that the run used, and its share of each.
     fn find(&mut self, run: &JobRun) -> Option<(Vec<usize>, f32)> {
         // Most jobs have one node, whose name needs no parsing.
@@ -70,7 +83,7 @@ impl<Life: BorrowMut<VmLife>> Claims<Life> {
         let bound_by_then = vms.partition_point(|&vm| self.life(vm as usize).bound < ended);
         let overlapping = vms[..bound_by_then].iter().rev().map(|&vm| vm as usize);
         if let Some(latest) = overlapping.clone().next().filter(|&vm| self.life(vm).end < run.started) {
-            return self.life(latest).is_open.then_some(latest);
+            return self.life(latest).closed.is_none().then_some(latest);
         }
         overlapping.take_while(|&vm| self.life(vm).end >= run.started).max_by_key(|&vm| {
             let life = self.life(vm);
