@@ -114,14 +114,17 @@ fn saving_the_config_ends_a_cool_down() {
 }
 
 #[test]
-fn a_job_that_waits_for_a_pool_is_told_when_the_pool_leaves_the_config() {
+fn a_job_that_waits_for_a_pool_is_told_when_the_pool_has_left_the_config_without_a_trace() {
     let switches = batch_sim::Switches { failure_waits_for_timeout: true, ..Default::default() };
     let site = Site(cluster(Slurm::main(), &two_pools("", "")).switches(switches).hollow_vms().start());
     site.sell_out("a", Some(0));
     let job = site.sbatch(&[], crate::ENDLESS);
     wait_until("Batch is looking for a VM", || site.sim().count(batch_sim::Operation::Resize) == 1);
 
+    site.kill_reconcilers();
     site.write_config("[pools.b]\nvm_size = 'Standard_F32s_v2'\nmax_nodes = 3\n");
+    site.run(&["rm", &format!("{STATE_DIR}/last-good-config.toml")]);
+    site.start_follower();
     wait_until("the job is requeued", || site.job(job).get("Restarts") != "0");
     assert!(site.job(job).get("AdminComment").contains("no longer in the config"), "{:?}", site.job(job));
 }
