@@ -1,4 +1,5 @@
 //! The packages that `make test-machines` has built, on booted guests.
 
+mod created;
 mod getting_started;
 mod support;
