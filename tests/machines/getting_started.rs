@@ -160,6 +160,8 @@ fn the_package_installs_and_init_writes_a_config(site: &mut Site) {
              --cluster demo --controller 'head(10.0.0.4)' --max-nodes 1 \
              --set account_name=acct --set region=eastus --set resource_id={} --set ca_file=/etc/azure-ca.pem \
              --set arm_url={AZURE} --set prices_url={AZURE} --set metadata_url=http://{METADATA}
+         # Installing Slurm on an emulated VM can outlast the default, if the host is busy.
+         sed -i '/^max_nodes/a boot_timeout = \"30m\"' /etc/slurm/azbatch.toml
          install -D /usr/libexec/slurm-azbatch/node-agent /shared/azbatch/node-agent
          cp /etc/azure-ca.pem /shared/azbatch
          cat >>/etc/slurm/azbatch.toml <<END

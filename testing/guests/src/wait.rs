@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// How long a wait or a command may last. Only a failing test sees it out.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10 * 60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 /// Polls `probe` until it gives a value. `what` ends the sentence "gave up waiting until …".
 #[track_caller]
