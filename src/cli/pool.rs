@@ -176,7 +176,9 @@ pub(super) fn create(config: &Config, arguments: Create) -> Result<()> {
                 &Scope { only: vec![Part::Pools], sources },
                 &progress,
             )?;
-            progress("the pools exist; `slurm-azbatch cluster create` tells Slurm of new ones");
+            progress(
+                "the pools exist, unless a warning above says otherwise; `slurm-azbatch cluster create` tells Slurm of new ones",
+            );
             return Ok(());
         }
     };

@@ -177,6 +177,13 @@ fn mistakes_are_refused_before_anything_is_sent() {
     site.write("a.deb", "!<arch>\n");
     site.configure("packages = ['a.deb', 'a.deb']");
     site.refuse("cluster create", 2, "more than one .deb");
+    site.write("slurm-azbatch_0.1.0_amd64.deb", "!<arch>\n");
+    site.configure("packages = ['slurm-azbatch_0.1.0_amd64.deb']");
+    site.refuse("cluster create", 2, "is not slurm-azbatch");
+    site.configure("packages = ['a.deb']\nimage = 'almalinux:almalinux-x86_64:9-gen2'");
+    site.refuse("cluster create", 2, "takes a .rpm");
+    site.configure("packages = ['a.deb']\nfile_server.disks = 40");
+    site.refuse("cluster create", 2, "at most 8 data disks");
     site.write("key.pub", "ecdsa-sha2-nistp256 AAAAE2VjZHNhLXNoYTItbmlzdHAyNTYA");
     site.refuse("cluster create", 2, "only RSA and Ed25519");
     site.write("key.pub", "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2");

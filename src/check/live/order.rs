@@ -66,6 +66,14 @@ impl<'a> Order<'a> {
             let fix = "list it in the `pools` of a [partitions.*] table, and run slurm-azbatch apply";
             return Err(problem(Cause::RefusedBySlurm, text, fix));
         };
+        if !node.partitions.split(',').any(|it| it == partition) {
+            let text = format!("the partition {partition} has no node of pool {}", set.name);
+            return Err(problem(
+                Cause::RefusedBySlurm,
+                text,
+                &format!("give --partition one of {}", node.partitions),
+            ));
+        }
         let allows_one = |it: &Partition| it.name == partition && it.options.get("MaxNodes") == Some("1");
         let why_one = match () {
             () if set.max_nodes == 1 => Some("the pool's max_nodes is 1"),

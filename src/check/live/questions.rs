@@ -68,7 +68,7 @@ impl Question {
             (Question::User(name, uid), "") => problem(
                 format!("the user {name} is not known"),
                 &format!(
-                    "add \"{name}:{uid}\" to [agent] `users` and run slurm-azbatch apply, or join the VMs to your directory"
+                    "add \"{name}:{uid}:GID:HOME\" to [agent] `users`, as `getent passwd {name}` has them, and run slurm-azbatch apply, or join the VMs to your directory"
                 ),
             ),
             (Question::User(name, uid), _) if answer.parse() != Ok(*uid) => problem(

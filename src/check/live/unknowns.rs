@@ -44,7 +44,7 @@ const ALL: [(Unknown, &str, &str); 15] = [
     (Unknown::TargetAfterRemoval, "the target after a removal", "no removal was seen under way"),
     (Unknown::AbsentVm, "removing an unknown VM", NEEDS_AN_EMPTY_POOL),
     (Unknown::BusyCode, "resizing a busy pool", "the pool was never both busy and without a VM to keep"),
-    (Unknown::Arrival, "the VMs of one resize arrive", "no single resize brought two VMs"),
+    (Unknown::Arrival, "the VMs of one resize arrive", "no resize of two VMs was seen under way"),
     (Unknown::Address, "a new VM has its address", "no VM was seen while it was being created"),
     (Unknown::FailedResize, "a resize that falls short", "none fell short"),
     (Unknown::ShortfallFilled, "a shortfall on a steady pool", "the reconciler lowers the target at once"),

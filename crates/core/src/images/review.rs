@@ -115,6 +115,16 @@ impl Review {
                 "{size} is {needed} size, and `packages` has no {build} build; list one, or choose another size"
             )));
         }
+        // The general-purpose sizes of these versions take two disks for each core. Others follow no rule.
+        let name = size.to_ascii_lowercase();
+        let follows_the_rule = (name.starts_with("standard_d") || name.starts_with("standard_e"))
+            && (name.ends_with("_v4") || name.ends_with("_v5"));
+        let most = listed.filter(|_| follows_the_rule).map(|size| 2 * size.quota_cores);
+        if let Some(most) = most.filter(|&most| role == Role::FileServer && deploy.file_server.disks > most) {
+            self.refusals.push(at(format!(
+                "{size} takes at most {most} data disks; choose a larger size, or fewer disks"
+            )));
+        }
         let disks = deploy.file_server.disk_sku.0;
         if role == Role::FileServer && disks.starts_with("Premium") && !series.takes_premium_disks {
             let fix = "choose a size with an `s` in its name, or set disk_sku = \"StandardSSD_LRS\"";

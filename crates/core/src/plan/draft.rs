@@ -121,13 +121,13 @@ pub fn plain(reason: &impl std::fmt::Display) -> String {
         _ if letter.is_control() => ' ',
         _ => letter,
     };
-    let text = shortened(reason.to_string().chars().map(plain).collect());
+    let text = shortened(reason.to_string().chars().map(plain).collect(), LONGEST_REASON);
     Vec::from_iter(text.split_whitespace()).join(" ").replace(" : ", ": ")
 }
 
 /// Cuts a long text between words, and closes what the cut leaves open.
-fn shortened(text: String) -> String {
-    let Some((end, _)) = text.char_indices().nth(LONGEST_REASON) else { return text };
+pub fn shortened(text: String, longest: usize) -> String {
+    let Some((end, _)) = text.char_indices().nth(longest) else { return text };
     let kept = text[..end].rsplit_once(' ').map_or(&text[..end], |(words, _)| words);
     let open = kept.matches('(').count().saturating_sub(kept.matches(')').count());
     format!("{kept} ...{}", ")".repeat(open.min(3)))

@@ -1,5 +1,6 @@
 //! Reads Batch's account of a resize that brought too few VMs.
 
+use super::draft::shortened;
 use crate::model::reasons::{Failure, Lack};
 use crate::model::{Priority, ResizeError};
 
@@ -33,6 +34,6 @@ pub fn explain(errors: &[ResizeError], priority: Priority) -> (Lack, Failure) {
     let error = applicable.min_by_key(|error| quota_of(lack_of(error)).is_none());
     let lack = error.map_or(Lack::Unexplained, lack_of);
     let ResizeError { code, message } = error.cloned().unwrap_or_default();
-    let detail = message.chars().take(if quota_of(lack).is_some() { 0 } else { LONGEST_DETAIL }).collect();
+    let detail = if quota_of(lack).is_some() { String::new() } else { shortened(message, LONGEST_DETAIL) };
     (lack, Failure::Shortfall { lack, code, detail })
 }

@@ -29,14 +29,6 @@ pub(super) fn hold_to_quota(
         let path = account.path(subscription);
         let found =
             arm.batch_account(&path).with_context(|| format!("cannot read the quota of {account}"))?;
-        for pool in pools_beyond(&found.quota, &account, inventory, resources) {
-            let limit = found.quota.pools.unwrap_or_default();
-            warnings.push(format!(
-                "{pool} is not made, as the account's quota is {limit} pools; ask Azure for more"
-            ));
-            refused_pools.push(pool);
-        }
-
         let is_here =
             |set: &&NodeSet| set.max_nodes > 0 && blueprint.batch_account(&set.source.account) == account;
         let sets: Vec<_> = config.node_sets.iter().filter(is_here).collect();
@@ -50,6 +42,18 @@ pub(super) fn hold_to_quota(
             if let Shortfall::TooSmall { set, room: 0, .. } = shortfall {
                 without_vms.push(set);
             }
+        }
+
+        let is_useless = |pool: &Id| {
+            let mut sets = config.node_sets.iter().filter(|set| blueprint.pool(&set.source) == *pool);
+            sets.all(|set| set.max_nodes == 0 || without_vms.contains(&set.name))
+        };
+        for pool in pools_beyond(&found.quota, &account, inventory, resources, is_useless) {
+            let limit = found.quota.pools.unwrap_or_default();
+            warnings.push(format!(
+                "{pool} is not made, as the account's quota is {limit} pools; ask Azure for more"
+            ));
+            refused_pools.push(pool);
         }
     }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
@@ -68,11 +72,20 @@ pub(super) fn hold_to_quota(
     Ok(())
 }
 
-/// The new pools for which the account has no room, beside all that it has.
-fn pools_beyond(quota: &Quota, account: &Id, inventory: &Inventory, resources: &[Resource]) -> Vec<Id> {
+/// The new pools for which the account has no room, beside all that it has. Useless ones give way first.
+fn pools_beyond(
+    quota: &Quota,
+    account: &Id,
+    inventory: &Inventory,
+    resources: &[Resource],
+    is_useless: impl Fn(&Id) -> bool,
+) -> Vec<Id> {
     let existing = inventory.of_kind(Kind::Pool).filter(|pool| pool.id.is_child_of(account)).count();
     let room = quota.pools.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(existing));
-    resources.iter().map(|it| it.id.clone()).filter(|id| id.is_child_of(account)).skip(room).collect()
+    let mut new =
+        Vec::from_iter(resources.iter().map(|it| it.id.clone()).filter(|id| id.is_child_of(account)));
+    new.sort_by_key(is_useless);
+    new.into_iter().skip(room).collect()
 }
 
 /// A role on the resource group may not read the list. The built-in table then serves.

@@ -64,10 +64,12 @@ fn is_private(range: &Ipv4Net) -> bool {
 fn fix(deploy: &Deploy, cut_off: Role) -> String {
     let public = || Role::ALL.into_iter().filter(|&role| deploy.is_public(role));
     if let Some(gateway) = public().find(|&role| is_open(deploy, role)) {
+        let other_way = (gateway != cut_off)
+            .then(|| format!(", or set {}.public_ip = true and include that server", cut_off.table()));
         format!(
-            "it goes through deploy.{}, so leave out --only, or set {}.public_ip = true",
+            "it goes through deploy.{}, so leave out --only{}",
             gateway.table(),
-            cut_off.table()
+            other_way.unwrap_or_default()
         )
     } else if deploy.ssh.jump_host.is_some() {
         "list the jump host's private address in ssh.allow_from".to_owned()

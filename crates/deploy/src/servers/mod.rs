@@ -32,7 +32,8 @@ use azbatch_core::config::deploy::Role;
 pub(crate) fn check(config: &Config) -> Result<()> {
     let nothing_yet = Machines::not_yet_made();
     Ssh::new(config, &nothing_yet)?;
-    package::read_all(&deploy_of(config)?.packages)?;
+    let deploy = deploy_of(config)?;
+    package::check_formats(deploy, &package::read_all(&deploy.packages)?)?;
     OrderWriter::new(config, &nothing_yet)?.controller(None).map(drop)
 }
 

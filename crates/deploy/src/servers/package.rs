@@ -7,7 +7,9 @@ use anyhow::{Context, Result, ensure};
 use super::layout::PROGRAM;
 use super::order::VERSION;
 use super::remote::Remote;
+use azbatch_core::config::deploy::{Deploy, Role};
 use azbatch_core::digest::sha256_hex;
+use azbatch_core::images;
 use azbatch_core::model::BadInput;
 use azbatch_sys::fs::read_bytes;
 
@@ -74,7 +76,34 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Package>> {
     Ok(packages)
 }
 
+/// Refuses, before any server is bought, an image that is known to take a format of which there is no package.
+pub fn check_formats(deploy: &Deploy, packages: &[Package]) -> Result<()> {
+    for role in Role::ALL.into_iter().filter(|&role| deploy.servers(role).count > 0) {
+        let image = images::of_servers(deploy, role);
+        let Some(agent) = image.node_agent() else { continue };
+        let needed = if agent.contains("ubuntu") { "deb" } else { "rpm" };
+        ensure!(
+            packages.iter().any(|package| package.format.extension == needed),
+            BadInput(format!(
+                "{image} takes a .{needed}; build it with `make {needed}`, and list it under `packages` in [deploy]"
+            ))
+        );
+    }
+    Ok(())
+}
+
+/// Only a server can look inside a package, but `make` puts the name and the version in the file's name too.
+fn is_named_as_another(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let version = name.strip_prefix("slurm-azbatch").and_then(|rest| rest.strip_prefix(['_', '-']));
+    name.starts_with("azbatch-node")
+        || version.is_some_and(|it| {
+            it.starts_with(|first: char| first.is_ascii_digit()) && !it.starts_with(VERSION)
+        })
+}
+
 fn read(path: &Path) -> Result<Package> {
+    ensure!(!is_named_as_another(path), "{} is not slurm-azbatch {VERSION}", path.display());
     let bytes = read_bytes(path, SIZE_LIMIT)?;
     let format = FORMATS.iter().find(|format| bytes.starts_with(format.magic));
     Ok(Package { format: format.with_context(|| format!("{} is no .deb or .rpm", path.display()))?, bytes })

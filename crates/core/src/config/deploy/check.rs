@@ -292,7 +292,7 @@ impl Deploy {
                 agent.map_or(image.is_none_or(|it| it.node_agent().is_some()), |it| is_made_of(it, " ._-")),
                 &["pools", &set.name],
                 format!(
-                    "name Batch's agent for the image of {}, like node_agent = \"batch.node.el 9\"",
+                    "name Batch's agent for the image of {}, which must be a Linux one, like node_agent = \"batch.node.el 9\"",
                     set.name
                 ),
             )?;
