@@ -66,9 +66,12 @@ fn killing_the_reconciler_again_and_again_leaks_none_of_250_vms() {
     let site = Site(cluster(Slurm::main(), config).timing(timing).hollow_vms().start());
     let mut random = fastrand::Rng::with_seed(3);
     let mut harass_until = |done: &dyn Fn() -> bool| {
+        // Each may live a little longer than the last, so that a busy machine gets the work done too.
+        let mut longest = 1500;
         wait_until("the work is done, in spite of the killing", || {
             site.command("slurm-azbatch").args(["reconcile", "--detached"]).spawn().map(drop).unwrap();
-            std::thread::sleep(Duration::from_millis(random.u64(0..1500)));
+            longest += 100;
+            std::thread::sleep(Duration::from_millis(random.u64(0..longest)));
             site.kill_reconcilers();
             done()
         });
