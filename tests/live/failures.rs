@@ -86,7 +86,11 @@ fn a_missing_mount_user_or_gpu_is_named() {
     let (a, g) = (Check::start(&cluster, "a", &["--user", "bob"]), Check::start(&cluster, "g", &[]));
     a.finish().assert_problem(
         "mounts wrong_on_node, users wrong_on_node",
-        &["one node instead of two", "on a-0, /data is not mounted", "add \"bob:5001:GID:HOME\" to [agent] `users`"],
+        &[
+            "one node instead of two",
+            "on a-0, /data is not mounted",
+            "add \"bob:5001:GID:HOME\" to [agent] `users`",
+        ],
     );
     g.finish().assert_problem("registration vm_too_small", &["no GPU at all, so check the image's driver"]);
     assert_eq!(["a", "g"].map(|id| (bought(&cluster, id), cluster.vms(id).len())), [(1, 0), (2, 0)]);

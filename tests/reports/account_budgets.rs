@@ -72,10 +72,9 @@ fn a_spent_account_waits_and_goes_on_by_itself_while_others_notice_nothing(slurm
 
     cluster.write_config(&config(0.001));
     [queued, array, shared, wide].iter().for_each(|&job| wait_for_comment(cluster, job, SPENT));
-    for partition in ["-pp", "-pfew"] {
-        let mut sbatch = cluster.head().command_as("alice", "sbatch");
-        assert!(!sbatch.args(["-Aoptics", partition, "--wrap=true"]).output().unwrap().status.success());
-    }
+    let mut sbatch = cluster.head().command_as("alice", "sbatch");
+    assert!(!sbatch.args(["-Aoptics", "--wrap=true"]).output().unwrap().status.success());
+    assert!(lists(cluster).contains("AllowAccounts=optics,bio"));
     // The site's comment replaces ours, which must not strand the job. Slurm sets it, and complains of the partition.
     cluster.head().succeeds(&["scontrol", "update", &format!("JobId={queued}"), "AdminComment=grant=7"]);
     wait_for_comment(cluster, queued, &format!("grant=7 azbatch: held until there is money: {SPENT}"));

@@ -68,12 +68,14 @@ impl Reading {
                 pools.entry(book.seller(&self.products[product])).or_default().merge(pot);
             }
         }
-        let mut all = Pot::default();
-        months.into_values().for_each(|pools| all.merge(&spread::month(pools.into_values())));
         let mut accounts = HashMap::<_, Amount>::new();
-        for (payer, amount) in all.charged {
-            for account in tree.lineage(&self.accounts[payer as usize], Time(i64::MAX)) {
-                *accounts.entry(account.to_owned()).or_default() += amount;
+        for (start, pools) in months {
+            // As in the month's statement, so that moving an account takes no closed month along.
+            let end = (start + DAY * 32).start_of_month();
+            for (payer, amount) in spread::month(pools.into_values()).charged {
+                for account in tree.lineage(&self.accounts[payer as usize], end) {
+                    *accounts.entry(account.to_owned()).or_default() += amount;
+                }
             }
         }
         accounts
@@ -106,5 +108,32 @@ impl Reading {
 
     fn since(&self, since: Time) -> impl Iterator<Item = (&Time, &Period)> {
         self.periods.range(since..).take_while(|(start, _)| **start <= self.now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_that_is_moved_takes_no_closed_month_along() {
+        let (january, february) = (Time(0), Time(0) + DAY * 31);
+        let mut tree = AccountTree::default();
+        tree.note([("optics".into(), "physics".into())].into(), january);
+        tree.note([("optics".into(), "bio".into())].into(), february + DAY);
+        let period = |last_day, hours| {
+            let mut pot = Pot::default();
+            pot.add(Some(0), Amount { hours, ..Amount::default() });
+            (last_day, Period { last_day, pots: [(0, pot)].into() })
+        };
+        let reading = Reading {
+            now: february + DAY * 2,
+            periods: [period(january, 3.0), period(february, 4.0)].into(),
+            products: vec![Product::new("a", None, "size", Default::default())],
+            accounts: vec!["optics".into()],
+            first: None,
+        };
+        let accounts = reading.by_account(&PriceBook::default(), &tree, january);
+        assert_eq!(["optics", "physics", "bio"].map(|name| accounts[name].hours), [7.0, 3.0, 4.0]);
     }
 }

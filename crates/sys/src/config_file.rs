@@ -22,7 +22,7 @@ pub fn load(given: Option<&Path>) -> anyhow::Result<Config> {
     let text = crate::fs::read_text(&path, LARGEST_FILE).map_err(|error| {
         let fix = match error.downcast_ref().map(io::Error::kind) {
             Some(io::ErrorKind::NotFound) => {
-                "; name the config with --config, or write one with `slurm-azbatch init`"
+                "; ask on the controller, name the config with --config, or write one with `slurm-azbatch init`"
             }
             Some(io::ErrorKind::PermissionDenied) => "; the config holds no secret, so let everyone read it",
             _ => "",

@@ -46,7 +46,7 @@ fn slurm_step(action: &SlurmAction) -> Step {
         SlurmAction::Jobs { ids, update } => {
             let (action, why) = match update {
                 JobUpdate::AdminComment(comment) => {
-                    (format!("comment ({comment})"), "it should know why it waits")
+                    (format!("comment ({comment})"), "what it waits for has changed")
                 }
                 JobUpdate::StartNow => {
                     ("make eligible now".to_owned(), "it was requeued through no fault of its own")
@@ -61,10 +61,10 @@ fn slurm_step(action: &SlurmAction) -> Step {
             };
             (format!("job {}", ids.join(",")), action, why)
         }
-        SlurmAction::Access { partition, .. } => (
+        SlurmAction::Access { partition, access } => (
             format!("partition {partition}"),
-            "change its list of accounts".to_owned(),
-            "it is closed to just those whose budget is spent",
+            format!("set DenyAccounts={}", access.denied.join(",")),
+            "other accounts' budgets are spent now than before",
         ),
     };
     Step { subject, action, why: why.to_owned() }

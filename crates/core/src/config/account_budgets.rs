@@ -32,8 +32,9 @@ pub(super) struct Table {
 pub(super) fn resolve(tables: BTreeMap<String, Table>) -> Result<BTreeMap<String, AccountBudget>, Mistake> {
     let mut budgets = BTreeMap::new();
     for (name, Table { per_month, total, from }) in tables {
-        let refuse =
-            |key: &str, message: &str| Err(Mistake::at(&["budget", "accounts", &name, key], message));
+        let refuse = |key: &str, message: &str| {
+            Err(Mistake::at(&["budget", "accounts", &name, key][..3 + usize::from(!key.is_empty())], message))
+        };
         if name.trim().is_empty() || name.contains(|letter: char| letter.is_control() || letter == ',') {
             return refuse("", "this is no account's name; give each account a table of its own");
         }

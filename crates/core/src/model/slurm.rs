@@ -29,7 +29,7 @@ pub trait Slurm {
     fn jobs(&self) -> Result<Vec<Job>>;
     /// The jobs that have an ExcNodeList.
     fn jobs_that_exclude_nodes(&self) -> Result<BTreeSet<JobId>>;
-    /// Which accounts may use each partition, by its name.
+    /// By name, the partitions that have no AllowAccounts. Slurm ignores DenyAccounts in the others.
     fn access(&self) -> Result<BTreeMap<String, Access>>;
     fn set_access(&self, partition: &str, access: &Access) -> Result<()>;
     fn update_nodes(&self, names: &[String], update: &NodeUpdate) -> Result<()>;
@@ -37,11 +37,10 @@ pub trait Slurm {
     fn update_jobs(&self, jobs: &[String], update: &JobUpdate) -> Result<()>;
 }
 
-/// A partition's list of accounts. Slurm ignores DenyAccounts where AllowAccounts is set.
+/// A partition's DenyAccounts.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Access {
-    Only(Vec<String>),
-    AllBut(Vec<String>),
+pub struct Access {
+    pub denied: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

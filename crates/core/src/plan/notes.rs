@@ -42,6 +42,8 @@ pub fn write(
             JobState::Pending => wait_for_nodes(seen, held_back, job, &new),
             _ => None,
         });
+        // A note that tells of the same want of money makes the loss needless, and that would outlast it.
+        new.loss.take_if(|loss| new.note.as_ref().is_some_and(|note| note.text.starts_with(loss.as_str())));
         let fact = |comment: &JobComment| comment.to_string().split(ESTIMATE).next().map(str::to_owned);
         let is_urgent = !updates.is_empty();
         if new != old && fact(&new) != fact(&old) {

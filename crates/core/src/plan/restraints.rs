@@ -133,9 +133,9 @@ pub fn follow(
     steps
 }
 
-fn hold(job: &Job, cap: &Cap) -> (Option<Note>, Vec<JobUpdate>) {
+fn hold(job: &Job, cause: &impl std::fmt::Display) -> (Option<Note>, Vec<JobUpdate>) {
     let hold = (job.state == JobState::Pending && !job.is_held()).then_some(JobUpdate::HoldAsAdmin);
-    (Some(notes::of(NoteKind::Held, cap)), Vec::from_iter(hold))
+    (Some(notes::of(NoteKind::Held, cause)), Vec::from_iter(hold))
 }
 
 /// What still has to be undone.
@@ -172,7 +172,10 @@ fn follow_cap(
         // With the whole cap free, Slurm may choose cheaper nodes, so a job that seems too dear gets one more try.
         let is_worth_a_try = left >= needs || (left >= limit && *left_then < limit);
         if !is_worth_a_try || job.state != JobState::Pending {
-            return (hold(job, &Cap::Hourly { node_set: None, limit }), Some(restraint));
+            let cap = Cap::Hourly { node_set: None, limit };
+            let never = (needs > limit)
+                .then(|| format!("; its nodes cost {needs:.2}, so it must shrink or the budget rise"));
+            return (hold(job, &format!("{cap}{}", never.unwrap_or_default())), Some(restraint));
         }
     }
     let since = *released.get_or_insert(seen.now);

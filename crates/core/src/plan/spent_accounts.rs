@@ -1,6 +1,7 @@
 //! Which accounts have spent their budgets, and closing our partitions to them.
 //!
 //! Slurm forgets a partition's changed list at a reconfigure, so it is judged anew in every round.
+//! AllowAccounts is never changed, because Slurm 24.11 lets everyone in once that names no account which exists.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -75,28 +76,17 @@ pub fn has_marks(access: &Access) -> bool {
 }
 
 fn marked(access: &Access) -> impl Iterator<Item = &str> {
-    let (Access::Only(names) | Access::AllBut(names)) = access;
-    names.iter().filter_map(|name| name.strip_prefix(MARK))
+    access.denied.iter().filter_map(|name| name.strip_prefix(MARK))
 }
 
 /// The site's own list, with just these accounts shut out.
 fn without(access: &Access, shut_out: &BTreeSet<&str>) -> Access {
-    match access {
-        Access::Only(names) => {
-            let allowed = names.iter().map(|name| name.strip_prefix(MARK).unwrap_or(name));
-            let mark_of =
-                |name: &str| if shut_out.contains(name.to_lowercase().as_str()) { MARK } else { "" };
-            Access::Only(allowed.map(|name| format!("{}{name}", mark_of(name))).collect())
-        }
-        Access::AllBut(names) => {
-            let ours = HashSet::<_>::from_iter(marked(access));
-            let is_theirs = |name: &&String| !name.starts_with(MARK) && !ours.contains(name.as_str());
-            let mut denied = Vec::from_iter(names.iter().filter(is_theirs).cloned());
-            let added = Vec::from_iter(shut_out.iter().filter(|name| denied.iter().all(|it| it != **name)));
-            denied.extend(added.into_iter().flat_map(|name| [(*name).to_owned(), format!("{MARK}{name}")]));
-            Access::AllBut(denied)
-        }
-    }
+    let ours = HashSet::<_>::from_iter(marked(access));
+    let is_theirs = |name: &&String| !name.starts_with(MARK) && !ours.contains(name.as_str());
+    let mut denied = Vec::from_iter(access.denied.iter().filter(is_theirs).cloned());
+    let added = Vec::from_iter(shut_out.iter().filter(|name| denied.iter().all(|it| it != **name)));
+    denied.extend(added.into_iter().flat_map(|name| [(*name).to_owned(), format!("{MARK}{name}")]));
+    Access { denied }
 }
 
 #[cfg(test)]
@@ -108,9 +98,8 @@ mod tests {
     fn a_sites_own_list_comes_back_as_it_was() {
         let list = |text: &str| Vec::from_iter(text.split_terminator(',').map(|it| it.replace('*', MARK)));
         let table = [
-            (Access::AllBut(list("")), Access::AllBut(list("bio,*bio,physics,*physics"))),
-            (Access::AllBut(list("guests,bio")), Access::AllBut(list("guests,bio,physics,*physics"))),
-            (Access::Only(list("Physics,maths")), Access::Only(list("*Physics,maths"))),
+            (Access { denied: list("") }, Access { denied: list("bio,*bio,physics,*physics") }),
+            (Access { denied: list("guests,bio") }, Access { denied: list("guests,bio,physics,*physics") }),
         ];
         for (open, closed) in table {
             assert_eq!(without(&open, &["physics", "bio"].into()), closed);
