@@ -182,8 +182,7 @@ fn mistakes_are_refused_before_anything_is_sent() {
     site.refuse("cluster create", 2, "is not slurm-azbatch");
     site.configure("packages = ['a.deb']\nimage = 'almalinux:almalinux-x86_64:9-gen2'");
     site.refuse("cluster create", 2, "takes a .rpm");
-    site.configure("packages = ['a.deb']\nfile_server.disks = 40");
-    site.refuse("cluster create", 2, "at most 8 data disks");
+    site.configure("packages = ['a.deb']");
     site.write("key.pub", "ecdsa-sha2-nistp256 AAAAE2VjZHNhLXNoYTItbmlzdHAyNTYA");
     site.refuse("cluster create", 2, "only RSA and Ed25519");
     site.write("key.pub", "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2");

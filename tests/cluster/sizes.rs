@@ -47,6 +47,13 @@ fn pools_get_the_image_of_their_size_and_no_automatic_upgrades_however_they_are_
 }
 
 #[test]
+fn a_file_server_gets_no_more_disks_than_its_size_takes() {
+    let site = Site::new();
+    site.configure("file_server.disks = 40");
+    site.refuse("cluster create --no-set-up", 2, "at most 8 data disks");
+}
+
+#[test]
 fn what_cannot_work_is_refused_before_anything_is_made() {
     let site = Site::new();
     let named = format!("pools.third.image = 'canonical:ubuntu-24_04-lts:server'{}", table("third", "D4_v3"));
