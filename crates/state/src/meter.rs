@@ -110,9 +110,15 @@ impl Meter {
         books.catch_up(basis);
         books.sum_up_all_vms(basis, basis.now);
         let Books { mut fleet, accounts, mut sums, .. } = books;
+        let awaits_a_job = |life: &mut VmLife| {
+            let (counted, pot) = life.counted.as_deref().filter(|_| life.closed.is_none())?;
+            let is_today = day_ending_at(*counted) == basis.now.start_of_day();
+            (is_today && pot.charged.is_empty()).then_some((life.product, pot.left))
+        };
+        let undecided = fleet.lives().filter_map(awaits_a_job).collect();
         fleet.lives().for_each(|life| sums.close_day(life.product, life.counted.take().map(|it| *it)));
         let products = fleet.products().to_vec();
-        Reading { now: basis.now, first: sums.first, periods: sums.periods, products, accounts }
+        Reading { now: basis.now, first: sums.first, periods: sums.periods, products, accounts, undecided }
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Reading {
     pub(crate) products: Vec<Product>,
     /// The names of the pots' payers.
     pub(crate) accounts: Vec<String>,
+    /// Today's time of each VM that may yet run its first job of the day, with its product. It is in `periods` too.
+    pub(crate) undecided: Vec<(usize, Amount)>,
 }
 
 impl Reading {
@@ -66,6 +68,12 @@ impl Reading {
             let pools = months.entry(start.start_of_month()).or_default();
             for (&product, pot) in &period.pots {
                 pools.entry(book.seller(&self.products[product])).or_default().merge(pot);
+            }
+        }
+        // One account's boot must not use up the budgets of others meanwhile.
+        if let Some(pools) = months.get_mut(&self.now.start_of_month()) {
+            for &(product, amount) in &self.undecided {
+                pools.entry(book.seller(&self.products[product])).and_modify(|pot| pot.left += amount * -1.0);
             }
         }
         let mut accounts = HashMap::<_, Amount>::new();
@@ -131,7 +139,7 @@ mod tests {
             periods: [period(january, 3.0), period(february, 4.0)].into(),
             products: vec![Product::new("a", None, "size", Default::default())],
             accounts: vec!["optics".into()],
-            first: None,
+            ..Reading::default()
         };
         let accounts = reading.by_account(&PriceBook::default(), &tree, january);
         assert_eq!(["optics", "physics", "bio"].map(|name| accounts[name].hours), [7.0, 3.0, 4.0]);

@@ -427,6 +427,28 @@ fn a_meter_that_is_saved_and_restored_at_any_time_shows_what_cost_spread_shows()
 }
 
 #[test]
+fn a_vm_that_may_yet_run_a_job_counts_for_its_pool_but_against_no_account() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(0, "a0", "a-0").appeared("a100");
+    script.at(60, EventKind::JobRan(JobRun { account: "x".into(), ..run(1, "a-0", (0, 60), "cpu=8") }));
+    script.gone(60, "a0");
+    let mut site = Site::after(&script.events());
+    let record = VmRecord { allocated: Some(minute(100)), ..VmRecord::default() };
+    let pool = site.ledger.pools.entry(site.config.node_sets[0].source.key.clone()).or_default();
+    pool.vms.insert("a100".into(), record);
+    let (config, ledger, now) = (&site.config, &site.ledger, minute(220));
+    let book = &PriceBook::in_force(config, ledger, now).unwrap();
+    let (mut meter, basis) = (Meter::default(), Basis { config, ledger, book, running: &[], now });
+    meter.advance(&History::new(&config.state_dir), basis, u64::MAX).unwrap();
+    let reading = meter.reading(basis);
+    let of_x = reading.by_account(book, &AccountTree::default(), Time(0))["x"].hours;
+    assert!(
+        (of_x - 1.0).abs() < 1e-6 && (reading.spent(book, None, Time(0)).hours - 3.0).abs() < 1e-6,
+        "{of_x}"
+    );
+}
+
+#[test]
 fn a_checkpoint_that_is_damaged_or_of_another_history_or_price_is_not_believed() {
     let mut script = Script::default();
     script.appeared("a0").gone(60, "a0").appeared("a100").gone(130, "a100");
