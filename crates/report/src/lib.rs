@@ -12,6 +12,7 @@ pub mod out_of_service;
 #[cfg(test)]
 mod script;
 pub mod status;
+mod status_text;
 pub mod table;
 pub mod timeline;
 pub mod why;
