@@ -10,6 +10,9 @@ use azbatch_core::model::Time;
 use azbatch_core::model::event::JobRun;
 use azbatch_core::tres::Tres;
 
+/// A VM that has been asked for cannot be called off, and may take this long to be allocated.
+pub const LATE_DELIVERY: Duration = Duration::from_secs(15 * 60);
+
 /// Some VMs, which it owns or borrows, arranged to take the claims of jobs.
 pub struct Claims<Life> {
     /// Sorted by the time at which each VM was bound to its node.
@@ -46,6 +49,18 @@ impl<Life: BorrowMut<VmLife>> Claims<Life> {
             claims.push(Claim { job: run.job, started, ended, share, payer });
         }
         true
+    }
+
+    /// Notes which VMs were bought for a job that ended while it waited: the next that each of its nodes got.
+    pub fn add_order(&mut self, wait: &JobRun, payer: u32) {
+        for node in hostlist::expand(&wait.nodes).unwrap_or_default() {
+            let Some(vms) = self.by_node.get(node.as_str()) else { continue };
+            let next = vms.get(vms.partition_point(|&vm| self.life(vm as usize).bound < wait.started));
+            if let Some(&vm) = next.filter(|&&vm| self.life(vm as usize).start <= wait.ended + LATE_DELIVERY)
+            {
+                self.lives[vm as usize].borrow_mut().orderer = Some(payer);
+            }
+        }
     }
 
     /// Raises the claims that the job has made during this run to the run's share.

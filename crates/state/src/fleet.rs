@@ -41,8 +41,18 @@ pub struct VmLife {
     /// The node's CPUs, MiB and GPUs.
     pub capacity: [f32; 3],
     pub claims: Vec<Claim>,
+    /// The payer for a job that it was bought for, and that ended before it could run.
+    pub orderer: Option<u32>,
     /// How far a meter has counted it, and what it has counted of the day in which that falls.
     pub counted: Option<Box<(Time, Pot)>>,
+}
+
+impl VmLife {
+    /// Who pays for the day that starts at `day` if the VM runs no job in it. A node that is kept up for longer is
+    /// no longer that job's doing.
+    pub fn orderer_on(&self, day: Time) -> Option<u32> {
+        self.orderer.filter(|_| day <= self.bound)
+    }
 }
 
 /// A job's hold on one VM. There may be a million, so times are whole seconds, as Slurm's are.
@@ -204,6 +214,7 @@ impl Fleet {
                 node: None,
                 capacity: [0.0; 3],
                 claims: Vec::new(),
+                orderer: None,
                 counted: None,
             };
             self.running.insert(key, life);

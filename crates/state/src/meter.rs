@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::claims::Claims;
+use crate::claims::{Claims, LATE_DELIVERY};
 use crate::fleet::{Fleet, NEVER, VmLife};
 use crate::history::{Bookmark, Events};
 use crate::prices::PriceBook;
@@ -43,6 +43,8 @@ struct Books {
     accounts: Vec<String>,
     /// The starts and ends that Slurm gave to jobs which ended while they waited for their nodes.
     never_ran: BTreeSet<(JobId, Time, Time)>,
+    /// Those of them whose VMs may still be to come.
+    orders: Vec<JobRun>,
     sums: Sums,
 }
 
@@ -80,7 +82,10 @@ impl Meter {
             books.fleet.add(&event);
             match event.kind {
                 EventKind::JobRan(run) => runs.push(run),
-                EventKind::JobNeverRan(run) => books.never_ran.extend([(run.job, run.started, run.ended)]),
+                EventKind::JobNeverRan(run) => {
+                    books.never_ran.insert((run.job, run.started, run.ended));
+                    books.orders.push(run);
+                }
                 _ => {}
             }
             (count, last) = (count + 1, event.at.min(basis.now));
@@ -112,11 +117,12 @@ impl Meter {
         let Books { mut fleet, accounts, mut sums, .. } = books;
         let awaits_a_job = |life: &mut VmLife| {
             let (counted, pot) = life.counted.as_deref().filter(|_| life.closed.is_none())?;
+            let has_no_payer = pot.charged.is_empty() && life.orderer_on(day_ending_at(*counted)).is_none();
             let is_today = day_ending_at(*counted) == basis.now.start_of_day();
-            (is_today && pot.charged.is_empty()).then_some((life.product, pot.left))
+            (is_today && has_no_payer).then_some((life.product, pot.left))
         };
         let undecided = fleet.lives().filter_map(awaits_a_job).collect();
-        fleet.lives().for_each(|life| sums.close_day(life.product, life.counted.take().map(|it| *it)));
+        fleet.lives().for_each(|life| sums.close_last_day(life));
         let products = fleet.products().to_vec();
         Reading { now: basis.now, first: sums.first, periods: sums.periods, products, accounts, undecided }
     }
@@ -147,7 +153,7 @@ impl Books {
     }
 
     fn claim(&mut self, runs: &[JobRun]) {
-        if runs.is_empty() {
+        if runs.is_empty() && self.orders.is_empty() {
             return;
         }
         let mut claims = Claims::new(self.fleet.lives().collect());
@@ -157,15 +163,15 @@ impl Books {
                 .next()
                 .is_none()
         };
-        for run in runs.iter().filter(has_run) {
-            claims.add(run, || {
-                let known = self.accounts.iter().position(|name| name.eq_ignore_ascii_case(&run.account));
-                known.unwrap_or_else(|| {
-                    self.accounts.push(run.account.to_ascii_lowercase());
-                    self.accounts.len() - 1
-                }) as u32
-            });
-        }
+        let mut payer_of = |run: &JobRun| {
+            let known = self.accounts.iter().position(|name| name.eq_ignore_ascii_case(&run.account));
+            known.unwrap_or_else(|| {
+                self.accounts.push(run.account.to_ascii_lowercase());
+                self.accounts.len() - 1
+            }) as u32
+        };
+        runs.iter().filter(has_run).for_each(|run| _ = claims.add(run, || payer_of(run)));
+        self.orders.iter().for_each(|wait| claims.add_order(wait, payer_of(wait)));
     }
 
     fn sum_up_all_vms(&mut self, basis: Basis, until: Time) {
@@ -177,11 +183,13 @@ impl Books {
     fn sum_up_old_vms(&mut self, basis: Basis, now: Time, lost: Time) {
         let rates = self.rates(basis);
         for mut life in self.fleet.take_old(now - GRACE, lost) {
-            let product = life.product;
-            self.sums.count(&mut life, &rates[product], NEVER);
-            self.sums.close_day(product, life.counted.map(|it| *it));
+            let rate = &rates[life.product];
+            self.sums.count(&mut life, rate, NEVER);
+            self.sums.close_last_day(&mut life);
         }
         self.never_ran.retain(|&(_, _, ended)| ended >= now - DAY);
+        // A VM gets its node only after it has booted, which takes time too.
+        self.orders.retain(|wait| wait.ended + LATE_DELIVERY * 4 >= now);
         self.sums.merge_old_days(basis);
     }
 }
@@ -200,14 +208,16 @@ impl Sums {
             return;
         }
         let (product, mut day) = (life.product, life.counted.take().map(|it| *it));
+        let mut ended_days = Vec::new();
         split(life, (from, until), |slice| {
             let is_over =
                 |(counted, _): &mut (Time, Pot)| day_ending_at(*counted) < slice.from.start_of_day();
-            self.close_day(product, day.take_if(is_over));
+            ended_days.extend(day.take_if(is_over));
             let (counted, pot) = day.get_or_insert_default();
             *counted = slice.to;
             pot.add(slice.payer, rate.amount(slice.from, slice.to) * slice.share);
         });
+        ended_days.into_iter().for_each(|day| self.close_day(life, day));
         life.counted = day.map(Box::new);
         life.claims.retain(|claim| i64::from(claim.ended) * 1000 > until.0);
         self.first = Some(self.first.map_or(life.start, |first| first.min(life.start)));
@@ -216,11 +226,14 @@ impl Sums {
         }
     }
 
-    fn close_day(&mut self, product: usize, day: Option<(Time, Pot)>) {
-        let Some((counted, pot)) = day else { return };
+    fn close_last_day(&mut self, life: &mut VmLife) {
+        life.counted.take().into_iter().for_each(|day| self.close_day(life, *day));
+    }
+
+    fn close_day(&mut self, life: &VmLife, (counted, pot): (Time, Pot)) {
         let day = day_ending_at(counted);
         let period = self.periods.entry(day).or_insert_with(|| Period { last_day: day, ..Period::default() });
-        period.pots.entry(product).or_default().merge(&pot.spread());
+        period.pots.entry(life.product).or_default().merge(&pot.spread_or_charge(|| life.orderer_on(day)));
     }
 
     /// Keeps apart only the months, the recent days, and what lies on either side of a budget's start.

@@ -1,7 +1,8 @@
 //! The rule by which overhead is charged to jobs, for `cost --spread` and for accounts' budgets.
 //!
-//! A VM's overhead on one day goes to the jobs that it ran on that day. What finds no job there goes to the jobs of
-//! its pool in that month, and failing that to all jobs of the month. Nothing crosses the end of a month.
+//! A VM's overhead on one day goes to the jobs that it ran on that day. If it ran none, the job that it
+//! was bought for pays, if that was cancelled. The rest goes to the jobs of its pool in that month, and failing that to
+//! all jobs of the month. Nothing crosses the end of a month.
 
 use std::collections::BTreeMap;
 
@@ -34,6 +35,15 @@ impl Pot {
             self.charged.values_mut().for_each(|amount| *amount += left * (amount.hours / hours));
         }
         self
+    }
+
+    /// Settles one day of one VM.
+    pub fn spread_or_charge(mut self, orderer: impl FnOnce() -> Option<u32>) -> Pot {
+        if self.charged.is_empty() {
+            let left = std::mem::take(&mut self.left);
+            self.add(orderer(), left);
+        }
+        self.spread()
     }
 
     pub fn total(&self) -> Amount {

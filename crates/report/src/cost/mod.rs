@@ -40,6 +40,8 @@ pub struct Costing {
     accounted: HashMap<JobId, bool>,
     /// Starts that slurmdbd and slurmctld show, though the job ended while it waited for its nodes.
     never_ran: HashSet<(JobId, Time)>,
+    /// Those jobs' waits. A VM's `orderer` is an index into this, so that only a job that pays gets a row.
+    orders: Vec<JobRun>,
     sums: Sums,
 }
 
@@ -47,13 +49,10 @@ impl Costing {
     /// Reads the VMs' lives from the history.
     pub fn new(config: &Config, ledger: &Ledger, question: Question, now: Time) -> Result<Costing> {
         let mut fleet = Fleet::new(question.from);
-        let mut never_ran = HashSet::new();
+        let mut orders = Vec::<JobRun>::new();
         History::new(&config.state_dir).read_without_runs(&mut Cursor::default(), |line| {
             match line.kind {
-                "job_never_ran" => {
-                    never_ran
-                        .extend(serde_json::from_str(line.text).map(|run: JobRun| (run.job, run.started)));
-                }
+                "job_never_ran" => orders.extend(serde_json::from_str(line.text)),
                 _ => fleet.read(line),
             }
         })?;
@@ -61,13 +60,16 @@ impl Costing {
         let products = fleet.products().to_vec();
         let mut lives = fleet.into_lives();
         lives.retain(|life| life.start < question.to && life.end >= question.from);
+        let mut claims = Claims::new(lives);
+        (0..).zip(&orders).for_each(|(index, wait)| claims.add_order(wait, index));
         Ok(Costing {
             currency: config.currency.clone(),
             book: PriceBook::in_force(config, ledger, now)?,
             products,
-            claims: Claims::new(lives),
+            claims,
             accounted: HashMap::new(),
-            never_ran,
+            never_ran: orders.iter().map(|wait| (wait.job, wait.started)).collect(),
+            orders,
             sums: Sums::default(),
             question,
         })
@@ -114,7 +116,7 @@ impl Costing {
 
     /// With `tree`, each account's row includes its sub-accounts.
     pub fn finish(self, tree: Option<&AccountTree>) -> Report {
-        let Costing { question, currency, book, products, claims, mut sums, .. } = self;
+        let Costing { question, currency, book, products, claims, orders, mut sums, .. } = self;
         let rates = Vec::from_iter(products.iter().map(|product| book.rate(&currency, product)));
         // Each month's pots by pool, and its overhead by purpose in case no job ran in it.
         let mut months = BTreeMap::<Time, (BTreeMap<_, Pot>, rows::Parts)>::new();
@@ -139,7 +141,8 @@ impl Costing {
             });
             for (day, pot) in days {
                 let (pools, _) = months.entry(day.start_of_month()).or_default();
-                pools.entry(book.seller(product)).or_default().merge(&pot.spread());
+                let orderer = || Some(sums.payer_of(&orders[life.orderer_on(day)? as usize], question.by));
+                pools.entry(book.seller(product)).or_default().merge(&pot.spread_or_charge(orderer));
             }
         }
         for (pools, overheads) in months.into_values() {

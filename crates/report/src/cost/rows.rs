@@ -1,6 +1,7 @@
 //! The sums of a cost report, and the rows in which they are shown.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
 use serde::Serialize;
 
@@ -16,11 +17,11 @@ use azbatch_state::split::Purpose;
 pub(super) type Parts = [Amount; 5];
 
 /// What a job, user, account or partition has to pay. A report by job may have a million of these, so
-/// each holds only one string.
+/// none has a string of its own.
 struct Payer {
     sum: Amount,
-    /// The display id, which only some jobs have, then a newline, then the name.
-    label: Box<str>,
+    /// Where [`Sums::labels`] has the display id, which only some jobs have, then a newline, then the name.
+    label: Range<usize>,
     /// This and `owner`, an index into [`Sums::owners`], mean something only in a report by job.
     job: JobId,
     owner: u32,
@@ -32,6 +33,7 @@ type Owner = [String; 3];
 #[derive(Default)]
 pub(super) struct Sums {
     payers: Vec<Payer>,
+    labels: String,
     /// Indices into `payers`, in a report by user, account or partition.
     payer_indices: HashMap<String, u32>,
     owners: Vec<Owner>,
@@ -103,7 +105,9 @@ impl Sums {
     /// [`Sums::into_report`] merges those of one job. A report by pool has no payers, and ignores the index.
     pub fn payer_of(&mut self, run: &JobRun, by: By) -> u32 {
         let mut add_payer = |display_id: &str, name: &str, job, owner| {
-            let label = [display_id, name].join("\n").into();
+            let start = self.labels.len();
+            self.labels.extend([display_id, "\n", name]);
+            let label = start..self.labels.len();
             self.payers.push(Payer { sum: Amount::default(), label, job, owner });
             self.payers.len() as u32 - 1
         };
@@ -152,12 +156,12 @@ impl Sums {
                 same
             });
         } else {
-            self.payers.sort_by(|a, b| a.label.cmp(&b.label));
+            self.payers.sort_by_key(|payer| &self.labels[payer.label.clone()]);
         }
         let families = tree.map(|tree| {
             let mut families = BTreeMap::<_, [Amount; 2]>::new();
             for payer in std::mem::take(&mut self.payers) {
-                let lineage = tree.lineage(&payer.label[1..], question.to);
+                let lineage = tree.lineage(&self.labels[payer.label][1..], question.to);
                 let lineage = Vec::from_iter(lineage.into_iter().rev().map(str::to_owned));
                 for depth in 1..=lineage.len() {
                     families.entry(lineage[..depth].to_vec()).or_default()[1] += payer.sum;
@@ -179,7 +183,7 @@ impl Report {
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> + Clone {
         let sums = &self.sums;
         let payers = sums.payers.iter().map(|payer| {
-            let (display_id, name) = payer.label.split_once('\n').unwrap_or_default();
+            let (display_id, name) = sums.labels[payer.label.clone()].split_once('\n').unwrap_or_default();
             let job = sums.owners.get(payer.owner as usize).map(|[user, account, partition]| JobColumns {
                 job_id: payer.job,
                 display_id: Some(display_id).filter(|id| !id.is_empty()),

@@ -98,7 +98,7 @@ fn a_requeued_job_pays_for_each_run_on_the_vm_that_it_had() {
 }
 
 #[test]
-fn a_job_that_never_ran_pays_nothing_whoever_else_gives_it_a_start() {
+fn a_job_that_never_ran_has_no_time_of_its_own_whoever_else_gives_it_a_start() {
     let waited = run(3, "a-0", (10, 18), "cpu=8");
     let mut script = morning();
     script.at(18, EventKind::JobNeverRan(waited.clone())).at(19, EventKind::JobRan(waited.clone()));
@@ -299,6 +299,20 @@ fn overhead_goes_to_the_jobs_of_its_vm_and_day_then_of_its_pool_then_of_its_mont
     assert_eq!(minutes(&script), "job1=40");
 }
 
+#[test]
+fn a_job_that_is_cancelled_during_its_boot_pays_for_the_vms_that_ran_nothing_else() {
+    let mut script = Script::default();
+    script.appeared("a0").serves(0, "a0", "a-0").ran(1, "a-0", (0, 10), "cpu=8").gone(10, "a0");
+    script.at(22, EventKind::JobNeverRan(run(2, "a-[0-2]", (20, 22), "cpu=24")));
+    script.appeared("a21").serves(25, "a21", "a-0").gone(36, "a21");
+    script.appeared("a23").serves(26, "a23", "a-1").ran(3, "a-1", (30, 40), "cpu=8").gone(43, "a23");
+    script.appeared("a100").serves(101, "a100", "a-2").gone(145, "a100");
+    let mut site = Site::after(&script.events());
+    assert!(!site.minutes(By::Job, ALL_DAY).contains("job2"));
+    site.spread = true;
+    assert_eq!(site.minutes(By::Job, ALL_DAY), "job1=20 job2=30 job3=40");
+}
+
 const FEBRUARY: i64 = 31 * 1440;
 
 #[test]
@@ -350,6 +364,10 @@ fn random_weeks(random: &mut fastrand::Rng) -> Vec<Event> {
             (index * 330, if random.u8(..8) == 0 { random.i64(9..4000) } else { random.i64(9..90) });
         let (id, node) = (format!("{}{start}", if random.bool() { "a" } else { "b" }), format!("n-{index}"));
         script.appeared(&id).ready(start + 1, &id).serves(start + 3, &id, &node).gone(start + length, &id);
+        if random.u8(..3) == 0 {
+            let wait = run(5000 + index as u32, &node, (start, start + 2), "cpu=8");
+            script.at(start + 2, EventKind::JobNeverRan(JobRun { account: "x".into(), ..wait }));
+        }
         for job in 0..random.u32(..4) {
             let started = start + random.i64(3..length);
             let (times, tres) =
