@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 
 use super::{Outcome, progress};
@@ -171,14 +171,15 @@ pub(super) fn create(config: &Config, arguments: Create) -> Result<()> {
             bail!(BadInput("name the VMs' subnet with --subnet, or add [deploy] to the config".into()))
         }
         (None, Some(_)) => {
-            resources::create_and_set_up(
-                &Blueprint::new(config)?,
-                &Scope { only: vec![Part::Pools], sources },
-                &progress,
-            )?;
-            progress(
-                "the pools exist, unless a warning above says otherwise; `slurm-azbatch cluster create` tells Slurm of new ones",
+            let (blueprint, scope) = (Blueprint::new(config)?, Scope { only: vec![Part::Pools], sources });
+            resources::create_and_set_up(&blueprint, &scope, &progress)?;
+            let missing = resources::missing_pools(&blueprint, &scope)?;
+            ensure!(
+                missing.is_empty(),
+                "Batch's quota has no room for {}; ask Azure for more",
+                missing.join(", ")
             );
+            progress("the pools exist; `slurm-azbatch cluster create` tells Slurm of new ones");
             return Ok(());
         }
     };

@@ -60,7 +60,8 @@ fn nothing_is_deleted_while_the_database_cannot_be_saved() {
     refuse("No space left on device");
     site.write("server", "echo 'Connection timed out' >&2; exit 255");
     refuse("Connection timed out");
-    site.succeed("cluster destroy --yes --only logins");
+    assert!(site.succeed("cluster destroy --yes --only logins").stdout.contains("SSH has no way in"));
+    site.refuse("ssh controller", 1, "SSH has no way in");
     refuse("SSH has no way to VM lab-ctl0");
     site.create();
     for (part, cause) in [

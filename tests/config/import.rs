@@ -64,6 +64,7 @@ fn an_image_that_does_not_suit_its_size_is_replaced_and_old_sizes_are_noted() {
     let (_folder, ran) = import(&[], |text| text);
     let notes = ["Azure has retired Standard_NC24rs_v3", "Standard_F8s_v2 is closed", "controllers.vm_size"];
     assert_holds(&ran.stderr, &notes);
+    assert!(!ran.stderr.contains("has no driver"), "{}", ran.stderr);
     for (size, image) in [
         ("NC8as_T4_v3", "microsoft-dsvm:ubuntu-hpc:2404"),
         ("ND96isr_MI300X_v5", "microsoft-dsvm:ubuntu-hpc:2404-rocm"),

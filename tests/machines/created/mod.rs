@@ -139,6 +139,9 @@ fn users_are_admitted_to_login_nodes_and_their_jobs_nodes_only(site: &Site) {
         let attempt = hop(server).output().unwrap();
         assert!(messages(&attempt).contains("Permission denied"), "{server}: {attempt:?}");
     }
+    // sshd would otherwise shut out the login node, through which the administrator comes too.
+    site.login.sh_as("ada", "for try in 1 2 3 4 5; do ssh -oBatchMode=yes lab-fs true || true; done");
+    stdout_of(&mut site.admin(&["ssh", "file-server", "--", "true"]));
 }
 
 fn ssh_reaches_every_kind_of_machine(site: &Site) {

@@ -115,14 +115,15 @@ impl Site {
         command
     }
 
-    /// As cloud-init does.
+    /// As cloud-init does. Lingering spares an emulated processor starting a user manager at each login.
     fn add_administrator(&self, server: &Guest) {
         server.wait_until_up();
         server.sh(&format!(
             "useradd --create-home --uid 1000 --shell /bin/bash azadmin
              echo 'azadmin ALL=(ALL) NOPASSWD:ALL' >/etc/sudoers.d/azadmin
              install -d -o azadmin -m 700 ~azadmin/.ssh
-             echo '{}' >~azadmin/.ssh/authorized_keys",
+             echo '{}' >~azadmin/.ssh/authorized_keys
+             loginctl enable-linger azadmin",
             self.public_key("admin")
         ));
     }

@@ -59,7 +59,8 @@ pub fn concerns(series: &Series, image: &Image) -> Vec<Concern> {
         Standing::Current => None,
         Standing::Until(day) => Some(Concern::RetiresOn(day)),
         Standing::Closed => Some(Concern::Closed),
-        Standing::Retired => Some(Concern::Retired),
+        // No image would make it work.
+        Standing::Retired => return vec![Concern::Retired],
     };
     standing.into_iter().chain(misfit(series, image)).collect()
 }

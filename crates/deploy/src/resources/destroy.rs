@@ -133,11 +133,8 @@ impl<'a> Destruction<'a> {
             file_server.context("there is no file server; run `cluster create --only file-server`")?;
         power::require_running(arm, subscription, [primary, file_server])?;
         let machines = addresses::machines(blueprint, arm, subscription, &inventory)?;
-        let deploy = blueprint.deploy;
         ensure!(
-            machines.gateway.is_some()
-                || deploy.ssh.jump_host.is_some()
-                || deploy.controllers.public_ip == Some(false),
+            machines.can_be_reached(blueprint.deploy),
             "SSH has no way to {}; run `cluster create` first",
             primary.id
         );

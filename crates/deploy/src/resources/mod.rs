@@ -26,6 +26,6 @@ pub use self::create::{create, create_and_set_up, plan};
 pub use self::destroy::Destruction;
 pub use self::power::{start, stop};
 pub use self::resource::{Part, Scope};
-pub use self::status::{Status, status};
+pub use self::status::{Status, missing_pools, status};
 pub use self::teardown::Wishes;
 pub use self::template::Template;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::blueprint::Blueprint;
 use super::inventory::{Found, Inventory};
-use super::resource::{Id, Kind};
+use super::resource::{Id, Kind, Scope};
 use super::{addresses, power};
 use azbatch_core::config::deploy::Role;
 
@@ -72,6 +72,14 @@ pub fn status(blueprint: &Blueprint) -> Result<Status> {
         vms: pool.map_or(0, Found::pool_vms),
     });
     Ok(Status { servers, pools: pools.collect() })
+}
+
+/// The ids of the scope's Batch pools that do not exist.
+pub fn missing_pools(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<String>> {
+    let (arm, subscription) = blueprint.connect()?;
+    let inventory = Inventory::take(blueprint, &arm, subscription, &[Kind::BatchAccount])?;
+    let missing = scope.sources.iter().filter(|source| inventory.get(&blueprint.pool(source)).is_none());
+    Ok(missing.map(|source| source.pool_id.clone()).collect())
 }
 
 /// What is configured, then what only exists, each once and with what Azure has of it.

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::blueprint::Blueprint;
 use super::inventory::{Found, Inventory};
 use super::resource::{Id, Kind, Part, Scope};
-use super::template;
+use super::{addresses, template};
 use azbatch_core::config::deploy::Role;
 
 /// The options of `cluster destroy`.
@@ -114,6 +114,14 @@ fn warnings(blueprint: &Blueprint, teardown: &Teardown, inventory: &Inventory) -
         && inventory.servers(Role::Controller).next().is_some()
     {
         warnings.push("the controllers and login nodes hang until the file server is made again".into());
+    }
+    let is_public = |vm: &&Found| addresses::of_vm(inventory, vm).1.is_some();
+    let (going, staying): (Vec<_>, Vec<_>) = inventory.of_kind(Kind::Vm).partition(|vm| goes(vm));
+    let loses_its_gateway = going.iter().any(is_public) && !staying.iter().any(is_public);
+    if loses_its_gateway && !staying.is_empty() && blueprint.deploy.ssh.jump_host.is_none() {
+        warnings.push(
+            "no server with a public address stays, so SSH has no way in until `cluster create`".into(),
+        );
     }
     if disks_go {
         warnings

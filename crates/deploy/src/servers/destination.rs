@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::machines::Machines;
+use super::machines::{Machines, deploy_of};
 use super::ssh::{Ssh, shell_line};
 use azbatch_core::config::Config;
 use azbatch_core::model::{BadInput, NO_ADDRESS};
@@ -31,6 +31,10 @@ pub fn command(
     options: &[&str],
 ) -> Result<Command> {
     let ssh = Ssh::new(config, machines)?;
+    ensure!(
+        machines.can_be_reached(deploy_of(config)?),
+        "SSH has no way in, since no server with a public address is left; run `cluster create` first"
+    );
     let (noun, servers) = match kind {
         Kind::Login => ("login node", &machines.logins[..]),
         Kind::Controller => ("controller", &machines.controllers[..]),

@@ -47,6 +47,13 @@ impl Machines {
         }
     }
 
+    /// Whether SSH has a way to the servers without a public address. A site on a VPN says that they have none.
+    pub fn can_be_reached(&self, deploy: &Deploy) -> bool {
+        self.gateway.is_some()
+            || deploy.ssh.jump_host.is_some()
+            || Role::ALL.into_iter().any(|role| deploy.servers(role).public_ip == Some(false))
+    }
+
     pub(super) fn in_role(&self, role: Role) -> &[Machine] {
         match role {
             Role::FileServer => self.file_server.as_slice(),

@@ -13,10 +13,18 @@ use azbatch_node::host::tool::Tool;
 const MAIN_FILE: &str = "/etc/ssh/sshd_config";
 const FOLDER: &str = "/etc/ssh/sshd_config.d";
 
+/// From OpenSSH 9.8, failed logins shut out their whole machine. A user on a login node could then cut off the
+/// administrator, whose connections come from there too.
+const NO_PENALTIES_INSIDE: &str =
+    "PerSourcePenaltyExemptList=10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10";
+
 /// sshd adds up the lines of each kind, so the site can admit more people in a file of its own.
 pub fn ensure(only: Option<&String>, removed: &[String]) -> Result<()> {
     let allowed = only.into_iter().map(|name| format!("AllowUsers {name}\n"));
-    let rules: String = allowed.chain(removed.iter().map(|name| format!("DenyUsers {name}\n"))).collect();
+    let denied = removed.iter().map(|name| format!("DenyUsers {name}\n"));
+    let has_penalties = Tool::new("sshd").args(["-t", "-o", NO_PENALTIES_INSIDE]).succeeds()?;
+    let exempt = has_penalties.then(|| format!("{NO_PENALTIES_INSIDE}\n"));
+    let rules: String = allowed.chain(denied).chain(exempt).collect();
     let ours = format!("{FOLDER}/00-slurm-azbatch.conf");
     files::ensure(
         Path::new(&ours),
