@@ -21,13 +21,13 @@ UNITS = $(DESTDIR)$(PREFIX)/lib/systemd/system
 EXAMPLE = $(DESTDIR)$(SYSCONFDIR)/slurm/azbatch.toml.example
 CONFIG_PAGES = docs/configuration.md only='[agent]' docs/nodes.md only='[deploy]' docs/cluster.md
 LIBEXEC = $(DESTDIR)$(PREFIX)/libexec/slurm-azbatch
-HELPERS = resume suspend resume-fail gen-conf node-agent
+HELPERS = resume suspend resume-fail prolog gen-conf node-agent
 
 # The explicit --target keeps crt-static away from build scripts and macros, which cannot be static.
 STATIC = RUSTFLAGS="$(RUSTFLAGS) -C target-feature=+crt-static"
 AS_ROOT = --config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root"]'
 
-.PHONY: build install deb rpm test-packages test-machines test test-newest soak lint conformance bench simulate demo test-tools
+.PHONY: build install deb rpm test-packages test-machines test test-newest soak lint conformance bench replay simulate demo test-tools
 
 build: $(NOTICES)
 	$(STATIC) $(CARGO) build --locked --release --target $(TARGET) --package slurm-azbatch --bins
@@ -112,6 +112,11 @@ bench:
 	scripts/install-packages
 	scripts/build-slurm-tree trixie
 	$(STATIC) $(CARGO) bench --locked --target $(TARGET) $(AS_ROOT) --bench targets -- $(ONLY)
+	$(if $(DATA),$(MAKE) replay)
+
+replay:
+	@test -d "$(DATA)" || { echo "usage: make replay DATA=<folder of reference data>" >&2; exit 2; }
+	DATA="$(abspath $(DATA))" $(CARGO) test --locked --release --package simulation replay -- --include-ignored --nocapture
 
 demo:
 	scripts/install-packages

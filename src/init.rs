@@ -155,7 +155,6 @@ fn write_pool(
                 out.set_with_note("cpus", size.vcpus, "from the pool's hardware profile");
                 out.set("threads_per_core", size.threads_per_core);
             }
-            out.set_with_note("weight", size.vcpus, "Slurm prefers the lowest that fits a job");
         }
         None => {
             out.comment(&format!("{name} is not in the built-in table; set resource_id, or cpus and memory."))

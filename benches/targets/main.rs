@@ -5,6 +5,7 @@
 mod accounts;
 mod agents;
 mod burst;
+mod calls;
 mod gen_conf;
 mod history;
 mod hook;
@@ -16,6 +17,7 @@ mod report;
 mod reports;
 mod rig;
 mod scale;
+mod starts;
 
 use std::process::ExitCode;
 
@@ -26,7 +28,12 @@ type Benchmark = fn(&mut Report);
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("gen-conf", gen_conf::run),
     ("hook", hook::run),
-    ("recovery", recovery::run),
+    ("trickle", starts::trickle),
+    ("warm", starts::warm),
+    ("own-nodes", starts::own_nodes),
+    ("stock-out", recovery::stock_out),
+    ("eviction", recovery::eviction),
+    ("calls", calls::run),
     ("burst", burst::run),
     ("scale", scale::run),
     ("idle", idle::run),

@@ -11,9 +11,14 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 }
 
 pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
-    let mut samples: Vec<f64> = samples.into_iter().collect();
+    quantile(&Vec::from_iter(samples), 0.5)
+}
+
+/// The least sample that so large a share of them does not exceed.
+pub fn quantile(samples: &[f64], share: f64) -> f64 {
+    let mut samples = samples.to_vec();
     samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    samples[((samples.len() as f64 * share).ceil() as usize).max(1) - 1]
 }
 
 /// A program's peak resident memory in MiB, given a command for GNU `time` followed by that program.

@@ -1,79 +1,83 @@
-//! How soon a job has other nodes after a stock-out or an eviction, and how soon it starts on a warm VM.
+//! How soon a job is on its way again after a stock-out or an eviction.
 
 use std::time::Duration;
 
-use batch_sim::{LoggedRequest, Operation, Timing};
+use batch_sim::{Operation, Timing};
 use testbed::{Cluster, wait_for, wait_until};
 
 use crate::measure::seconds;
 use crate::report::Report;
-use crate::rig;
+use crate::rig::{self, SAMPLES};
 
-const CONFIG: &str = "
-    [pools.a]
-    vm_size = 'Standard_F8s_v2'
-    max_nodes = 2
-    weight = 1
+const ALLOCATION: Duration = Duration::from_secs(2);
 
-    [pools.b]
-    vm_size = 'Standard_F16s_v2'
-    max_nodes = 2
-    weight = 2
-    priority = 'spot'
-
-    [pools.warm]
-    vm_size = 'Standard_F8s_v2'
-    max_nodes = 2
-    warm = 1
-
-    [partitions.p]
-    pools = ['a', 'b']
-    default = true
-
-    [partitions.warm]
-    pools = ['warm']";
-
-pub fn run(report: &mut Report) {
-    let timing = Timing { allocation: Duration::from_secs(2), ..Timing::instant() };
-    let cluster = rig::cluster(CONFIG).timing(timing).start();
+pub fn stock_out(report: &mut Report) {
+    let config = "
+        [pools.a]
+        vm_size = 'Standard_F8s_v2'
+        max_nodes = 40
+        cooldown = '3s'
+        sources = [{ pool_id = 'sold-out', price = 1 }, { pool_id = 'other', price = 2 }]";
+    let timing = Timing { allocation: ALLOCATION, allocation_spread: ALLOCATION, ..Timing::instant() };
+    let cluster = rig::cluster(config).timing(timing).hollow_vms().start();
     cluster.start_follower();
-
-    let sold_out = cluster.pool("a");
+    let sold_out = cluster.pool("sold-out");
     cluster.sim().world().set_capacity(sold_out, Some(0));
-    // The resize then fails as it arrives.
-    cluster.sim().world().set_timing(sold_out, Timing::instant());
-    let job = cluster.sbatch(&[], "sleep 600");
-    let node = placed_again(&cluster, job, "1");
-    let refused = |request: &LoggedRequest| {
-        request.operation == Some(Operation::Resize) && request.pool_id.as_deref() == Some("a")
+    let sample = |_| {
+        let submitted = rig::now();
+        cluster.sbatch(&["--exclusive"], "true");
+        let failed = wait_for("the resize fails", || {
+            let world = cluster.sim().world();
+            let pool = world.pool(sold_out);
+            (pool.allocation_since > submitted && !pool.resize_errors.is_empty())
+                .then_some(pool.allocation_since)
+        });
+        let asked = wait_for("the other source is asked", || {
+            let resizes =
+                cluster.sim().requests().into_iter().filter(|it| it.operation == Some(Operation::Resize));
+            resizes
+                .filter(|it| it.pool_id.as_deref() == Some("other"))
+                .map(|it| it.at)
+                .find(|&at| at > failed)
+        });
+        // The cool-down ends meanwhile, and the VM arrives.
+        std::thread::sleep(ALLOCATION * 2);
+        (asked - failed).as_secs_f64()
     };
-    let failed = cluster.sim().requests().into_iter().find(refused).expect("the pool was tried").at;
-    assert!(node.starts_with("b-"), "the job went to {node}");
-    report.at_most(
-        "stock-out shown to job placed on another pool",
-        (rig::now() - failed).as_secs_f64(),
-        10.0,
-        "s",
+    report.median_at_most(
+        "stock-out to another VM being asked for",
+        &Vec::from_iter((0..SAMPLES).map(sample)),
+        3.0,
     );
-
-    cluster.wait_for_job(job, "RUNNING");
-    let vm = cluster.vm_of(&node).key;
-    let eviction = seconds(|| {
-        cluster.sim().world().evict(vm);
-        placed_again(&cluster, job, "2");
-    });
-    report.at_most("eviction to job placed again", eviction, 10.0, "s");
-
-    wait_until("the warm VM is ready", || cluster.vms("warm").iter().any(|vm| vm.ready.is_some()));
-    let warm_start = seconds(|| drop(cluster.run(&["srun", "--partition=warm", "true"])));
-    report.note("`srun true` on a node that is off, with a warm VM", warm_start, "s");
 }
 
-/// Waits until the job has a node after so many restarts, and names it.
-fn placed_again(cluster: &Cluster, id: u32, restarts: &str) -> String {
-    wait_for("the job is placed again", || {
+pub fn eviction(report: &mut Report) {
+    let cluster =
+        rig::cluster("[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 4\npriority = 'spot'").start();
+    cluster.start_follower();
+    let sample = |_| {
+        let job = cluster.sbatch(&[], "sleep 600");
+        let vm = cluster.vm_of(cluster.wait_for_job(job, "RUNNING").get("NodeList")).key;
+        rig::pause_at_random();
+        let taken = seconds(|| {
+            cluster.sim().world().evict(vm);
+            wait_until_placed_again(&cluster, job);
+        });
+        cluster.wait_for_job(job, "RUNNING");
+        cluster.run(&["scancel", &job.to_string()]);
+        cluster.wait_for_job(job, "CANCELLED");
+        taken
+    };
+    report.median_at_most(
+        "eviction to the job being placed again",
+        &Vec::from_iter((0..SAMPLES).map(sample)),
+        3.0,
+    );
+}
+
+fn wait_until_placed_again(cluster: &Cluster, id: u32) {
+    wait_until("the job is placed again", || {
         let job = cluster.job(id);
-        let placed = job.is("CONFIGURING") || job.is("RUNNING");
-        (placed && job.get("Restarts") == restarts).then(|| job.get("NodeList").to_owned())
-    })
+        (job.is("CONFIGURING") || job.is("RUNNING")) && job.get("Restarts") == "1"
+    });
 }

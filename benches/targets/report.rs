@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use crate::measure::quantile;
+
 #[derive(Default)]
 pub struct Report {
     missed: Vec<String>,
@@ -20,6 +22,12 @@ impl Report {
         if !met {
             self.missed.push(label.to_owned());
         }
+    }
+
+    /// The median is held to the target, and the worst is shown beside it.
+    pub fn median_at_most(&mut self, label: &str, seconds: &[f64], limit: f64) {
+        self.at_most(label, quantile(seconds, 0.5), limit, "s");
+        self.note(&format!("  the worst of {}", seconds.len()), quantile(seconds, 1.0), "s");
     }
 
     pub fn finish(self) -> ExitCode {

@@ -8,6 +8,7 @@ use crate::measure;
 
 pub const POOLS: [&str; 4] = ["a", "b", "c", "d"];
 pub const RESUME: &str = "/usr/libexec/slurm-azbatch/resume";
+pub const SAMPLES: u32 = 20;
 
 /// Four pools of `nodes / 4` nodes, each with a partition of its own.
 pub fn four_pools(nodes: usize) -> String {
@@ -28,6 +29,11 @@ pub fn cluster(config: &str) -> Builder {
 /// The time on the simulator's clock.
 pub fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().expect("the clock is set")
+}
+
+/// Keeps a series of samples from falling in step with anything that polls.
+pub fn pause_at_random() {
+    std::thread::sleep(Duration::from_millis(fastrand::u64(..2000)));
 }
 
 pub fn set_state(cluster: &Cluster, nodes: &str, state: &str) {

@@ -58,7 +58,7 @@ impl<'a> Files<'a> {
 pub(crate) fn stale_file(config: &Config) -> Option<String> {
     let folder = installation::slurm_folder(config);
     let target = installation::target(config, &folder, folder.has_sites_own().ok()?, &mut Vec::new()).ok()?;
-    let hardware = hardware::of_node_sets(config, Lookup::Offline).ok()?.hardware;
+    let hardware = hardware::of_sources(config, Lookup::Offline).ok()?.hardware;
     let generated = genconf::generate(config, &hardware, &target).ok()?;
     let follows_config = |line: &&str| {
         let key = line.split('=').next().unwrap_or_default();
@@ -74,7 +74,7 @@ pub(crate) fn stale_file(config: &Config) -> Option<String> {
 pub(crate) fn leaving(config: &Config) -> Result<Leaving> {
     let folder = installation::slurm_folder(config);
     let target = installation::target(config, &folder, folder.has_sites_own()?, &mut Vec::new())?;
-    let hardware = hardware::of_node_sets(config, Lookup::Offline)?.hardware;
+    let hardware = hardware::of_sources(config, Lookup::Offline)?.hardware;
     Ok(Files::new(config, &hardware, &folder, target)?.leaving)
 }
 

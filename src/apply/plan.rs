@@ -22,7 +22,7 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// Changes nothing.
     pub fn new(config: &'a Config, folder: &'a Folder, skip_missing_pools: bool) -> Result<Plan<'a>> {
-        let found = hardware::of_node_sets(config, Lookup::AskAzure)?;
+        let found = hardware::of_sources(config, Lookup::AskAzure)?;
         let mut slurm = SlurmStep::plan(config, &found.hardware, folder)?;
         slurm.warnings.extend(config.describe(&found.warnings));
         let pools = pools::plan(config, skip_missing_pools)?;

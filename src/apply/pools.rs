@@ -48,7 +48,7 @@ impl PoolStep {
             return if skip_missing {
                 Ok(None)
             } else {
-                bail!(config.reject(config[source.owner].mistake("pool_id", message)))
+                bail!(config.reject(source.mistake("pool_id", message)))
             };
         };
         // A pool that is ours and runs another start task was attached with --no-agent.

@@ -22,7 +22,7 @@ pub(crate) fn run(config: &Config) -> Vec<Finding> {
     files::check(config, &mut findings);
 
     let mut warnings = Vec::new();
-    let mut hardware = vec![Hardware::default(); config.node_sets.len()];
+    let mut hardware = vec![Hardware::default(); config.sources().count()];
     for account in config.accounts.values() {
         pools::check_account(config, account, &mut hardware, &mut warnings, &mut findings);
     }
@@ -40,9 +40,14 @@ fn check_config(
     mut warnings: Vec<Mistake>,
     mut test: Test,
 ) -> Option<Generated> {
-    let mut sets = config.node_sets.iter().zip(hardware);
-    if let Some((set, _)) = sets.find(|(set, hardware)| set.max_nodes > 0 && hardware.vm_size.is_none()) {
-        test.skip(format!("the size of pool {} is not known", set.name), "mend the pool, or set `vm_size`");
+    let mut sources = config.sources().zip(hardware);
+    if let Some((source, _)) =
+        sources.find(|(source, it)| config[source.owner].max_nodes > 0 && it.vm_size.is_none())
+    {
+        test.skip(
+            format!("the size of pool {} is not known", source.name),
+            "mend the pool, or set `vm_size`",
+        );
         return None;
     }
     let folder = installation::slurm_folder(config);

@@ -7,7 +7,7 @@ use super::quota;
 use crate::apply::machine::image_of;
 use azbatch_azure::hardware::{self, Lookup};
 use azbatch_azure::{Batch, PoolDetails, SupportedImage};
-use azbatch_core::config::{self, AgentConfig, Config, Delivery, Mistake, NodeSet};
+use azbatch_core::config::{AgentConfig, Config, Delivery, Mistake, NodeSet, Source};
 use azbatch_core::genconf::Hardware;
 use azbatch_core::images::{self, Concern};
 use azbatch_core::model::{Account, Auth, Counts};
@@ -18,7 +18,7 @@ use azbatch_node::agent::attach::{self, Attachment, Consent};
 /// How long before an image's end of life it is warned of.
 const NOTICE: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-/// Also fills in the `hardware` of the account's pools, from Batch where it answers.
+/// Also fills in the `hardware` of the account's sources, from Batch where it answers.
 pub(super) fn check_account(
     config: &Config,
     account: &Account,
@@ -26,35 +26,41 @@ pub(super) fn check_account(
     warnings: &mut Vec<Mistake>,
     findings: &mut Findings,
 ) {
-    let is_in_use = |set: &&NodeSet| set.source.account.name == account.name && set.max_nodes > 0;
-    let sets: Vec<_> = config.node_sets.iter().filter(is_in_use).collect();
+    let is_in_use =
+        |source: &&Source| source.account.name == account.name && config[source.owner].max_nodes > 0;
+    let sources: Vec<_> = config.sources().filter(is_in_use).collect();
     let signed_in = sign_in(account, findings);
-    let details: Vec<Option<PoolDetails>> = (sets.iter())
-        .map(|set| signed_in.as_ref().and_then(|(batch, _)| find_pool(batch, set, findings)))
+    let details: Vec<Option<PoolDetails>> = (sources.iter())
+        .map(|source| signed_in.as_ref().and_then(|(batch, _)| find_pool(batch, source, findings)))
         .collect();
 
-    let size_of = |(set, details): (&&NodeSet, &Option<PoolDetails>)| {
-        details.as_ref().map(|details| details.state.vm_size.clone()).or_else(|| set.source.vm_size.clone())
+    let size_of = |(source, details): (&&Source, &Option<PoolDetails>)| {
+        details.as_ref().map(|details| details.state.vm_size.clone()).or_else(|| source.vm_size.clone())
     };
-    let wanted: Vec<String> = sets.iter().zip(&details).filter_map(size_of).collect();
+    let wanted: Vec<String> = sources.iter().zip(&details).filter_map(size_of).collect();
     let lookup = if signed_in.is_some() { Lookup::AskAzure } else { Lookup::Offline };
     let sizes = hardware::size_list(&config.state_dir, account, &wanted, lookup, warnings);
 
-    for (set, details) in sets.iter().zip(&details) {
-        let index = set.id.0;
-        let configured = set.source.vm_size.as_ref().map(|size| Hardware::of_size(size, &sizes));
+    for (source, details) in sources.iter().zip(&details) {
+        let index = source.id.0;
+        let configured = source.vm_size.as_ref().map(|size| Hardware::of_size(size, &sizes));
         let (Some(details), Some((_, images))) = (details, &signed_in) else {
             hardware[index] = configured.unwrap_or_default();
             continue;
         };
         hardware[index] = hardware::hardware_of(details, &sizes);
-        check_size(set, configured.as_ref(), &hardware[index], findings.test("size", &set.name));
-        let drivable = check_ownership(config, set, details, findings);
-        check_subnet(set, details, findings.test("subnet", &set.name));
-        check_start_task(config, set, details, drivable, findings.test("start-task", &set.name));
-        let mut test = findings.test("image", &set.name);
+        check_size(
+            &config[source.owner],
+            configured.as_ref(),
+            &hardware[index],
+            findings.test("size", &source.name),
+        );
+        let drivable = check_ownership(config, source, details, findings);
+        check_subnet(source, details, findings.test("subnet", &source.name));
+        check_start_task(config, source, details, drivable, findings.test("start-task", &source.name));
+        let mut test = findings.test("image", &source.name);
         let present = image_of(&details.json["virtualMachineConfiguration"]["imageReference"]);
-        if let Some(next) = present.and_then(|it| images::next(config, &set.source, &it, false)) {
+        if let Some(next) = present.and_then(|it| images::next(config, source, &it, false)) {
             test.warning(
                 format!("the Batch pool does not have {} yet", next.image.in_full()),
                 "slurm-azbatch apply",
@@ -64,8 +70,8 @@ pub(super) fn check_account(
         check_image(details, images, Timestamp::now(), test);
     }
     if signed_in.is_some() {
-        let sized: Vec<_> = sets.iter().map(|&set| (set, &hardware[set.id.0])).collect();
-        quota::check(account, &sized, findings.test("quota", &account.name));
+        let sized: Vec<_> = sources.iter().map(|&source| (source, &hardware[source.id.0])).collect();
+        quota::check(config, account, &sized, findings.test("quota", &account.name));
     }
 }
 
@@ -90,8 +96,8 @@ fn sign_in(account: &Account, findings: &mut Findings) -> Option<(Batch, Vec<Sup
     reply.ok()
 }
 
-fn find_pool(batch: &Batch, set: &NodeSet, findings: &mut Findings) -> Option<PoolDetails> {
-    let (id, mut test) = (&set.source.pool_id, findings.test("pool", &set.name));
+fn find_pool(batch: &Batch, source: &Source, findings: &mut Findings) -> Option<PoolDetails> {
+    let (id, mut test) = (&source.pool_id, findings.test("pool", &source.name));
     let reply = batch.pool_details(id);
     match &reply {
         Err(error) if error.status() == Some(404) => {
@@ -135,10 +141,10 @@ fn check_size(set: &NodeSet, configured: Option<&Hardware>, real: &Hardware, mut
 }
 
 /// Whether the reconciler would drive the pool.
-fn check_ownership(config: &Config, set: &NodeSet, details: &PoolDetails, findings: &mut Findings) -> bool {
+fn check_ownership(config: &Config, source: &Source, details: &PoolDetails, findings: &mut Findings) -> bool {
     let (state, us) = (&details.state, Identity::of_command(config, &azbatch_sys::place::look(config)));
-    let attach = |flag| format!("slurm-azbatch pool attach {} {flag}", set.name);
-    let mut test = findings.test("ownership", &set.name);
+    let attach = |flag| format!("slurm-azbatch pool attach {} {flag}", source.name);
+    let mut test = findings.test("ownership", &source.name);
     match ownership::owner(state) {
         Some(other) if !us.owns(other) => test.problem(
             format!("it belongs to the cluster {}", other.escape_debug()),
@@ -153,7 +159,7 @@ fn check_ownership(config: &Config, set: &NodeSet, details: &PoolDetails, findin
             format!("if they may be removed: {}", attach("--adopt-vms")),
         ),
     }
-    let mut test = findings.test("autoscale", &set.name);
+    let mut test = findings.test("autoscale", &source.name);
     if state.autoscale {
         test.problem("Batch's autoscale is on, so the pool is left alone", attach("--disable-autoscale"));
     }
@@ -161,13 +167,13 @@ fn check_ownership(config: &Config, set: &NodeSet, details: &PoolDetails, findin
     ownership::refusal(state, false, ownership::owner(state), &us).is_none()
 }
 
-fn check_subnet(set: &NodeSet, details: &PoolDetails, mut test: Test) {
+fn check_subnet(source: &Source, details: &PoolDetails, mut test: Test) {
     let Some(subnet) = &details.subnet_id else {
         let fix = "create the pool again, in a subnet of the controller's virtual network";
         return test
             .problem("the pool is in no subnet of yours, so its VMs cannot reach the controller", fix);
     };
-    if set.source.account.auth == Auth::SharedKey {
+    if source.account.auth == Auth::SharedKey {
         test.warning(
             "Azure may refuse a shared key for a pool in a virtual network",
             "use another `auth` if it does",
@@ -176,8 +182,8 @@ fn check_subnet(set: &NodeSet, details: &PoolDetails, mut test: Test) {
     test.otherwise(subnet.split("/virtualNetworks/").last().unwrap_or(subnet));
 }
 
-fn check_start_task(config: &Config, set: &NodeSet, details: &PoolDetails, drivable: bool, mut test: Test) {
-    let attach = format!("slurm-azbatch pool attach {}", set.name);
+fn check_start_task(config: &Config, source: &Source, details: &PoolDetails, drivable: bool, mut test: Test) {
+    let attach = format!("slurm-azbatch pool attach {}", source.name);
     const APPLY: &str = "slurm-azbatch apply";
     let task = &details.json["startTask"];
     if task.is_null() {
@@ -190,7 +196,7 @@ fn check_start_task(config: &Config, set: &NodeSet, details: &PoolDetails, driva
     } else if !task["commandLine"].as_str().is_some_and(|line| line.contains("node-agent")) {
         test.warning("it does not run node-agent", format!("unless it starts slurmd by itself: {attach}"));
     } else if drivable {
-        match is_outdated(config, &set.source) {
+        match is_outdated(config, source) {
             Ok(true) => test.problem("it is not what [agent] and this controller now call for", APPLY),
             Ok(false) => {}
             Err(error) => test.relay(Status::Problem, &format!("{error:#}")),
@@ -236,7 +242,7 @@ fn check_identities(agent: &AgentConfig, details: &PoolDetails, test: &mut Test)
     }
 }
 
-fn is_outdated(config: &Config, source: &config::Source) -> anyhow::Result<bool> {
+fn is_outdated(config: &Config, source: &Source) -> anyhow::Result<bool> {
     let config = attach::with_checksum(config)?;
     let plan = Attachment::plan(&config, source, Some(&attach::local_site(&config)?), Consent::default())?;
     Ok(plan.changes.iter().any(|change| change.contains("start task")))

@@ -6,16 +6,17 @@ use azbatch_core::config::{Budget, Config};
 use azbatch_core::genconf::Hardware;
 
 pub(super) fn check(config: &Config, hardware: &[Hardware], findings: &mut Findings) {
-    for (set, hardware) in config.node_sets.iter().zip(hardware) {
+    for (source, hardware) in config.sources().zip(hardware) {
+        let set = &config[source.owner];
         if set.max_nodes == 0 || [config.budget, set.budget] == [Budget::default(); 2] {
             continue;
         }
         let listed = || {
             let size = hardware.vm_size.as_deref().ok_or_else(|| anyhow::anyhow!("its size is not known"))?;
-            list_price::look_up(&set.source.account, size, set.source.priority, &config.currency)
+            list_price::look_up(&source.account, size, source.priority, &config.currency)
         };
-        let mut test = findings.test("price", &set.name);
-        match set.source.price.map_or_else(listed, Ok) {
+        let mut test = findings.test("price", &source.name);
+        match source.price.map_or_else(listed, Ok) {
             Ok(price) => test.otherwise(format!("{price} {} an hour", config.currency)),
             Err(error) => {
                 test.problem(

@@ -64,7 +64,7 @@ fn run(arguments: &Arguments) -> Result<Outcome> {
     let folder = &arguments.folder(&config)?;
     let mut warnings = Vec::new();
     let lookup = if arguments.offline { Lookup::Offline } else { Lookup::AskAzure };
-    let found = hardware::of_node_sets(&config, lookup)?;
+    let found = hardware::of_sources(&config, lookup)?;
     config.describe(&found.warnings).iter().for_each(|warning| warn(warning));
     let keeps_its_own = !arguments.replace && !arguments.prints_slurm_conf() && folder.has_sites_own()?;
     let fragment = arguments.include || (keeps_its_own && folder.path(FileKind::Fragment).is_file());

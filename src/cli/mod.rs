@@ -15,6 +15,7 @@ mod machine;
 pub mod node_agent;
 mod package;
 mod pool;
+pub mod prolog;
 mod reconcile;
 mod records;
 mod report;

@@ -72,7 +72,8 @@ fn write_documents(share: &Path, admin: Command) -> Result<()> {
         }
     }
     // `suspend` is a shell's built-in, and has a page of that name already.
-    let hooks = [Hook::Resume, Hook::Suspend, Hook::ResumeFail].map(hook::command).map(|command| {
+    let hooks = [Hook::Resume, Hook::Suspend, Hook::ResumeFail].map(hook::command);
+    let hooks = hooks.into_iter().chain([super::prolog::command()]).map(|command| {
         let page = format!("slurm-azbatch-{}", command.get_name());
         command.display_name(page)
     });

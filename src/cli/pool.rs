@@ -31,7 +31,7 @@ pub(super) enum Verb {
 
 #[derive(Args)]
 pub(super) struct Attach {
-    /// Names of [pools.*] tables [default: all]
+    /// Names of [pools.*] tables, or of single sources as TABLE/POOL_ID [default: all]
     #[arg(value_name = "POOL")]
     pools: Vec<String>,
     /// Say what would change, and change nothing
@@ -94,9 +94,11 @@ fn attach(config: &Config, arguments: &Attach) -> Result<()> {
     outcome.and(super::print(&report))
 }
 
-/// One source for each Batch pool of the named tables, or of all tables if none is named.
+/// One source for each Batch pool of the named tables and sources, or of all tables if none is named.
 pub(super) fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a Source>> {
-    if let Some(unknown) = names.iter().find(|name| config.node_sets.iter().all(|set| set.name != **name)) {
+    if let Some(unknown) =
+        names.iter().find(|name| config.sources().all(|it| it.table != **name && it.name != **name))
+    {
         let known: Vec<_> = config.node_sets.iter().map(|set| set.name.as_str()).collect();
         bail!(BadInput(format!(
             "{} has no [pools.{unknown}]; it has {}",
@@ -105,7 +107,10 @@ pub(super) fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a
         )));
     }
     let mut selected: Vec<&Source> = Vec::new();
-    for source in config.sources().filter(|it| names.is_empty() || names.contains(&config[it.owner].name)) {
+    for source in config
+        .sources()
+        .filter(|it| names.is_empty() || names.contains(&it.table) || names.contains(&it.name))
+    {
         if selected.iter().all(|earlier| earlier.key != source.key) {
             selected.push(source);
         }
@@ -134,7 +139,7 @@ fn describe(delivery: &Delivery) -> String {
 
 #[derive(Args)]
 pub(super) struct Create {
-    /// Names of [pools.*] tables [default: all]
+    /// Names of [pools.*] tables, or of single sources as TABLE/POOL_ID [default: all]
     #[arg(value_name = "POOL")]
     pools: Vec<String>,
     /// Without [deploy]: the resource id of the subnet from which VMs reach the controllers
@@ -150,7 +155,7 @@ pub(super) struct Create {
 
 #[derive(Args)]
 pub(super) struct Delete {
-    /// Names of [pools.*] tables
+    /// Names of [pools.*] tables, or of single sources as TABLE/POOL_ID
     #[arg(value_name = "POOL", required = true)]
     pools: Vec<String>,
     /// Also delete a pool that has VMs, killing their jobs, or that is not marked as any cluster's

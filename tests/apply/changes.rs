@@ -17,7 +17,6 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 SlurmctldParameters=enable_configless
 TreeWidth=1
-PrologSlurmctld=/usr/local/bin/end-configuring
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 NodeName=own1 NodeAddr=10.0.0.20 CPUs=1 RealMemory=100 Weight=9
 PartitionName=own Nodes=own1 Default=YES DefMemPerCPU=50
@@ -37,7 +36,7 @@ fn status(cluster: &Cluster) -> String {
 }
 
 fn a_site_adopts_azure_and_changes_it_and_no_job_is_harmed(slurm: Slurm) {
-    let cluster = &unadopted(slurm).quick_job_starts().start();
+    let cluster = &unadopted(slurm).start();
     become_site(cluster, SITE, &[]);
     let _own1 = cluster.start_node("own1", [10, 0, 0, 20]);
     let at_home = start(cluster, "");

@@ -15,13 +15,13 @@ on_both_releases!(a_job_outlives_bad_files_interruptions_and_changes_by_hand);
 fn config(max_nodes: u32, settings: &str) -> String {
     format!(
         "[slurm.settings]\nProctrackType = 'proctrack/linuxproc'\nTaskPlugin = 'task/none'\n\
-         JobAcctGatherType = 'jobacct_gather/none'\nPrologSlurmctld = '/usr/local/bin/end-configuring'\n{settings}\n\
+         JobAcctGatherType = 'jobacct_gather/none'\n{settings}\n\
          [slurm.cgroup]\n[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = {max_nodes}\n"
     )
 }
 
 fn a_job_outlives_bad_files_interruptions_and_changes_by_hand(slurm: Slurm) {
-    let cluster = &Cluster::builder(slurm, binaries!()).config(&config(4, "")).quick_job_starts().start();
+    let cluster = &Cluster::builder(slurm, binaries!()).config(&config(4, "")).start();
     // A cgroup.conf without our heading is the site's, and so stays fit for test hosts.
     cluster.sh("sed -i '/^#/d' /etc/slurm/cgroup.conf");
     apply(cluster);

@@ -18,7 +18,7 @@ const NODES: &str = "NodeName=n[1-3] NodeAddr=127.0.0.[11-13] CPUs=4 RealMemory=
 const OWN: &str = "PartitionName=own Nodes=n[1-3] Default=YES\n";
 
 /// The only keys that may differ, and only if `apply` has listed them.
-const NEEDED: &str = "ResumeProgram SuspendProgram ResumeFailProgram ResumeRate SuspendRate ResumeTimeout \
+const NEEDED: &str = "ResumeProgram SuspendProgram ResumeFailProgram PrologSlurmctld ResumeRate SuspendRate ResumeTimeout \
     SuspendTimeout SuspendExcNodes SlurmctldParameters PrivateData TreeWidth GresTypes TopologyPlugin \
     MaxNodeCount PreemptType PreemptMode";
 

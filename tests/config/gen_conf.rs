@@ -153,7 +153,7 @@ fn it_writes_the_paths_of_a_staged_tree_and_warns_of_one_that_slurm_would_refuse
     fs::create_dir_all(&libexec).unwrap();
     // A copy made by this process could still be open for writing in a child that another test has forked.
     Ran::of(folder.command("/bin/cp").arg(env!("CARGO_BIN_EXE_gen-conf")).arg(&libexec)).ok();
-    for (hook, mode) in [("resume", 0o755), ("suspend", 0o775), ("resume-fail", 0o755)] {
+    for (hook, mode) in [("resume", 0o755), ("suspend", 0o775), ("resume-fail", 0o755), ("prolog", 0o755)] {
         fs::write(libexec.join(hook), "").unwrap();
         fs::set_permissions(libexec.join(hook), fs::Permissions::from_mode(mode)).unwrap();
     }

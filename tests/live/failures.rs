@@ -78,7 +78,7 @@ fn a_missing_mount_user_or_gpu_is_named() {
     let agent = "[agent]\nmounts = ['/shared /data none bind']\nscript = '/shared/unmount'\n";
     let config =
         [agent, &pool("a", "max_nodes = 1"), &pool("g", "vm_size = 'Standard_NC6s_v3'\nmemory = '40G'")];
-    let cluster = cluster(Slurm::main(), &config.concat()).quick_job_starts().start();
+    let cluster = cluster(Slurm::main(), &config.concat()).start();
     cluster.head().write_with_mode("/shared/unmount", "#!/bin/sh\numount /data\n", 0o755);
     cluster.run(&["useradd", "--uid", "5001", "bob"]);
     cluster.alter_hardware("g", |hardware| hardware.gpus = 0);

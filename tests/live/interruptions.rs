@@ -9,7 +9,7 @@ use crate::{Check, bought, cluster, pool};
 
 #[test]
 fn ctrl_c_releases_the_vms_and_spares_another_job_of_the_pool() {
-    let cluster = cluster(Slurm::main(), &pool("a", "")).quick_job_starts().start();
+    let cluster = cluster(Slurm::main(), &pool("a", "")).start();
     let job = cluster.sbatch(&["--partition=a", "--nodelist=a-2"], "sleep 1000");
     cluster.wait_for_job(job, "RUNNING");
     let (a, theirs) = (cluster.pool("a"), cluster.vm_of("a-2").key);
@@ -32,7 +32,7 @@ fn ctrl_c_releases_the_vms_and_spares_another_job_of_the_pool() {
 
 #[test]
 fn warm_vms_serve_the_check_and_the_pool_is_left_as_warm_as_it_was() {
-    let cluster = cluster(Slurm::main(), &pool("a", "max_nodes = 4\nwarm = 2")).quick_job_starts().start();
+    let cluster = cluster(Slurm::main(), &pool("a", "max_nodes = 4\nwarm = 2")).start();
     cluster.start_follower();
     cluster.wait_for_pool_size("a", 2);
     wait_until("the reconciler knows both VMs", || {

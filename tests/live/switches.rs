@@ -28,7 +28,7 @@ fn timing() -> Timing {
 /// With `has_faults`, Batch throttles for a while, and lets the check's own resize time out.
 fn run(slurm: Slurm, switches: Switches, has_faults: bool) -> Results {
     let config = format!("{SITE}{}", pool("g", GPU_POOL));
-    let cluster = cluster(slurm, &config).switches(switches).timing(timing()).quick_job_starts().start();
+    let cluster = cluster(slurm, &config).switches(switches).timing(timing()).start();
     cluster.head().write_with_mode("/shared/install-driver", INSTALL_DRIVER, 0o755);
     // The pool has had a VM, whose id and address could come back.
     let g = cluster.pool("g");

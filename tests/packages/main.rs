@@ -16,6 +16,7 @@ const PROGRAMS: [&str; 6] = [
     "/usr/libexec/slurm-azbatch/node-agent",
     "/usr/libexec/slurm-azbatch/resume",
     "/usr/libexec/slurm-azbatch/resume-fail",
+    "/usr/libexec/slurm-azbatch/prolog",
     "/usr/libexec/slurm-azbatch/suspend",
 ];
 

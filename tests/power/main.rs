@@ -12,6 +12,8 @@ mod ownership;
 mod reserves;
 mod slow_azure;
 mod slurms_health;
+mod sources;
+mod starts;
 mod stories;
 
 use std::ops::Deref;

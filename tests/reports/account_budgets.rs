@@ -37,7 +37,7 @@ fn lists(cluster: &Cluster) -> String {
 }
 
 fn a_spent_account_waits_and_goes_on_by_itself_while_others_notice_nothing(slurm: Slurm) {
-    let cluster = &cluster(slurm, &config(1e6)).accounting().quick_job_starts().start();
+    let cluster = &cluster(slurm, &config(1e6)).accounting().start();
     cluster.sh(
         "sacctmgr -i add account physics,bio,guests && sacctmgr -i add account optics parent=physics && \
          sacctmgr -i add user alice account=bio,optics",

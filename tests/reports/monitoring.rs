@@ -72,7 +72,7 @@ fn the_alerts_fire_when_they_should_and_only_then() {
 #[test]
 fn every_query_of_the_dashboard_has_an_answer_from_a_real_prometheus() {
     // Only this image has Prometheus.
-    let cluster = cluster(Slurm::Installed, CONFIG).accounting().quick_job_starts().start();
+    let cluster = cluster(Slurm::Installed, CONFIG).accounting().start();
     cluster.sh("sacctmgr -i add account physics && sacctmgr -i add user alice account=physics");
     cluster.head().write("/tmp/alerts.yml", ALERTS);
     cluster.head().write(

@@ -36,7 +36,7 @@ fn statement(cluster: &Cluster, to: Timestamp, more: &str) -> Value {
 
 #[test]
 fn the_accounts_statements_add_up_to_the_simulators_vm_time_and_stay_as_they_are() {
-    let cluster = &cluster(Slurm::main(), &config(3600, 1e6)).accounting().quick_job_starts().start();
+    let cluster = &cluster(Slurm::main(), &config(3600, 1e6)).accounting().start();
     cluster.sh("sacctmgr -i add account physics,bio && sacctmgr -i add account optics parent=physics && \
          sacctmgr -i add user alice account=bio,physics,optics");
     cluster.start_follower();

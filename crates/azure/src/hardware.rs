@@ -1,4 +1,4 @@
-//! The hardware of each node set. Azure is asked only for what the config leaves open.
+//! The hardware of each source. Azure is asked only for what the config leaves open.
 
 use std::collections::BTreeMap;
 
@@ -9,66 +9,65 @@ use crate::batch::client::Batch;
 pub use crate::size_list::{Lookup, size_list};
 use azbatch_core::config::deploy::Image;
 use azbatch_core::config::values::made_of;
-use azbatch_core::config::{Config, Mistake, NodeSet};
+use azbatch_core::config::{Config, Mistake, Source, SourceId};
 use azbatch_core::genconf::Hardware;
 use azbatch_core::images::{self, Concern};
 use azbatch_core::model::Account;
 use azbatch_core::shapes::{Series, VmSize};
 
-pub struct NodeSetHardware {
-    /// One for each of the config's node sets, in their order.
+pub struct SourceHardware {
+    /// One for each of the config's sources, in their order.
     pub hardware: Vec<Hardware>,
     pub warnings: Vec<Mistake>,
 }
 
-pub fn of_node_sets(config: &Config, lookup: Lookup) -> Result<NodeSetHardware> {
-    let mut hardware = vec![Hardware::default(); config.node_sets.len()];
+pub fn of_sources(config: &Config, lookup: Lookup) -> Result<SourceHardware> {
+    let mut hardware = vec![Hardware::default(); config.sources().count()];
     let mut warnings = Vec::new();
     for account in config.accounts.values() {
-        let node_sets: Vec<_> = (config.node_sets.iter().enumerate())
-            .filter(|(_, set)| set.source.account.name == account.name && set.max_nodes > 0)
-            .collect();
-        let without_size = node_sets.iter().map(|&(_, set)| set).filter(|set| set.source.vm_size.is_none());
+        let is_in_use =
+            |source: &&Source| source.account.name == account.name && config[source.owner].max_nodes > 0;
+        let sources = Vec::from_iter(config.sources().filter(is_in_use));
+        let without_size = sources.iter().copied().filter(|source| source.vm_size.is_none());
         let batch_pools = match lookup {
             Lookup::AskAzure => read_batch_pools(config, account, without_size.collect())?,
             Lookup::Offline => BTreeMap::new(),
         };
 
-        let configured = node_sets.iter().filter_map(|(_, set)| set.source.vm_size.clone());
+        let configured = sources.iter().filter_map(|source| source.vm_size.clone());
         let wanted: Vec<_> =
             configured.chain(batch_pools.values().map(|pool| pool.state.vm_size.clone())).collect();
         let sizes = size_list(&config.state_dir, account, &wanted, lookup, &mut warnings);
-        for (index, set) in node_sets {
-            hardware[index] = match (batch_pools.get(set.name.as_str()), &set.source.vm_size) {
+        for source in sources {
+            hardware[source.id.0] = match (batch_pools.get(&source.id), &source.vm_size) {
                 (Some(pool), _) => hardware_of(pool, &sizes),
                 (None, Some(size)) => Hardware::of_size(size, &sizes),
                 (None, None) => Hardware::default(),
             };
         }
     }
-    Ok(NodeSetHardware { hardware, warnings })
+    Ok(SourceHardware { hardware, warnings })
 }
 
-/// The Batch pool of each of `node_sets`, by the node set's name.
-fn read_batch_pools<'a>(
+fn read_batch_pools(
     config: &Config,
     account: &Account,
-    node_sets: Vec<&'a NodeSet>,
-) -> Result<BTreeMap<&'a str, PoolDetails>> {
+    sources: Vec<&Source>,
+) -> Result<BTreeMap<SourceId, PoolDetails>> {
     let mut pools = BTreeMap::new();
-    let Some(first) = node_sets.first() else { return Ok(pools) };
-    let failure = |set: &NodeSet| {
-        format!("cannot ask Batch for the size of pool {} (with `vm_size` set, it need not be)", set.name)
+    let Some(first) = sources.first() else { return Ok(pools) };
+    let failure = |source: &Source| {
+        format!("cannot ask Batch for the size of pool {} (with `vm_size` set, it need not be)", source.name)
     };
     let batch = Batch::new(account).with_context(|| failure(first))?;
-    for set in node_sets {
-        let pool_id = &set.source.pool_id;
+    for source in sources {
+        let pool_id = &source.pool_id;
         match batch.pool_details(pool_id) {
             Err(error) if error.status() == Some(404) => {
                 let message = format!("the account has no pool {pool_id}; correct it, or create the pool");
-                return Err(config.reject(set.mistake("pool_id", message)).into());
+                return Err(config.reject(source.mistake("pool_id", message)).into());
             }
-            reply => pools.insert(set.name.as_str(), reply.with_context(|| failure(set))?),
+            reply => pools.insert(source.id, reply.with_context(|| failure(source))?),
         };
     }
     Ok(pools)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::NodeSet;
+use crate::config::{Config, Source};
 use crate::genconf::Hardware;
 use crate::model::Priority;
 use crate::shapes::Series;
@@ -21,7 +21,7 @@ pub struct Quota {
 /// `quota` is `dedicated`, `spot` or a family's name.
 #[derive(Debug, PartialEq)]
 pub enum Shortfall {
-    /// The node set can never fill.
+    /// The source can never fill.
     TooSmall {
         set: String,
         quota: String,
@@ -51,6 +51,7 @@ impl Shortfall {
                 let cores = cores.map(|cores| format!("{cores} ")).unwrap_or_default();
                 let otherwise = match room {
                     0 => "or choose another size or priority".to_owned(),
+                    _ if set.contains('/') => format!("or give that source `max_vms = {room}`"),
                     _ => format!("or lower its `max_nodes` to {room}"),
                 };
                 let cause = format!("{set} needs {cores}cores, and the {quota} quota is {limit}");
@@ -76,14 +77,14 @@ impl Shortfall {
 }
 
 impl Quota {
-    /// Empty only if every node set is known to fit.
-    pub fn shortfalls(&self, sets: &[(&NodeSet, &Hardware)]) -> Vec<Shortfall> {
-        let (mut found, mut totals) = (Vec::new(), BTreeMap::<(String, u32), u64>::new());
-        for &(set, hardware) in sets {
-            let name = || set.name.clone();
+    /// Empty only if every source is known to fit.
+    pub fn shortfalls(&self, config: &Config, sources: &[(&Source, &Hardware)]) -> Vec<Shortfall> {
+        let (mut found, mut totals) = (Vec::new(), BTreeMap::<(String, u32), BTreeMap<_, (u64, u64)>>::new());
+        for &(source, hardware) in sources {
+            let (name, set, priority) = (|| source.name.clone(), &config[source.owner], source.priority);
             let per_vm = hardware.listed.as_ref().map(|size| size.quota_cores).or(set.shape.cpus);
-            let cores = per_vm.map(|cores| u64::from(cores) * u64::from(set.max_nodes));
-            let priority = set.source.priority;
+            let cores_of = |vms: u32| per_vm.map(|cores| u64::from(cores) * u64::from(vms));
+            let cores = cores_of(source.max_vms);
             let total = if priority == Priority::Spot { self.spot_cores } else { self.dedicated_cores };
             let mut limits = Vec::from_iter(total.map(|limit| (priority.to_string(), limit)));
             if total.is_none() && !found.contains(&Shortfall::UnknownLimit) {
@@ -101,11 +102,17 @@ impl Quota {
                     let room = limit / per_vm.unwrap_or(1).max(1);
                     found.push(Shortfall::TooSmall { set: name(), quota, limit, cores, room });
                 } else {
-                    *totals.entry((quota, limit)).or_default() += cores.unwrap_or(0);
+                    // A node set has no more VMs than nodes, however many sources it has.
+                    let (sum, most) = totals.entry((quota, limit)).or_default().entry(set.id).or_default();
+                    (*sum, *most) =
+                        (*sum + cores.unwrap_or(0), cores_of(set.max_nodes).unwrap_or(0).max(*most));
                 }
             }
         }
-        let shared = totals.into_iter().filter(|((_, limit), cores)| *cores > u64::from(*limit));
+        let totals = totals
+            .into_iter()
+            .map(|(quota, sets)| (quota, sets.values().map(|(sum, most)| sum.min(most)).sum::<u64>()));
+        let shared = totals.filter(|((_, limit), cores)| *cores > u64::from(*limit));
         found.extend(shared.map(|((quota, limit), cores)| Shortfall::Shared { quota, limit, cores }));
         found
     }
@@ -129,7 +136,6 @@ impl Quota {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Config;
 
     /// The causes, for dedicated pools of two VMs with these keys, in an account with 100 cores.
     fn causes(families: &[(&str, u32)], pools: &[&str]) -> Vec<String> {
@@ -140,15 +146,15 @@ mod tests {
             text += &format!("[pools.p{index}]\nmax_nodes = 2\n{keys}\n");
         }
         let config = Config::parse(&text, "/azbatch.toml".as_ref()).unwrap();
-        let size = |set: &NodeSet| Hardware::of_size(set.source.vm_size.as_deref().unwrap(), &[]);
-        let hardware: Vec<_> = config.node_sets.iter().map(size).collect();
+        let size = |source: &Source| Hardware::of_size(source.vm_size.as_deref().unwrap(), &[]);
+        let hardware: Vec<_> = config.sources().map(size).collect();
         let quota = Quota {
             dedicated_cores: Some(100),
             dedicated_cores_per_family: families.iter().map(|&(name, limit)| (name.into(), limit)).collect(),
             ..Quota::default()
         };
-        let sets: Vec<_> = config.node_sets.iter().zip(&hardware).collect();
-        quota.shortfalls(&sets).iter().map(|it| it.cause_and_fix().0).collect()
+        let sets: Vec<_> = config.sources().zip(&hardware).collect();
+        quota.shortfalls(&config, &sets).iter().map(|it| it.cause_and_fix().0).collect()
     }
 
     const T4: &str = "vm_size = 'Standard_NC16as_T4_v3'";
@@ -162,6 +168,12 @@ mod tests {
             ["p0 needs 32 cores, and the Standard NCASv3_T4 Family quota is 0"]
         );
         assert!(causes(&families(32), &[T4, T4])[0].starts_with("the pools together need 64 cores"));
+    }
+
+    #[test]
+    fn a_pools_sources_together_need_no_more_than_its_nodes() {
+        let pool = format!("{T4}\nsources = [{{ pool_id = 'a' }}, {{ pool_id = 'b' }}]");
+        assert_eq!(causes(&[("Standard NCASv3_T4 Family", 32)], &[&pool]), [""; 0]);
     }
 
     #[test]

@@ -13,7 +13,6 @@ use azbatch_core::model::ledger::{JobStage, Ledger};
 use azbatch_core::model::{Job, JobComment, JobId, JobState, NoteKind};
 use azbatch_core::tres::Tres;
 use azbatch_slurm::{JobDetails, Resources};
-use azbatch_state::fleet::table_of;
 
 /// Slurm makes a requeued job wait two minutes. A much longer wait is someone's own choice.
 const LONGEST_REQUEUE_DELAY: Duration = Duration::from_secs(300);
@@ -100,7 +99,10 @@ pub fn rows(config: &Config, ledger: &Ledger, jobs: Vec<JobDetails>, ended_too: 
     let sources: HashMap<_, _> = vms
         .filter(|(.., vm)| vm.stage.serves_a_node())
         .filter_map(|(key, pool, vm)| {
-            Some((vm.name.as_ref()?, table_of(config, key, vm.priority).unwrap_or(&pool.pool_id)))
+            Some((
+                vm.name.as_ref()?,
+                config.source_at(key, vm.priority).map_or(&pool.pool_id, |source| &source.name),
+            ))
         })
         .collect();
     let pool_of = |node: &String| {

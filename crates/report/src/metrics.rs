@@ -33,11 +33,15 @@ const CLUSTER: [Gauge<Status>; 6] = [
     ("slurm_up", "Whether slurmctld answered.", |status| flag(status.slurm_error.is_none())),
 ];
 
-const POOL: [Gauge<PoolStatus>; 7] = [
+const POOL: [Gauge<PoolStatus>; 2] = [
     ("pool_max_nodes", "The pool's max_nodes.", |pool| Some(pool.max_nodes.into())),
     ("pool_wanted_nodes", "Nodes that Slurm has powered up or is powering up.", |pool| {
         Some(pool.wanted.into())
     }),
+];
+
+/// For a table with `sources`, each of those has these in its place.
+const SOURCE: [Gauge<PoolStatus>; 5] = [
     ("pool_stray_vm_age_seconds", "Age of the oldest VM that nothing needs; 0 if there is none.", |pool| {
         Some(pool.stray_seconds as f64)
     }),
@@ -90,20 +94,24 @@ fn seconds(at: Stamp) -> f64 {
 
 pub fn render(config: &Config, status: &Status, hides_accounts: bool) -> String {
     let cluster = label("cluster", &status.cluster);
-    let pools = || {
-        status.pools.iter().map(|pool| {
-            let priority = label("priority", &pool.priority.to_string());
-            // After a node set moves to another Batch pool, the old one is listed under the same name until
-            // it is empty. Prometheus refuses two samples with equal labels, so that one gets another.
-            let leftover = if pool.configured { "" } else { ",configured=\"false\"" };
-            (format!("{cluster},{},{priority}{leftover}", label("pool", &pool.name)), pool)
-        })
+    let labels_of = |pool: &PoolStatus| {
+        // After a node set moves to another Batch pool, the old one is listed under the same name until
+        // it is empty. Prometheus refuses two samples with equal labels, so that one gets another.
+        let leftover = if pool.configured { "" } else { ",configured=\"false\"" };
+        format!(
+            "{cluster},{},{}{leftover}",
+            label("pool", &pool.name),
+            label("priority", &pool.priority_in_words())
+        )
     };
+    let pools = || status.pools.iter().map(|pool| (labels_of(pool), pool));
+    let sources =
+        || status.pools.iter().flat_map(PoolStatus::suppliers).map(|source| (labels_of(source), source));
     let mut text = String::new();
     for (name, help, value) in CLUSTER {
         write_gauge(&mut text, name, help, [(cluster.clone(), value(status))]);
     }
-    let vms = pools().flat_map(|(labels, pool)| {
+    let vms = sources().flat_map(|(labels, pool)| {
         let sample =
             |(state, count): (_, u32)| (format!("{labels},{}", label("state", state)), Some(count.into()));
         pool.vms.by_state().map(sample)
@@ -111,6 +119,9 @@ pub fn render(config: &Config, status: &Status, hides_accounts: bool) -> String 
     write_gauge(&mut text, "pool_vms", "VMs in each state.", vms);
     for (name, help, value) in POOL {
         write_gauge(&mut text, name, help, pools().map(|(labels, pool)| (labels, value(pool))));
+    }
+    for (name, help, value) in SOURCE {
+        write_gauge(&mut text, name, help, sources().map(|(labels, source)| (labels, value(source))));
     }
     let out_of_service = pools().filter(|_| status.slurm_error.is_none()).flat_map(|(labels, pool)| {
         [("reconciler", true), ("other", false)].map(|(by, is_ours)| {
@@ -121,7 +132,7 @@ pub fn render(config: &Config, status: &Status, hides_accounts: bool) -> String 
     });
     write_gauge(&mut text, "pool_nodes_out_of_service", "Nodes that take no jobs.", out_of_service);
     let priced = |labels: &str| format!("{labels},{}", label("currency", &status.currency));
-    let prices = pools().map(|(labels, pool)| (priced(&labels), pool.price_per_hour));
+    let prices = sources().map(|(labels, pool)| (priced(&labels), pool.price_per_hour));
     write_gauge(&mut text, "pool_price_per_hour", "The price of one VM; absent if unknown.", prices);
     for (name, help, value) in BILL {
         write_gauge(&mut text, name, help, [(priced(&cluster), value(&status.bill))]);
@@ -153,7 +164,8 @@ fn write_accounts(text: &mut String, labels: &str, status: &Status) {
 /// Every pool and partition has its series from the start, or Prometheus would miss the first increase.
 fn write_counts(text: &mut String, cluster: &str, config: &Config, status: &Status) {
     let (idle, tally) = (PoolTally::default(), &status.tally);
-    let names: BTreeSet<_> = status.pools.iter().map(|pool| &pool.name).collect();
+    let names: BTreeSet<_> =
+        status.pools.iter().flat_map(PoolStatus::suppliers).map(|source| &source.name).collect();
     let pools = || {
         names.iter().map(|&name| {
             (format!("{cluster},{}", label("pool", name)), tally.pools.get(name).unwrap_or(&idle))

@@ -20,6 +20,12 @@ pub fn sentence(event: &Event) -> String {
         EventKind::Borrowing { pool, nodes, reason } => {
             format!("{} will borrow from {pool}: {reason}", compress_sorted(nodes))
         }
+        EventKind::SourceChosen { pool, nodes, passed_over } => {
+            let reasons = Vec::from_iter(passed_over.iter().map(ToString::to_string)).join("; ");
+            let why =
+                if reasons.is_empty() { ", the cheapest".to_owned() } else { format!(", as {reasons}") };
+            format!("the source for {} is {pool}{why}", compress_sorted(nodes))
+        }
         EventKind::Resizing { pools, from, to } => {
             let mut text = format!("resize of {}", pools.join(", "));
             for priority in Priority::BOTH.into_iter().filter(|&priority| from[priority] != to[priority]) {

@@ -7,13 +7,13 @@ use serde::Serialize;
 use super::display::Stamp;
 use super::forecast::{self, AccountStatus, Month};
 use super::out_of_service::{self, OutOfService};
-use azbatch_core::config::{Budget, Config};
-use azbatch_core::model::ledger::{Ledger, PoolRecord, SourceRecord, VmRecord, VmStage};
+use azbatch_core::config::{Budget, Config, NodeSet, Source};
+use azbatch_core::model::ledger::{Ledger, NodeRecord, PoolRecord, SourceRecord, VmRecord, VmStage};
+use azbatch_core::model::reasons::Wait;
 use azbatch_core::model::{Node, Priority, Time};
 use azbatch_core::plan;
 use azbatch_state::account_tree::AccountTree;
 use azbatch_state::amount::Amount;
-use azbatch_state::fleet::table_of;
 use azbatch_state::ledger::Liveness;
 use azbatch_state::prices::PriceBook;
 use azbatch_state::product::Product;
@@ -62,7 +62,7 @@ pub struct Reconciler {
 }
 
 /// A cost is that of the VMs with a price, and absent if none has one. A budget is absent when there is none.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Bill {
     pub cost_per_hour: Option<f64>,
     /// What `cost_per_hour` leaves out.
@@ -72,13 +72,14 @@ pub struct Bill {
     pub month: Month,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct PoolStatus {
     pub name: String,
     /// False for a Batch pool that is being emptied after it has left the config.
     pub configured: bool,
     pub vm_size: Option<String>,
-    pub priority: Priority,
+    /// Absent if its sources differ in it.
+    pub priority: Option<Priority>,
     pub max_nodes: u32,
     /// Its nodes that Slurm has powered up, or is powering up.
     pub wanted: u32,
@@ -90,6 +91,8 @@ pub struct PoolStatus {
     /// VMs with an old size, image or start task, which are replaced as they come free.
     pub outdated: usize,
     pub cooldown: Option<Cooldown>,
+    /// Set while it is passed over because it keeps evicting.
+    pub avoided_until: Option<Stamp>,
     /// Why the budget lets it buy nothing.
     pub capped: Option<String>,
     /// Why it cannot be used at present.
@@ -100,6 +103,20 @@ pub struct PoolStatus {
     pub price_per_hour: Option<f64>,
     #[serde(flatten)]
     pub bill: Bill,
+    /// Empty for a table without `sources`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<PoolStatus>,
+}
+
+impl PoolStatus {
+    /// Its sources, or itself if it is its own one.
+    pub fn suppliers(&self) -> &[PoolStatus] {
+        if self.sources.is_empty() { std::slice::from_ref(self) } else { &self.sources }
+    }
+
+    pub fn with_sources(&self) -> impl Iterator<Item = &PoolStatus> + Clone {
+        [self].into_iter().chain(&self.sources)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -135,32 +152,24 @@ impl Facts<'_> {
         let drift = self.nodes.iter().flat_map(|nodes| plan::drift::of_nodes(config, nodes));
         let mut apply_due: Vec<_> = drift.map(|(drift, names)| format!("{names}: {drift}")).collect();
         let mut pools = Vec::new();
-        for (index, pool) in config.node_sets.iter().enumerate() {
-            let record = ledger.pools.get(&pool.source.key);
-            let mut status = self.pool(&Product::of(&pool.source, ledger), record, pool.warm, pool.budget);
-            match (&status.vm_size, &pool.source.vm_size) {
-                (Some(has), Some(wants)) if !has.eq_ignore_ascii_case(wants) => {
-                    apply_due.push(format!("pool {} has the size {has}, not {wants}", pool.name));
-                    status.outdated = (status.vms.total() - status.vms.leaving) as usize;
-                }
-                (_, Some(size)) => status.vm_size = Some(size.clone()),
-                (_, None) => {}
-            }
-            if let Some(image) = record.and_then(|record| record.next_image.as_ref()) {
-                apply_due.push(format!("pool {} is to get the image {image}", pool.name));
-                status.outdated = (status.vms.total() - status.vms.leaving) as usize;
-            }
-            let wanted = wanted.get(&index).copied().unwrap_or(0);
+        for set in &config.node_sets {
+            let mut sources =
+                Vec::from_iter(set.sources.iter().map(|source| self.source(source, &mut apply_due)));
+            let mut status = match sources.pop_if(|only| only.name == set.name) {
+                Some(only) => only,
+                None => self.sum_of(set, sources),
+            };
             let is_its =
-                |(name, _): &(&String, _)| config.node_set_of(name).is_some_and(|it| it.id == pool.id);
+                |(name, _): &(&String, _)| config.node_set_of(name).is_some_and(|it| it.id == set.id);
             status.out_of_service = out_of_service::group(self.nodes.iter().flatten().filter(is_its));
-            pools.push(PoolStatus { configured: true, max_nodes: pool.max_nodes, wanted, ..status });
+            status.bill = self.bill(cost_of_an_hour([&status]), Some(&products_of(set, ledger)), set.budget);
+            pools.push(PoolStatus { wanted: wanted.get(&set.id.0).copied().unwrap_or(0), ..status });
         }
         for (key, record) in &ledger.pools {
-            for priority in Priority::BOTH.into_iter().filter(|&kind| table_of(config, key, kind).is_none()) {
+            for priority in Priority::BOTH.into_iter().filter(|&kind| config.source_at(key, kind).is_none()) {
                 let product = Product::in_pool(&record.pool_id, record, priority);
-                let mut status = self.pool(&product, Some(record), 0, Budget::default());
-                if config.node_sets.iter().any(|pool| pool.name == status.name) {
+                let mut status = self.pool(&product, Some(record), 0);
+                if config.source_named(&status.name).is_some() {
                     // These go by name, and are on the table's own row.
                     (status.cooldown, status.capped) = (None, None);
                     (status.last_error, status.last_error_at) = (status.error.clone(), None);
@@ -168,8 +177,7 @@ impl Facts<'_> {
                 pools.extend(Some(status).filter(|status| status.vms.total() > 0));
             }
         }
-        let hour = pools.iter().map(|pool| vms_for_an_hour(pool.vms.total(), pool.price_per_hour)).sum();
-        let bill = self.bill(hour, None, config.budget);
+        let bill = self.bill(cost_of_an_hour(&pools), None, config.budget);
         let no_nodes = BTreeMap::new();
         Status {
             cluster: config.cluster.clone(),
@@ -189,9 +197,58 @@ impl Facts<'_> {
         }
     }
 
-    /// For the Batch pool and priority of a product, or else for the cluster.
-    fn bill(&self, hour: Amount, of: Option<&Product>, budget: Budget) -> Bill {
-        let spent = |since| self.reading.spent(self.book, of, since);
+    /// Also notes in `apply_due` how its Batch pool differs from the config.
+    fn source(&self, source: &Source, apply_due: &mut Vec<String>) -> PoolStatus {
+        let (name, record) = (&source.name, self.ledger.pools.get(&source.key));
+        let mut status = self.pool(&Product::of(source, self.ledger), record, self.config[source.owner].warm);
+        let staying = (status.vms.total() - status.vms.leaving) as usize;
+        match (&status.vm_size, &source.vm_size) {
+            (Some(has), Some(wants)) if !has.eq_ignore_ascii_case(wants) => {
+                apply_due.push(format!("pool {name} has the size {has}, not {wants}"));
+                status.outdated = staying;
+            }
+            (_, Some(size)) => status.vm_size = Some(size.clone()),
+            (_, None) => {}
+        }
+        if let Some(image) = record.and_then(|record| record.next_image.as_ref()) {
+            apply_due.push(format!("pool {name} is to get the image {image}"));
+            status.outdated = staying;
+        }
+        let vms = record.into_iter().flat_map(|pool| pool.vms.values());
+        let serving = vms.filter(|vm| vm.priority == source.priority && vm.stage.serves_a_node()).count();
+        let waits = |node: &&NodeRecord| matches!(&node.waiting, Some(Wait::Allocation { source, .. } | Wait::SlowAllocation { source, .. } | Wait::Boot { source, .. }) if source == name);
+        let wanted = (serving + self.ledger.nodes.values().filter(waits).count()) as u32;
+        PoolStatus { configured: true, max_nodes: source.max_vms, wanted, ..status }
+    }
+
+    /// A table with `sources`. What concerns only one of them is left to that one's status.
+    fn sum_of(&self, set: &NodeSet, sources: Vec<PoolStatus>) -> PoolStatus {
+        let sum = |count: fn(VmCounts) -> u32| sources.iter().map(|source| count(source.vms)).sum();
+        let size = sources.first().and_then(|source| source.vm_size.clone());
+        PoolStatus {
+            name: set.name.clone(),
+            configured: true,
+            vm_size: size.clone().filter(|_| sources.iter().all(|source| source.vm_size == size)),
+            priority: set.priority(),
+            max_nodes: set.max_nodes,
+            vms: VmCounts {
+                booting: sum(|it| it.booting),
+                ready: sum(|it| it.ready),
+                busy: sum(|it| it.busy),
+                warm: sum(|it| it.warm),
+                leaving: sum(|it| it.leaving),
+            },
+            sources,
+            ..PoolStatus::default()
+        }
+    }
+
+    /// For the Batch pools and priorities of some products, or else for the cluster.
+    fn bill(&self, hour: Amount, of: Option<&[Product]>, budget: Budget) -> Bill {
+        let spent = |since| match of {
+            Some(products) => products.iter().map(|it| self.reading.spent(self.book, Some(it), since)).sum(),
+            None => self.reading.spent(self.book, None, since),
+        };
         let (since, hours) = self.reading.recently();
         Bill {
             cost_per_hour: hour.at_least(),
@@ -221,7 +278,7 @@ impl Facts<'_> {
         wanted
     }
 
-    fn pool(&self, product: &Product, record: Option<&PoolRecord>, warm: u32, budget: Budget) -> PoolStatus {
+    fn pool(&self, product: &Product, record: Option<&PoolRecord>, warm: u32) -> PoolStatus {
         let vms = || {
             record.into_iter().flat_map(|pool| pool.vms.values()).filter(|vm| vm.priority == product.priority)
         };
@@ -243,7 +300,7 @@ impl Facts<'_> {
             VmStage::Bound | VmStage::Registered => self.node_of(vm).is_some_and(|node| !node.is_live()),
             VmStage::Failed | VmStage::Leaving => true,
         };
-        let SourceRecord { cooldown, capped, last_error, last_error_at, .. } =
+        let SourceRecord { cooldown, capped, last_error, last_error_at, evictions, .. } =
             self.ledger.sources.get(&product.pool).cloned().unwrap_or_default();
         let error = record.and_then(|pool| Some(pool.error.as_ref()?.to_string()));
         let price = self.book.rate(&self.config.currency, product).latest();
@@ -251,7 +308,7 @@ impl Facts<'_> {
             name: product.pool.clone(),
             configured: false,
             vm_size: record.and_then(|pool| pool.vm_size.clone()),
-            priority: product.priority,
+            priority: Some(product.priority),
             max_nodes: 0,
             wanted: 0,
             vms: counts,
@@ -268,12 +325,20 @@ impl Facts<'_> {
                 until: Stamp(cooldown.until),
                 reason: cooldown.reason.to_string(),
             }),
+            avoided_until: evictions
+                .filter(|it| it.is_avoided && it.until > self.now)
+                .map(|it| Stamp(it.until)),
             capped: capped.map(|cap| cap.to_string()),
             last_error: error.clone().or(last_error.map(|error| error.to_string())),
             last_error_at: last_error_at.filter(|_| error.is_none()).map(Stamp),
             error,
             price_per_hour: price,
-            bill: self.bill(vms_for_an_hour(counts.total(), price), Some(product), budget),
+            bill: self.bill(
+                vms_for_an_hour(counts.total(), price),
+                Some(std::slice::from_ref(product)),
+                Budget::default(),
+            ),
+            sources: Vec::new(),
         }
     }
 
@@ -285,6 +350,15 @@ impl Facts<'_> {
         let last_seen = || vm.name.as_ref().and_then(|name| self.ledger.nodes.get(name));
         self.node_of(vm).map_or_else(|| last_seen().is_some_and(|node| !node.jobs.is_empty()), Node::has_job)
     }
+}
+
+fn products_of(set: &NodeSet, ledger: &Ledger) -> Vec<Product> {
+    set.sources.iter().map(|source| Product::of(source, ledger)).collect()
+}
+
+fn cost_of_an_hour<'a>(pools: impl IntoIterator<Item = &'a PoolStatus>) -> Amount {
+    let sources = pools.into_iter().flat_map(PoolStatus::suppliers);
+    sources.map(|source| vms_for_an_hour(source.vms.total(), source.price_per_hour)).sum()
 }
 
 fn vms_for_an_hour(count: u32, price: Option<f64>) -> Amount {
@@ -309,7 +383,7 @@ pub(super) mod tests {
         let mut add =
             |pool: &PoolKey, priority, stage, node: Option<(&str, Power, Activity)>| {
                 let pool = ledger.pools.entry(pool.clone()).or_default();
-                pool.account = config.node_sets[0].source.account.clone();
+                pool.account = config.node_sets[0].sources[0].account.clone();
                 pool.pool_id = if priority == Priority::Spot { "a" } else { "old" }.into();
                 let vm =
                     VmRecord { stage, priority, name: node.map(|node| node.0.into()), ..VmRecord::default() };
@@ -318,7 +392,7 @@ pub(super) mod tests {
                     (name.into(), Node { power, activity, ..Node::default() })
                 }));
             };
-        let a = &config.node_sets[0].source.key;
+        let a = &config.node_sets[0].sources[0].key;
         add(a, Priority::Spot, VmStage::Booting, None);
         add(a, Priority::Spot, VmStage::Ready, None);
         add(a, Priority::Spot, VmStage::Bound, Some(("a-0", Power::PoweringUp, Activity::Busy)));
@@ -326,7 +400,7 @@ pub(super) mod tests {
         add(a, Priority::Spot, VmStage::Registered, Some(("a-2", Power::On, Activity::Idle)));
         add(a, Priority::Spot, VmStage::Leaving, Some(("a-3", Power::PoweringDown, Activity::Idle)));
         add(
-            &PoolKey::new(&config.node_sets[0].source.account, "old"),
+            &PoolKey::new(&config.node_sets[0].sources[0].account, "old"),
             Priority::Dedicated,
             VmStage::Leaving,
             None,

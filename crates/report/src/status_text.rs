@@ -18,9 +18,10 @@ impl Status {
         use Column::{Number, Text};
         let labels = ["POOL", "SIZE", "PRIORITY"].map(Text);
         let numbers = ["WANTED", "BOOTING", "READY", "BUSY", "WARM", "LEAVING", "COST/H"].map(Number);
-        let rows = self.pools.iter().map(|pool| {
+        let pools = || self.pools.iter().flat_map(PoolStatus::with_sources);
+        let rows = pools().map(|pool| {
             let size = pool.vm_size.as_deref().unwrap_or("-");
-            let mut row = vec![pool.name.clone(), size.to_owned(), pool.priority.to_string()];
+            let mut row = vec![pool.name.clone(), size.to_owned(), pool.priority_in_words()];
             row.push(format!("{}/{}", pool.wanted, pool.max_nodes));
             row.extend(pool.vms.by_state().map(|(_, count)| count.to_string()));
             row.push(money(pool.bill.cost_per_hour));
@@ -29,7 +30,7 @@ impl Status {
         table::write(out, &[&labels[..], &numbers].concat(), rows)?;
         writeln!(out)?;
         self.write_accounts(out)?;
-        for pool in &self.pools {
+        for pool in pools() {
             for note in self.notes(pool) {
                 writeln!(out, "{}: {}", pool.name, printable(&note))?;
             }
@@ -81,11 +82,17 @@ impl Status {
         if !pool.configured {
             notes.push(format!(
                 "this Batch pool has left the config as a source of {} VMs, so it is being emptied",
-                pool.priority
+                pool.priority_in_words()
             ));
         }
         if let Some(Cooldown { until, reason }) = &pool.cooldown {
             notes.push(format!("cooling down for another {}: {reason}", span(until.0.since(self.at.0))));
+        }
+        if let Some(until) = pool.avoided_until {
+            notes.push(format!(
+                "it keeps evicting, so other sources go first for another {}",
+                span(until.0.since(self.at.0))
+            ));
         }
         let told = pool.cooldown.as_ref().map(|cooldown| &cooldown.reason);
         if let Some(error) = pool.last_error.as_ref().filter(|&error| Some(error) != told) {
@@ -109,6 +116,12 @@ impl Status {
             );
         }
         notes
+    }
+}
+
+impl PoolStatus {
+    pub(crate) fn priority_in_words(&self) -> String {
+        self.priority.map_or("mixed".to_owned(), |priority| priority.to_string())
     }
 }
 

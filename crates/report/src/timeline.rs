@@ -122,7 +122,7 @@ impl Timeline {
                 ours.iter().for_each(|node| self.wait_on(node, pool));
                 !ours.is_empty()
             }
-            EventKind::Borrowing { pool, nodes, .. } => {
+            EventKind::Borrowing { pool, nodes, .. } | EventKind::SourceChosen { pool, nodes, .. } => {
                 let ours = self.stop_waiting(nodes, at);
                 ours.iter().for_each(|node| self.wait_on(node, pool));
                 !ours.is_empty()

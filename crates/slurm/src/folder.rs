@@ -47,6 +47,12 @@ impl Folder {
         }
     }
 
+    /// The same of any slurm.conf, whoever wrote it.
+    pub fn all_lines(&self) -> Result<Vec<Line>> {
+        let bytes = fs::read_bytes(&self.path(FileKind::Slurm), LARGEST_FILE)?;
+        self.with_includes(&String::from_utf8_lossy(&bytes), FileKind::Slurm)
+    }
+
     pub fn site_files(&self, fragment: bool) -> Result<SiteFiles> {
         let own =
             |kind| self.with_includes(&genconf::split_shared(&self.read(kind)?.unwrap_or_default()).0, kind);

@@ -13,7 +13,7 @@ use azbatch_core::genconf::{FileKind, Target};
 use azbatch_core::release::Release;
 use azbatch_sys::process;
 
-pub const HOOKS: [&str; 3] = ["resume", "suspend", "resume-fail"];
+pub const HOOKS: [&str; 4] = ["resume", "suspend", "resume-fail", "prolog"];
 
 /// The folder that holds slurm.conf: that of `$SLURM_CONF`, or the config's if it has one, or the usual one.
 pub fn slurm_folder(config: &Config) -> Folder {

@@ -14,7 +14,7 @@ use crate::spread::Pot;
 use azbatch_core::config::Config;
 use azbatch_core::model::event::{Event, EventKind, VmRef};
 use azbatch_core::model::ledger::{Ledger, VmStage};
-use azbatch_core::model::{PoolKey, Priority, Time};
+use azbatch_core::model::{Priority, Time};
 
 /// The time of a step that a VM has not reached.
 pub const NEVER: Time = Time(i64::MAX);
@@ -141,7 +141,7 @@ impl Fleet {
                 if self.has_forgotten(id, vm.allocated) {
                     continue;
                 }
-                let name = table_of(config, key, vm.priority).unwrap_or(&pool.pool_id);
+                let name = config.source_at(key, vm.priority).map_or(&pool.pool_id, |source| &source.name);
                 let product = || Product::in_pool(name, pool, vm.priority);
                 let Some(life) = self.find_or_start(id, vm.allocated, product, vm.since) else { continue };
                 life.end = now.max(life.start);
@@ -246,13 +246,4 @@ impl Fleet {
 
 fn key(id: &str, allocated: Option<Time>) -> u64 {
     fingerprint((id, allocated))
-}
-
-/// The `[pools.*]` table that a VM counts toward.
-pub fn table_of<'a>(config: &'a Config, key: &PoolKey, priority: Priority) -> Option<&'a String> {
-    config
-        .node_sets
-        .iter()
-        .find(|pool| pool.source.key == *key && pool.source.priority == priority)
-        .map(|pool| &pool.name)
 }

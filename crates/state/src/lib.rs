@@ -17,6 +17,7 @@ pub mod reading;
 pub mod runs;
 pub mod split;
 pub mod spread;
+pub mod starts;
 mod stored;
 pub mod tally;
 

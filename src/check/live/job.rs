@@ -66,7 +66,8 @@ pub struct Srun {
 
 impl Srun {
     pub fn start(slurm: &Client, order: &Order, owner: &User, questions: &[Question]) -> Result<Srun> {
-        let job_name = format!("{LIVE_CHECK}{:x}", jiff::Timestamp::now().as_microsecond());
+        let job_name =
+            format!("{LIVE_CHECK}{:x}:{}", jiff::Timestamp::now().as_microsecond(), order.source.name);
         let mut srun = slurm.command("srun")?;
         let set = Vec::from_iter(
             srun.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),

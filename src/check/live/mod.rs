@@ -23,7 +23,7 @@ pub use run::Audience;
 pub use unknowns::Note;
 
 use azbatch_azure::{Batch, list_price};
-use azbatch_core::config::{Config, NodeSet, Source};
+use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::{EventKind, VmRef};
 use azbatch_core::model::{BadInput, Clock, Slurm};
 use azbatch_report::Stamp;
@@ -56,9 +56,8 @@ pub fn run(
     audience: &dyn Audience,
 ) -> Result<Report> {
     const FIRST: &str = "nothing was bought; mend what `slurm-azbatch check` finds first";
-    let (set, owner, slurm) =
+    let (source, owner, slurm) =
         (find_pool(config, wishes.pool)?, job::owner(wishes.user)?, &Client::new(config));
-    let source = &set.source;
     azbatch_controller::cluster_name::check(config, slurm).context(FIRST)?;
     let size = Batch::new(&source.account)
         .and_then(|it| it.pool_details(&source.pool_id))
@@ -78,14 +77,14 @@ pub fn run(
         stages: Vec::new(),
         azure: Answers::default().into_notes(),
     };
-    let order = match (cooldown(config, source)?, Order::new(config, set, wishes.partition, &slurm.nodes()?))
-    {
-        (None, Ok(order)) => order,
-        (Some(problem), _) | (_, Err(problem)) => {
-            audience.show(&problem);
-            return Ok(Report { stages: vec![problem], ..report });
-        }
-    };
+    let order =
+        match (cooldown(config, source)?, Order::new(config, source, wishes.partition, &slurm.nodes()?)) {
+            (None, Ok(order)) => order,
+            (Some(problem), _) | (_, Err(problem)) => {
+                audience.show(&problem);
+                return Ok(Report { stages: vec![problem], ..report });
+            }
+        };
     let questions = job::questions(config, &order, &owner)?;
     let listed =
         || list_price::look_up(&source.account, &report.vm_size, source.priority, &config.currency).ok();
@@ -127,9 +126,10 @@ pub fn run(
     })
 }
 
-fn find_pool<'a>(config: &'a Config, name: &str) -> Result<&'a NodeSet, BadInput> {
-    config.node_sets.iter().find(|set| set.name == name).ok_or_else(|| {
-        let names = Vec::from_iter(config.node_sets.iter().map(|set| set.name.as_str())).join(", ");
+/// A table's name stands for its first source.
+fn find_pool<'a>(config: &'a Config, name: &str) -> Result<&'a Source, BadInput> {
+    config.sources().find(|source| source.name == name || source.table == name).ok_or_else(|| {
+        let names = Vec::from_iter(config.sources().map(|source| source.name.as_str())).join(", ");
         BadInput(format!("{} has no pool {name:?}; give --live one of: {names}", config.path.display()))
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::report::{Cause, Outcome, Stage};
-use azbatch_core::config::{Config, NodeSet, Partition};
+use azbatch_core::config::{Config, Partition, Source};
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::{Node, Power, span};
 use azbatch_core::plan::is_out_of_use;
@@ -17,11 +17,13 @@ pub const QUEUE_TIME: Duration = Duration::from_secs(90);
 pub const RUN_TIME: Duration = Duration::from_secs(180);
 
 pub struct Order<'a> {
-    pub set: &'a NodeSet,
+    pub source: &'a Source,
     pub partition: String,
     pub nodes: Vec<String>,
     /// Of each node, as Slurm declares it.
     pub gpus: u32,
+    /// How many VMs its table keeps in reserve.
+    pub warm: u32,
     /// Why there are not two nodes.
     why_one: Option<&'static str>,
 }
@@ -34,10 +36,11 @@ impl<'a> Order<'a> {
     /// Takes only nodes that are off, and of those the ones that Slurm would give to a job last.
     pub fn new(
         config: &Config,
-        set: &'a NodeSet,
+        source: &'a Source,
         partition: Option<&str>,
         shown: &BTreeMap<String, Node>,
     ) -> Result<Order<'a>, Outcome> {
+        let set = &config[source.owner];
         let problem = |cause, text: String, fix: &str| Outcome::problem(Stage::Queue, cause, text, fix);
         let all = Vec::from_iter(set.node_names().filter_map(|name| shown.get_key_value(&name)));
         let free = Vec::from_iter(all.iter().rev().filter(|(_, node)| is_free(node)));
@@ -82,12 +85,12 @@ impl<'a> Order<'a> {
         };
         let nodes = free.iter().take(if why_one.is_some() { 1 } else { 2 }).rev();
         let nodes = nodes.map(|(name, _)| name.to_string()).collect();
-        Ok(Order { set, partition: partition.to_owned(), nodes, gpus: node.gpus, why_one })
+        Ok(Order { source, partition: partition.to_owned(), nodes, gpus: node.gpus, warm: set.warm, why_one })
     }
 
     /// When the check gives up, counted from the job's submission. A boot and a registration each have `boot_timeout`.
     pub fn longest(&self) -> Duration {
-        let source = &self.set.source;
+        let source = self.source;
         2 * QUEUE_TIME + source.allocation_timeout + 2 * source.boot_timeout + RUN_TIME
     }
 
@@ -103,7 +106,7 @@ impl<'a> Order<'a> {
             ),
             None => format!(
                 "The price is not known; set `price` in pools.{} to see it. The check gives up after {longest}.",
-                self.set.name
+                self.source.table
             ),
         };
         format!(
@@ -112,7 +115,7 @@ impl<'a> Order<'a> {
              If that leaves the Batch pool empty, a few requests that buy nothing then test how Batch answers.\n",
             self.partition,
             counted(self.nodes.len(), "VM"),
-            self.set.source.priority,
+            self.source.priority,
             one.unwrap_or_default()
         )
     }

@@ -14,7 +14,7 @@ pub fn finished<'o>(
     ledger: &Ledger,
     Sample { pool, vms }: &Sample,
 ) -> Option<Vec<&'o String>> {
-    let source = &order.set.source;
+    let source = order.source;
     let mut taken = Vec::new();
     for name in &order.nodes {
         // A drained node can stay POWERING_DOWN long after its VM has gone.
@@ -46,5 +46,5 @@ pub fn finished<'o>(
     let is_at_rest = pool.steady
         && pool.target[source.priority] as usize == vms.len()
         && record.is_none_or(|record| record.operation.is_none());
-    (others_wait || (is_at_rest && unnamed <= order.set.warm as usize)).then_some(taken)
+    (others_wait || (is_at_rest && unnamed <= order.warm as usize)).then_some(taken)
 }

@@ -72,7 +72,7 @@ impl Run<'_> {
             let was_placed = self.job.as_ref().is_some_and(|job| !job.nodes.is_empty());
             let has_waited = ended.is_some_and(|ended| now.since(ended) > LAST_WORD);
             let problem = match (progress.failure, result) {
-                (Some(failure), _) => stages::failed(stage, failure, &self.order.set.source),
+                (Some(failure), _) => stages::failed(stage, failure, self.order.source),
                 (_, Some(Ok(output))) if stage == Stage::Job => {
                     match questions::judge(questions, &output, &progress.addresses) {
                         Some(verdicts) => {
@@ -123,7 +123,7 @@ impl Run<'_> {
         let (clock, mut hinted, mut known) = (Instant::now(), false, 0);
         let outcome = loop {
             let released = self.try_to_release();
-            let is_output = |event: &&Event| matches!(&event.kind, EventKind::StartTaskOutput { vm, .. } if vm.pool == self.order.set.source.name);
+            let is_output = |event: &&Event| matches!(&event.kind, EventKind::StartTaskOutput { vm, .. } if vm.pool == self.order.source.name);
             self.events[known..]
                 .iter()
                 .filter(is_output)
@@ -137,7 +137,7 @@ impl Run<'_> {
                     break Outcome::problem(Stage::Release, Cause::Interrupted, "interrupted", WATCH);
                 }
                 // A resize that is under way may take all of its time before a removal can begin.
-                _ if clock.elapsed() > self.order.set.source.allocation_timeout + BATCH_PATIENCE => {
+                _ if clock.elapsed() > self.order.source.allocation_timeout + BATCH_PATIENCE => {
                     let cause =
                         released.map_or_else(|error| format!("{error:#}"), |_| "VMs may remain".into());
                     break Outcome::problem(Stage::Release, Cause::TimedOut, cause, WATCH);

@@ -35,7 +35,7 @@ pub fn progress<'e>(order: &Order, id: Option<JobId>, began: Time, events: &'e [
                 requested = requested.or(Some(*at))
             }
             _ if requested.is_none() || failure.is_some() => {}
-            EventKind::VmAppeared { vm, .. } if vm.pool == order.set.source.name => appeared.push(*at),
+            EventKind::VmAppeared { vm, .. } if vm.pool == order.source.name => appeared.push(*at),
             EventKind::Bound { node, address, .. } if order.nodes.contains(node) => {
                 bound.extend(addresses.insert(node.clone(), *address).is_none().then_some(*at));
             }

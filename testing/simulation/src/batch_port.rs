@@ -229,6 +229,16 @@ impl Cloud for BatchPort<'_> {
         })
     }
 
+    fn remove_all(&self, pool_id: &str, etag: &str, wait_for_tasks: bool) -> Result<(), CloudError> {
+        self.call(Operation::Resize, pool_id, |outside, pool| {
+            let before = Vec::from_iter(outside.azure.vms(pool).filter(|vm| vm.departure.is_none()).cloned());
+            outside.azure.resize(pool, Resize::to(0, 0), Some(etag))?;
+            outside.witness.removed_together.extend(before.iter().map(|vm| vm.key));
+            outside.check_removal(&before, wait_for_tasks);
+            Ok(())
+        })
+    }
+
     fn set_metadata(&self, pool_id: &str, etag: &str, items: &[(String, String)]) -> Result<(), CloudError> {
         let items = items.iter().cloned().map(|(name, value)| NameValue { name, value });
         let patch = PoolPatch { metadata: Some(items.collect()), ..PoolPatch::default() };

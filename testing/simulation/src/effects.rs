@@ -163,9 +163,7 @@ impl Outside {
     /// Only a pool that has been asked for a VM can deliver one late.
     fn add_late_vm(&mut self, pool: &str) {
         let set = self.set(pool).clone();
-        if self.azure.pool(set.pool).resizes > 0
-            && self.config.node_sets.iter().any(|table| table.name == pool)
-        {
+        if self.azure.pool(set.pool).resizes > 0 && self.config.source_named(pool).is_some() {
             self.witness.late_vms += 1;
             self.azure.add_late_vm(set.pool, set.priority);
         }

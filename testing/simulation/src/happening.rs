@@ -9,7 +9,7 @@ use crate::slurm::JobSpec;
 
 pub const ADMINS_REASON: &str = "bad disk";
 
-/// Pools are named by their `[pools.*]` table.
+/// Pools are named by their source, which is their table unless that has `sources`.
 #[derive(Clone, Debug)]
 pub enum Happening {
     Submit(JobSpec),

@@ -11,7 +11,8 @@ use azbatch_controller::reconcile::ports::{Azure, Host, LockStatus, Store};
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::{HookCall, Ledger};
-use azbatch_core::model::{Account, Clock, Place, Slurm, Time};
+use azbatch_core::model::starts::Starts;
+use azbatch_core::model::{Account, Census, Clock, Place, Slurm, Time};
 use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::account_tree::{AccountTree, Parents};
 use azbatch_state::corrections::Correction;
@@ -19,6 +20,7 @@ use azbatch_state::history::Events;
 use azbatch_state::meter::Meter;
 use azbatch_state::prices::PriceBook;
 use azbatch_state::product::Product;
+use batch_sim::VmState;
 
 use crate::batch_port::{CallInFlight, pool_state};
 use crate::outside::{LIST_PRICE, Outside};
@@ -103,6 +105,9 @@ impl Host for SimulatedHost {
         Some(Ok(self.outside.borrow().controller.account_parents.clone()))
     }
 
+    /// The model has a setting for how long a job takes to start.
+    fn tell_prologs(&mut self, _: Starts) {}
+
     fn announce(&mut self, names: Vec<(String, IpAddr)>, _: u16) {
         self.move_calls_on();
         let mut outside = self.outside.borrow_mut();
@@ -150,6 +155,20 @@ impl Azure for SimulatedHost {
             id: pool.spec.id.clone(),
             state: pool_state(pool),
             subnet_id: None,
+        });
+        Some(Ok(pools.collect()))
+    }
+
+    /// In a run with outages or slow replies this fails, so that the listings are tested by themselves too.
+    fn census(&mut self, account: &Account) -> Option<Result<Vec<(String, Census)>>> {
+        let outside = self.outside.borrow();
+        if outside.witness.history_has_gaps || !outside.setup.slowest_reply.is_zero() {
+            return Some(Err(anyhow!("Batch did not answer")));
+        }
+        let pools = outside.azure.pools(outside.accounts[&account.name]).map(|(key, pool)| {
+            let ready =
+                outside.azure.vms(key).filter(|vm| matches!(vm.state, VmState::Idle | VmState::Running));
+            (pool.spec.id.to_ascii_lowercase(), Census { total: pool.vm_count(), ready: ready.count() })
         });
         Some(Ok(pools.collect()))
     }

@@ -9,6 +9,7 @@
 //! 7. Slurm can use every node after a reconfigure, and is never left to look up the name of one.
 //! 8. A job is requeued, or told of a loss, only for something that really happened to it.
 //! 9. No VM is bought that nothing wants, and none is given up that something waits for.
+//! 10. A job on tightly coupled nodes has their VMs in one Batch pool.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -119,7 +120,7 @@ impl Outside {
         self.trace_changes();
         let found =
             self.job_on_a_leaving_vm().or_else(|| self.shared_address()).or_else(|| self.abandoned_request());
-        let found = found.or_else(|| self.needless_requeue());
+        let found = found.or_else(|| self.needless_requeue()).or_else(|| self.coupled_job_in_two_pools());
         self.violated(found);
         let keeps_warm = self.config.node_sets.iter().any(|set| set.warm > 0);
         if keeps_warm || self.slurm.nodes.iter().any(ModelNode::awaits_a_vm) {
@@ -138,7 +139,7 @@ impl Outside {
             .map(|set| set.budget)
             .chain([self.config.budget])
             .any(|it| it != Default::default());
-        self.slurm.jobs.iter().map(|job| &job.shown).filter(|_| !has_budget).find_map(|job| {
+        self.slurm.listed().map(|job| &job.shown).filter(|_| !has_budget).find_map(|job| {
             let is_a_task = job.display_id.as_ref().is_some_and(|id| id.contains('_'));
             let untouched = is_a_task && job.state == JobState::Running && job.restarts == 0;
             let is_well =
@@ -177,7 +178,7 @@ impl Outside {
             job.shown.state == JobState::Configuring
                 && job.shown.started.is_some_and(|at| at + seconds(60) < self.now)
         };
-        let nodes = self.slurm.jobs.iter().filter(is_waiting).flat_map(|job| self.slurm.nodes_of(job));
+        let nodes = self.slurm.listed().filter(is_waiting).flat_map(|job| self.slurm.nodes_of(job));
         let waiting = BTreeSet::from_iter(nodes.map(|node| &node.name)).len();
         let stranded = self.sets.len() == 1
             && waiting > self.azure.pool(pool).vm_count()
@@ -194,12 +195,30 @@ impl Outside {
     }
 
     fn job_on_a_leaving_vm(&self) -> Option<String> {
-        let running = self.slurm.jobs.iter().filter(|job| job.shown.state == JobState::Running);
+        let running = self.slurm.listed().filter(|job| job.shown.state == JobState::Running);
         let leaves = |node: &&ModelNode| {
-            self.working_vm(node).is_some_and(|vm| vm.departure == Some(Departure::Named))
+            self.working_vm(node).is_some_and(|vm| {
+                vm.departure == Some(Departure::Named) || self.witness.removed_together.contains(&vm.key)
+            })
         };
         let node = running.flat_map(|job| self.slurm.nodes_of(job)).find(leaves)?;
         Some(format!("1: {} runs a job on a VM that is being removed", node.name))
+    }
+
+    fn coupled_job_in_two_pools(&self) -> Option<String> {
+        let is_coupled = |node: &&ModelNode| {
+            self.config.node_set_of(&node.name).is_some_and(|it| it.inter_node == Some(true))
+        };
+        let running =
+            self.slurm.listed().filter(|job| job.shown.state == JobState::Running && job.spec.nodes > 1);
+        running.into_iter().find_map(|job| {
+            let coupled = self.slurm.nodes_of(job).filter(is_coupled);
+            let pools = BTreeSet::from_iter(
+                coupled.filter_map(|it| Some((&it.shown.features, self.working_vm(it)?.pool))),
+            );
+            let tables = BTreeSet::from_iter(pools.iter().map(|(table, _)| table));
+            (pools.len() > tables.len()).then(|| format!("10: job {} runs in two Batch pools", job.shown.id))
+        })
     }
 
     fn shared_address(&self) -> Option<String> {
@@ -246,7 +265,7 @@ impl Outside {
     }
 
     fn healthy_job_on(&self, name: &str) -> Option<String> {
-        let job = self.slurm.jobs.iter().find(|job| {
+        let job = self.slurm.listed().find(|job| {
             job.shown.state == JobState::Running
                 && self.slurm.nodes_of(job).any(|node| node.name == name)
                 && self.slurm.nodes_of(job).all(|node| self.working_vm(node).is_some())
@@ -301,8 +320,8 @@ impl Outside {
                     .then(|| "9: VMs are bought that nothing wants".to_owned()),
             );
         }
-        let chosen =
-            self.azure.chosen_by_batch().next().map(|vm| format!("1: Batch chose to remove vm {}", vm.key.0));
+        let chosen = self.azure.chosen_by_batch().find(|vm| !self.witness.removed_together.contains(&vm.key));
+        let chosen = chosen.map(|vm| format!("1: Batch chose to remove vm {}", vm.key.0));
         self.violated(
             chosen.or_else(|| self.over_a_limit(pool)).or_else(|| self.past_the_months_budget(pool)),
         );
@@ -310,15 +329,16 @@ impl Outside {
 
     /// Lent, warm and extra VMs all count toward `max_nodes` and the budget. Those of dropped nodes do not.
     fn over_a_limit(&self, pool: PoolKey) -> Option<String> {
-        self.config.node_sets.iter().find_map(|table| {
-            let set = Some(self.set(&table.name)).filter(|set| set.pool == pool)?;
+        self.config.sources().find_map(|source| {
+            let set = Some(self.set(&source.name)).filter(|set| set.pool == pool)?;
             let target = self.azure.pool(pool).target[set.priority];
             let buys = target as usize > self.vms_of(set).count() && self.witness.late_vms == 0;
             let dropped = self.slurm.nodes.iter().filter(|node| {
                 node.shown.cloud && node.view().is_live() && self.config.node_set_of(&node.name).is_none()
             });
-            (buys && target > most_vms(table) + dropped.count() as u32)
-                .then(|| format!("3: pool {} is grown to {target}, past its limit", table.name))
+            (buys
+                && target > most_vms(&self.config[source.owner]).min(source.max_vms) + dropped.count() as u32)
+                .then(|| format!("3: pool {} is grown to {target}, past its limit", source.name))
         })
     }
 

@@ -4,7 +4,7 @@
 //! - `outside` is everything but the reconciler, and `happening` is what a script can do to it.
 //! - `host` is the machine under the reconciler. `slurm_port` and `batch_port` carry its calls.
 //! - `invariants` and `settled` judge from the outside alone, and never look at the ledger.
-//! - `random` makes a run from a seed, and `scenarios` are runs written by hand.
+//! - `random` makes a run from a seed, and `scenarios` are runs written by hand. `replay` measures waits and bills.
 
 #![cfg(test)]
 
@@ -17,6 +17,7 @@ mod host;
 mod invariants;
 mod outside;
 mod random;
+mod replay;
 mod run;
 mod scenarios;
 mod settled;

@@ -14,7 +14,7 @@ use super::trace::Trace;
 use super::witness::Witness;
 use crate::units::{minutes, seconds, time_of};
 use azbatch_core::config::Config;
-use azbatch_core::genconf::needed_resume_timeout;
+use azbatch_core::genconf::{Hardware, ShapedSet, needed_resume_timeout, shaped_sets};
 use azbatch_core::model::{Node, Power, Priority, Time};
 
 /// A node of the site's own, which has been drained by its administrator.
@@ -22,6 +22,9 @@ pub const ON_PREMISES: &str = "onprem-0";
 
 /// Three ways to reach the same accounts.
 const DOMAINS: [&str; 3] = ["invalid", "privatelink.invalid", "INVALID/"];
+
+/// With this, the config leaves `suspend_time` out.
+pub const DEFAULT_SUSPEND_TIME: Duration = minutes(15);
 
 /// What Azure lists for an hour of any VM.
 pub const LIST_PRICE: f64 = 1.0;
@@ -71,10 +74,11 @@ impl Setup {
     }
 }
 
-/// The Batch side of a `[pools.*]` table. It outlives the table.
+/// The Batch side of a source. It outlives its table.
 #[derive(Clone)]
 pub struct Set {
     pub name: String,
+    pub table: String,
     pub pool: batch_sim::PoolKey,
     pub priority: batch_sim::Priority,
 }
@@ -137,10 +141,14 @@ pub struct Outside {
 }
 
 /// The config with these `[pools.*]` tables, all in one partition.
-fn parse_config(tables: &toml::Table, domain: &str) -> Config {
+fn parse_config(tables: &toml::Table, domain: &str, suspend_time: Duration) -> Config {
     let names = Vec::from_iter(tables["pools"].as_table().expect("there are pools").keys());
+    let idle = match suspend_time == DEFAULT_SUSPEND_TIME {
+        true => String::new(),
+        false => format!("slurm.suspend_time = '{}s'\n", suspend_time.as_secs()),
+    };
     let text = format!(
-        "cluster = 'demo'\nslurm.controllers = ['head']\npartitions.p.pools = {names:?}\n\
+        "cluster = 'demo'\n{idle}slurm.controllers = ['head']\npartitions.p.pools = {names:?}\n\
          batch.east.endpoint = 'https://east.{domain}'\nbatch.west.endpoint = 'https://west.{domain}'\n{tables}"
     );
     Config::parse(&text, Path::new("/azbatch.toml")).unwrap_or_else(|error| panic!("{error}\n{text}"))
@@ -149,7 +157,7 @@ fn parse_config(tables: &toml::Table, domain: &str) -> Config {
 impl Outside {
     pub fn new(mut setup: Setup) -> Outside {
         let tables = setup.pools.parse().expect("the pools are TOML");
-        let config = parse_config(&tables, DOMAINS[0]);
+        let config = parse_config(&tables, DOMAINS[0], setup.slurm.suspend_time);
         let mut azure = World::new(setup.seed, setup.switches, setup.timing);
         let now = time_of(azure.now());
         let accounts: BTreeMap<_, _> = (config.accounts.keys())
@@ -163,32 +171,33 @@ impl Outside {
             on_premises: true,
             ..ModelNode::default()
         }];
-        let mut sets = Vec::new();
-        for table in &config.node_sets {
-            let account = accounts[&table.source.account.name];
-            let pool = azure.find_pool(account, &table.source.pool_id).unwrap_or_else(|| {
-                let mut spec = PoolSpec::new(&table.source.pool_id, table.source.vm_size.as_deref().unwrap());
-                spec.inter_node_communication = table.inter_node.unwrap_or(false);
+        let (mut sets, mut hardware) = (Vec::new(), Vec::new());
+        for source in config.sources() {
+            let (account, size) = (accounts[&source.account.name], source.vm_size.as_deref().unwrap());
+            let pool = azure.find_pool(account, &source.pool_id).unwrap_or_else(|| {
+                let mut spec = PoolSpec::new(&source.pool_id, size);
+                spec.inter_node_communication = config[source.owner].inter_node.unwrap_or(false);
                 azure.add_pool(account, spec.with_start_task("node-agent"))
             });
+            let priority = match source.priority {
+                Priority::Dedicated => batch_sim::Priority::Dedicated,
+                Priority::Spot => batch_sim::Priority::Spot,
+            };
+            sets.push(Set { name: source.name.clone(), table: source.table.clone(), pool, priority });
+            hardware.push(Hardware::of_size(size, &[]));
+        }
+        let declared = shaped_sets(&config, &hardware, &mut Vec::new()).expect("gen-conf accepts the config");
+        for ShapedSet { node_set: table, shape, weight, .. } in declared.into_iter().flatten() {
             let shown = Node {
-                cpus: azure.pool(pool).size.vcpus,
+                cpus: shape.cpus,
+                gpus: shape.gpu_count(),
                 memory_mib: 1024,
                 partitions: "p".to_owned(),
                 features: table.name.clone(),
                 ..Node::default()
             };
-            nodes.extend(table.indices().map(|index| ModelNode {
-                name: format!("{}-{index}", table.prefix),
-                shown: shown.clone(),
-                weight: table.weight,
-                ..ModelNode::default()
-            }));
-            let priority = match table.source.priority {
-                Priority::Dedicated => batch_sim::Priority::Dedicated,
-                Priority::Spot => batch_sim::Priority::Spot,
-            };
-            sets.push(Set { name: table.name.clone(), pool, priority });
+            let node = |name| ModelNode { name, shown: shown.clone(), weight, ..ModelNode::default() };
+            nodes.extend(table.node_names().map(node));
         }
         if setup.slurm.resume_timeout.is_zero() {
             setup.slurm.resume_timeout = needed_resume_timeout(&config, &config.node_sets);
@@ -224,7 +233,11 @@ impl Outside {
     /// An administrator saves the config with this change.
     pub fn edit_config(&mut self, change: impl FnOnce(&mut toml::Table)) {
         change(&mut self.tables);
-        self.config = parse_config(&self.tables, DOMAINS[self.controller.spelling % DOMAINS.len()]);
+        self.config = parse_config(
+            &self.tables,
+            DOMAINS[self.controller.spelling % DOMAINS.len()],
+            self.setup.slurm.suspend_time,
+        );
         (self.controller.config_has_a_typo, self.controller.has_work) = (false, true);
         self.controller.config_saves += 1;
     }

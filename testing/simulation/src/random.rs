@@ -63,7 +63,15 @@ fn random_pools(rng: &mut Rng) -> String {
             "allocation_timeout = '1m'\nboot_timeout = '1m'\ncooldown = '{}s'",
             pick(rng, &[20, 90])
         ));
-        if nth + 1 < names.len() && rng.bool() {
+        let is_budgeted = chance(rng, 12);
+        let has_sources = shared.is_none() && chance(rng, 3);
+        if has_sources {
+            shareable = None;
+            line(format!("sources = [{{}}, {}]", random_sources(rng, name, is_budgeted)));
+        }
+        if has_sources && chance(rng, 4) {
+            line("inter_node = true".to_owned());
+        } else if nth + 1 < names.len() && rng.bool() {
             line(format!("fallback = {:?}", &names[rng.usize(nth + 1..names.len())..]));
         } else if chance(rng, 4) {
             line("fallback = []".to_owned());
@@ -74,7 +82,7 @@ fn random_pools(rng: &mut Rng) -> String {
         if chance(rng, 5) {
             line("overallocate = { 2 = 0.5 }".to_owned());
         }
-        if chance(rng, 12) {
+        if is_budgeted {
             line(format!("budget = {{ per_hour = {}.5 }}", rng.u32(1..=2)));
             line(pick(rng, &["", "price = 1.0"]).to_owned());
         }
@@ -83,6 +91,19 @@ fn random_pools(rng: &mut Rng) -> String {
         writeln!(text, "[budget]\nper_month = 0.0{}", rng.u32(1..=9)).unwrap();
     }
     text
+}
+
+/// One or two further sources. Budgets are judged at one price for all.
+fn random_sources(rng: &mut Rng, table: &str, same_price: bool) -> String {
+    let sources = (0..rng.u32(1..=2)).map(|nth| {
+        let price = if same_price { "" } else { pick(rng, &["", "", ", price = 1.05", ", price = 2"]) };
+        let other = pick(
+            rng,
+            &["", "", ", priority = 'spot'", ", priority = 'dedicated'", ", batch = 'west'", ", max_vms = 1"],
+        );
+        format!("{{ pool_id = '{table}{nth}'{price}{other} }}")
+    });
+    Vec::from_iter(sources).join(", ")
 }
 
 fn random_setup(seed: u64, rng: &mut Rng) -> Setup {
@@ -98,9 +119,10 @@ fn random_setup(seed: u64, rng: &mut Rng) -> Setup {
         empty_resize: stage(1),
         retry: stage(40) + seconds(10),
         jitter: 0.5,
+        ..Timing::instant()
     };
     let slurm = Settings {
-        suspend_time: seconds(pick(rng, &[5, 40])),
+        suspend_time: seconds(pick(rng, &[5, 5, 5, 40, 40, 40, 900])),
         resume_timeout: Duration::ZERO,
         suspend_timeout: seconds(pick(rng, &[3600, 3600, 60])),
         configuring: seconds(pick(rng, &[0, 20])),
@@ -223,7 +245,7 @@ fn harms_the_ledger(happening: &Happening) -> bool {
 }
 
 fn random_script(rng: &mut Rng, run: &Run) -> Vec<(Duration, Happening)> {
-    let pools: Vec<String> = run.outside().sets.iter().map(|set| set.name.clone()).collect();
+    let pools: Vec<String> = run.outside().config.node_sets.iter().map(|set| set.name.clone()).collect();
     let mut script = Vec::new();
     for nth in 0..rng.u32(2..=6) {
         let job = random_job(rng, &pools);

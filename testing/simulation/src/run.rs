@@ -191,7 +191,7 @@ impl Run {
                 .then_some(outside.controller.restart_at);
         };
         let Process { reconciler, due, .. } = process;
-        let listing = reconciler.next_listing().map_or(*due, time_of);
+        let listing = reconciler.next_look().map_or(*due, time_of);
         let nap = process.last_round + outside.setup.nap;
         let turn = match () {
             () if reconciler.host.ledger_has_changed() => {

@@ -15,7 +15,8 @@ pub const ENDLESS: Duration = Duration::from_secs(1_000_000);
 
 /// What `max_nodes` and the budget allow.
 pub fn most_vms(table: &NodeSet) -> u32 {
-    let affordable = table.budget.per_hour.map(|cap| (cap / table.source.price.unwrap_or(LIST_PRICE)) as u32);
+    let affordable =
+        table.budget.per_hour.map(|cap| (cap / table.first_source().price.unwrap_or(LIST_PRICE)) as u32);
     table.max_nodes.min(affordable.unwrap_or(u32::MAX))
 }
 
@@ -51,15 +52,18 @@ impl Outside {
     fn unsettled_set(&self, set: &Set) -> Option<String> {
         let serves = |vm: &&batch_sim::Vm| self.slurm.nodes.iter().any(|node| node.vm == Some(vm.key));
         let (serving, spare): (Vec<_>, Vec<_>) = self.vms_of(set).partition(serves);
-        let table = self.config.node_sets.iter().find(|table| table.name == set.name);
+        let table = self.config.node_sets.iter().find(|table| table.name == set.table);
+        let of_table =
+            self.sets.iter().filter(|other| other.table == set.table).flat_map(|other| self.vms_of(other));
+        let (all_serving, all_spare): (Vec<_>, Vec<_>) = of_table.partition(serves);
         let warm =
-            table.map_or(0, |table| table.warm.min(most_vms(table).saturating_sub(serving.len() as u32)));
+            table.map_or(0, |table| table.warm.min(most_vms(table).saturating_sub(all_serving.len() as u32)));
         let pool = self.azure.pool(set.pool);
         let target = pool.target[set.priority] as usize;
         let ready = spare.iter().all(|vm| vm.state == VmState::Idle);
         let fine = pool.is_steady()
             && ready
-            && spare.len() == warm as usize
+            && all_spare.len() == warm as usize
             && target == serving.len() + spare.len();
         let (name, serving, spare) = (&set.name, serving.len(), spare.len());
         (!fine).then(|| {

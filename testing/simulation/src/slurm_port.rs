@@ -39,7 +39,7 @@ impl Slurm for SlurmPort<'_> {
             eligible: job.eligible.map(|at| outside.on_controllers_clock(at)),
             ..job.clone()
         };
-        Ok(outside.slurm.jobs.iter().map(|job| shown(&job.shown)).collect())
+        Ok(outside.slurm.listed().map(|job| shown(&job.shown)).collect())
     }
 
     fn jobs_that_exclude_nodes(&self) -> Result<BTreeSet<JobId>> {

@@ -13,7 +13,7 @@ use crate::error::{Error, Result, found};
 use crate::http::Request;
 use crate::service::Service;
 use crate::url::escape;
-use azbatch_core::model::{Account, Cloud, CloudError, Counts, PoolState, Vm};
+use azbatch_core::model::{Account, Census, Cloud, CloudError, Counts, PoolState, Vm};
 
 const CONTENT_TYPE: &str = "application/json; odata=minimalmetadata";
 const SHORTEST_RESIZE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -56,6 +56,11 @@ impl Batch {
         self.service.send(&request).map(drop)
     }
 
+    /// The VMs of each of the account's pools, by its id in lower case. These counts may lag behind a listing.
+    pub fn census(&self) -> Result<Vec<(String, Census)>> {
+        self.service.list(&self.url("/nodecounts", &[]), |counts: wire::PoolNodeCounts| Some(counts.into()))
+    }
+
     /// The end of a file below the node's Batch root.
     fn file_tail(&self, pool_id: &str, vm_id: &str, file: &str) -> Result<String> {
         let path = format!("{}/nodes/{}/files/{}", pool_path(pool_id), escape(vm_id), escape(file));
@@ -74,6 +79,10 @@ impl Batch {
 
 pub(super) fn pool_path(pool_id: &str) -> String {
     format!("/pools/{}", escape(pool_id))
+}
+
+fn deallocation(wait_for_tasks: bool) -> &'static str {
+    if wait_for_tasks { "taskcompletion" } else { "requeue" }
 }
 
 type CloudResult<T> = std::result::Result<T, CloudError>;
@@ -114,14 +123,22 @@ impl Cloud for Batch {
     }
 
     fn remove(&self, pool_id: &str, etag: &str, vm_ids: &[String], wait_for_tasks: bool) -> CloudResult<()> {
-        let option = if wait_for_tasks { "taskcompletion" } else { "requeue" };
-        let body = json!({ "nodeList": vm_ids, "nodeDeallocationOption": option });
+        let body = json!({ "nodeList": vm_ids, "nodeDeallocationOption": deallocation(wait_for_tasks) });
         Ok(self.write(
             Method::POST,
             &format!("{}/removenodes", pool_path(pool_id)),
             Some(etag),
             Some(&body),
         )?)
+    }
+
+    fn remove_all(&self, pool_id: &str, etag: &str, wait_for_tasks: bool) -> CloudResult<()> {
+        let body = json!({
+            "targetDedicatedNodes": 0,
+            "targetLowPriorityNodes": 0,
+            "nodeDeallocationOption": deallocation(wait_for_tasks),
+        });
+        Ok(self.write(Method::POST, &format!("{}/resize", pool_path(pool_id)), Some(etag), Some(&body))?)
     }
 
     fn set_metadata(&self, pool_id: &str, etag: &str, items: &[(String, String)]) -> CloudResult<()> {

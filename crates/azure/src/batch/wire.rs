@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::error::one_line;
-use azbatch_core::model::{Counts, PoolState, Priority, ResizeError, Time, Vm, VmState};
+use azbatch_core::model::{Census, Counts, PoolState, Priority, ResizeError, Time, Vm, VmState};
 
 pub(super) const POOL_FIELDS: &str = "id,eTag,state,allocationState,vmSize,currentDedicatedNodes,\
     targetDedicatedNodes,currentLowPriorityNodes,targetLowPriorityNodes,resizeErrors,metadata,enableAutoScale,\
@@ -54,6 +54,32 @@ struct Pair {
 impl Pair {
     fn into_tuple(self) -> (String, String) {
         (self.name.unwrap_or_default(), self.value.unwrap_or_default())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PoolNodeCounts {
+    pool_id: String,
+    dedicated: Option<NodeCounts>,
+    low_priority: Option<NodeCounts>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeCounts {
+    total: u32,
+    idle: u32,
+    running: u32,
+    offline: u32,
+}
+
+impl From<PoolNodeCounts> for (String, Census) {
+    fn from(pool: PoolNodeCounts) -> (String, Census) {
+        let both = || pool.dedicated.iter().chain(&pool.low_priority);
+        let total = both().map(|counts| counts.total as usize).sum();
+        let ready = both().flat_map(|it| [it.idle, it.running, it.offline]).map(|count| count as usize).sum();
+        (pool.pool_id.to_ascii_lowercase(), Census { total, ready })
     }
 }
 

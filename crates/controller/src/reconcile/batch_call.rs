@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use azbatch_core::model::event::{EventKind, VmRef};
-use azbatch_core::model::{Account, Clock, Cloud, CloudError, PoolKey, Time};
+use azbatch_core::model::{Account, Clock, Cloud, CloudError, Counts, PoolKey, Time};
 use azbatch_core::plan::{Listing, PoolAction, PoolWrite};
 
 /// One listing asks for at most so many VMs singly. The others are left in doubt until the next.
@@ -86,20 +86,29 @@ impl BatchCall {
         match &action.write {
             PoolWrite::Claim { metadata } => cloud.set_metadata(id, etag, metadata),
             PoolWrite::Resize { current, targets, timeout, .. } => {
-                // Counts move without the ETag changing, and a target under them lets Batch choose who goes.
-                let pool = cloud.pool(id)?;
-                if !pool.steady || pool.etag != *etag || pool.current != *current {
-                    return Err(CloudError::Conflict("the pool has changed since it was listed".to_owned()));
-                }
+                self.confirm(cloud, etag, *current)?;
                 action.event.iter().cloned().for_each(save);
                 cloud.resize(id, etag, *targets, *timeout)
             }
             PoolWrite::StopResize { .. } => cloud.stop_resize(id),
-            PoolWrite::Remove { ids, failed, wait_for_tasks } => {
+            PoolWrite::Remove { ids, failed, wait_for_tasks, whole_pool } => {
                 self.save_start_task_output(cloud, failed, save);
+                whole_pool.map(|current| self.confirm(cloud, etag, current)).transpose()?;
                 action.event.iter().cloned().for_each(save);
-                cloud.remove(id, etag, ids, *wait_for_tasks)
+                match whole_pool {
+                    Some(_) => cloud.remove_all(id, etag, *wait_for_tasks),
+                    None => cloud.remove(id, etag, ids, *wait_for_tasks),
+                }
             }
+        }
+    }
+
+    /// Counts move without the ETag changing, and a target under them lets Batch choose who goes.
+    fn confirm(&self, cloud: &dyn Cloud, etag: &str, current: Counts) -> Result<(), CloudError> {
+        let pool = cloud.pool(&self.pool_id)?;
+        match pool.steady && pool.etag == etag && pool.current == current {
+            true => Ok(()),
+            false => Err(CloudError::Conflict("the pool has changed since it was listed".to_owned())),
         }
     }
 

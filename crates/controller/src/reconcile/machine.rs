@@ -10,16 +10,17 @@ use anyhow::{Result, bail};
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Account, Clock, CloudError, Place, Slurm, Time, announcement};
+use azbatch_core::model::starts::Starts;
+use azbatch_core::model::{Account, Census, Clock, CloudError, Place, Slurm, Time, announcement};
 use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::account_tree::{AccountTree, Parents};
-use azbatch_state::checkpoint;
 use azbatch_state::corrections::{self, Correction};
 use azbatch_state::history::{Events, History};
 use azbatch_state::ledger::{LedgerFile, ReconcilerLock};
 use azbatch_state::meter::Meter;
 use azbatch_state::prices::PriceBook;
 use azbatch_state::product::Product;
+use azbatch_state::{checkpoint, starts};
 use azbatch_sys::clock::SystemClock;
 use azbatch_sys::config_file::{self, ConfigFile};
 
@@ -45,6 +46,7 @@ pub struct Machine {
     place: Option<(Duration, Place)>,
     /// The last look at PrivateData, and when the next is due.
     privacy: Option<(JoinHandle<()>, Duration)>,
+    starts_told: Option<Starts>,
 }
 
 impl Machine {
@@ -62,6 +64,7 @@ impl Machine {
             threads: Threads::new(),
             place: None,
             privacy: None,
+            starts_told: None,
         })
     }
 }
@@ -124,6 +127,14 @@ impl Host for Machine {
         self.threads.account_parents(config, patience)
     }
 
+    fn tell_prologs(&mut self, starts: Starts) {
+        if self.lock.is_some() && self.starts_told.as_ref().is_none_or(|told| starts.is_news_after(told)) {
+            let written =
+                starts::write(&self.state_dir, &starts).inspect_err(|error| log::debug!("{error:#}"));
+            self.starts_told = written.ok().map(|()| starts);
+        }
+    }
+
     /// A lost datagram does no harm: the next round sends it again, and an agent can also ask Slurm.
     fn announce(&mut self, mut names: Vec<(String, IpAddr)>, port: u16) {
         if names.is_empty() {
@@ -163,6 +174,10 @@ impl Azure for Machine {
 
     fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>> {
         self.threads.list_pools(account)
+    }
+
+    fn census(&mut self, account: &Account) -> Option<Result<Vec<(String, Census)>>> {
+        self.threads.census(account)
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod accounts;
 pub mod batch_call;
+mod glance;
 mod machine;
 pub mod narrate;
 pub mod ports;

@@ -94,6 +94,7 @@ fn reason(because: Because) -> &'static str {
         Because::ServableAgain => "it can be served again",
         Because::MonthIsSpent => "the month's budget is spent, so it takes no new job",
         Because::IdleAtTheCap => "it is idle, and the budget is reached",
+        Because::SmallerWillDo => "it is idle, and would take a job that a smaller VM can run",
     }
 }
 
@@ -112,6 +113,9 @@ fn pool_step(step: &PoolAction) -> Step {
         ),
         PoolWrite::StopResize { limit } => {
             ("stop resizing".into(), format!("Azure found no capacity within {}", span(*limit)))
+        }
+        PoolWrite::Remove { ids, whole_pool: Some(_), .. } => {
+            (format!("remove all {} VMs", ids.len()), "Slurm does not need them".into())
         }
         PoolWrite::Remove { ids, .. } => {
             (format!("remove {}", ids.join(" ")), "Slurm does not need them".into())

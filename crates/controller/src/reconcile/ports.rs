@@ -7,7 +7,8 @@ use anyhow::Result;
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Account, Clock, Place, Slurm, Time};
+use azbatch_core::model::starts::Starts;
+use azbatch_core::model::{Account, Census, Clock, Place, Slurm, Time};
 use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::account_tree::{AccountTree, Parents};
 use azbatch_state::corrections::Correction;
@@ -30,6 +31,8 @@ pub trait Host: Clock + Azure + Store {
     fn keep_records_private(&mut self, config: &Config);
     /// Starts to ask slurmdbd unless that is under way, and gives the answer if it comes within `patience`.
     fn account_parents(&mut self, config: &Config, patience: Duration) -> Option<Result<Parents>>;
+    /// Tells the prologs of waiting jobs how those stand. They end by themselves if this fails.
+    fn tell_prologs(&mut self, starts: Starts);
     /// Tells the VM at each address its name. This never waits, and may lose some.
     fn announce(&mut self, names: Vec<(String, IpAddr)>, port: u16);
 }
@@ -44,6 +47,8 @@ pub trait Azure {
     fn list_price(&mut self, source: &Source, product: &Product, currency: &str) -> Option<Result<f64>>;
     /// The same for the list of an account's pools.
     fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>>;
+    /// The same for the counts of their VMs, by each pool's id in lower case.
+    fn census(&mut self, account: &Account) -> Option<Result<Vec<(String, Census)>>>;
 }
 
 /// What is kept in `state_dir`.

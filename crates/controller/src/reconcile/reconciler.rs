@@ -6,6 +6,7 @@ use anyhow::Result;
 use azbatch_core::config::Config;
 use azbatch_core::model::Time;
 use azbatch_core::model::event::{Event, EventKind};
+use azbatch_core::model::starts::Starts;
 use azbatch_core::plan::{self, Plan, UnderWay};
 use azbatch_state::runs::Runs;
 
@@ -43,7 +44,7 @@ pub enum Ending {
 }
 
 pub enum Next {
-    /// No round is due before this reading of the monotonic clock, unless a hook calls or Azure replies.
+    /// Nothing is due before this reading of the monotonic clock, unless a hook calls or Azure replies.
     RestUntil(Duration),
     End(Ending),
 }
@@ -127,6 +128,8 @@ impl<H: Host> Reconciler<H> {
             LockStatus::Wanted => return Next::End(Ending::Replaced),
             LockStatus::Lost => return Next::End(Ending::LockLost),
         }
+        let now = self.host.elapsed();
+        self.schedule.glance(&mut self.host, now);
         if self.round_is_due_at() <= self.host.elapsed() {
             self.round();
             let done = match until {
@@ -138,7 +141,7 @@ impl<H: Host> Reconciler<H> {
                 return Next::End(Ending::Done);
             }
         }
-        Next::RestUntil(self.round_is_due_at())
+        Next::RestUntil(self.schedule.next_glance().into_iter().fold(self.round_is_due_at(), Duration::min))
     }
 
     /// Plans one round on fresh listings of every Batch pool, and carries nothing out.
@@ -166,16 +169,16 @@ impl<H: Host> Reconciler<H> {
         self.plan_and_save()
     }
 
-    /// When a Batch pool is next to be listed, on the monotonic clock.
-    pub fn next_listing(&self) -> Option<Duration> {
-        self.schedule.next_due()
+    /// When Batch is next to be looked at, on the monotonic clock.
+    pub fn next_look(&self) -> Option<Duration> {
+        self.schedule.next_due().into_iter().chain(self.schedule.next_glance()).min()
     }
 
     fn round_is_due_at(&self) -> Duration {
         let (earliest, latest) = self.next_round;
         match self.has_news || self.host.ledger_has_changed() {
             true => earliest,
-            false => self.next_listing().map_or(latest, |due| due.clamp(earliest, latest)),
+            false => self.schedule.next_due().map_or(latest, |due| due.clamp(earliest, latest)),
         }
     }
 
@@ -291,6 +294,7 @@ impl<H: Host> Reconciler<H> {
             self.now(),
             self.host.elapsed(),
         )?;
+        self.host.tell_prologs(Starts::of(&view.nodes, &view.jobs, view.at));
         self.schedule.observed.slurm = Some(view);
         Ok(())
     }
@@ -368,6 +372,8 @@ impl<H: Host> Reconciler<H> {
 fn longest_pause(plan: &Plan) -> Duration {
     Duration::from_millis(match plan {
         Plan { slurm, .. } if !slurm.is_empty() => 500,
+        // A job starts as soon as a round has seen its last node register.
+        Plan { under_way, .. } if under_way.contains(&UnderWay::Registration) => 500,
         Plan { under_way, .. } if !under_way.is_empty() => 1000,
         Plan { idle: false, .. } => 4000,
         Plan { idle: true, .. } => 10_000,

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use azbatch_core::model::ledger::Ledger;
-use azbatch_core::model::{Account, CloudError, PoolKey, Time};
+use azbatch_core::model::{Account, CloudError, PoolKey, Priority, Time};
 use azbatch_core::plan::{Listing, Observed, Pace, Plan, PoolAction, PoolObservation, PoolWrite};
 
 use super::batch_call::{BatchCall, BatchReply, Outcome};
+use super::glance::Glances;
+use super::ports::Azure;
 
 const CHANGING: Duration = Duration::from_secs(1);
-/// This leaves room for the listing itself within the five seconds in which an eviction is to be seen.
 const OCCUPIED: Duration = Duration::from_secs(4);
+/// In an account with many occupied pools they take turns, and so make at most 400 requests a minute.
+const FOR_EACH_OCCUPIED: Duration = Duration::from_millis(300);
 const EMPTY: Duration = Duration::from_secs(3600);
 /// A large pool takes several requests to list, and is listed less often so as to stay under three a second.
 const FOR_EACH_REQUEST: Duration = Duration::from_millis(400);
@@ -25,6 +28,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 pub struct Schedule {
     pub observed: Observed,
     pools: BTreeMap<PoolKey, PoolSchedule>,
+    glances: Glances,
 }
 
 /// A pool has at most one call under way, so a listing that follows a write shows that write's outcome.
@@ -32,9 +36,13 @@ struct PoolSchedule {
     account: Account,
     pool_id: String,
     pace: Pace,
+    /// The time between its listings at the pace `Occupied`.
+    while_occupied: Duration,
     under_way: bool,
-    /// When the last call began. It is absent when the next listing is due at once.
-    began: Option<Duration>,
+    /// When the last call began.
+    began: Duration,
+    /// The next listing is due at once.
+    is_urgent: bool,
     /// No round has seen its last listing. The next waits for one, which may have a write to send.
     unseen: bool,
     failures: u32,
@@ -54,19 +62,60 @@ impl Schedule {
                 account: record.account.clone(),
                 pool_id: record.pool_id.clone(),
                 pace: Pace::Changing,
+                while_occupied: OCCUPIED,
                 under_way: false,
-                began: None,
+                began: Duration::ZERO,
+                is_urgent: true,
                 unseen: false,
                 failures: 0,
                 rests_until: Duration::ZERO,
             });
             pool.unseen = false;
             if pool.account != record.account {
-                (pool.account, pool.began) = (record.account.clone(), None);
+                (pool.account, pool.is_urgent) = (record.account.clone(), true);
             }
             // A round without Slurm sets no pace, and has no use for haste.
             pool.pace = plan.paces.get(key).copied().unwrap_or(pool.pace.max(Pace::Occupied));
         }
+        self.share_out_listings(ledger);
+    }
+
+    /// Glances make up for rare listings, and show an eviction sooner than even frequent ones do.
+    fn share_out_listings(&mut self, ledger: &Ledger) {
+        let mut occupied = BTreeMap::<String, u32>::new();
+        for pool in self.pools.values().filter(|pool| pool.pace == Pace::Occupied) {
+            *occupied.entry(pool.account.endpoint.clone()).or_default() += 1;
+        }
+        for pool in self.pools.values_mut() {
+            let count = occupied.get(&pool.account.endpoint).copied().unwrap_or(0);
+            pool.while_occupied = OCCUPIED.max(FOR_EACH_OCCUPIED.saturating_mul(count));
+        }
+        let has_spot_vms = |key| {
+            ledger.pools.get(key).is_some_and(|it| it.vms.values().any(|vm| vm.priority == Priority::Spot))
+        };
+        let watched = self.pools.iter().filter(|&(key, pool)| {
+            pool.pace == Pace::Occupied && (pool.while_occupied > OCCUPIED || has_spot_vms(key))
+        });
+        self.glances.watch_only(watched.map(|(_, pool)| &pool.account));
+    }
+
+    /// Takes the glances that are due, and has each pool listed at once that is not as it was last listed.
+    pub fn glance(&mut self, azure: &mut impl Azure, now: Duration) {
+        self.glances.take(azure, now, |endpoint, id, census| {
+            let is_it = |pool: &PoolSchedule| {
+                pool.account.endpoint == endpoint && pool.pool_id.eq_ignore_ascii_case(id)
+            };
+            for (key, pool) in
+                self.pools.iter_mut().filter(|(_, pool)| is_it(pool) && pool.pace == Pace::Occupied)
+            {
+                let listing = self.observed.pools.get(key).and_then(|it| it.listing.as_ref());
+                pool.is_urgent |= listing.is_some_and(|listing| listing.census() != census);
+            }
+        });
+    }
+
+    pub fn next_glance(&self) -> Option<Duration> {
+        self.glances.next_due()
     }
 
     /// Tells the planner to which Batch pools nothing could be written now. So every write that it plans is sent.
@@ -110,7 +159,7 @@ impl Schedule {
 
     /// Whether a call that began at or after `since` has yet to be answered.
     pub fn awaits_reply_since(&self, since: Duration) -> bool {
-        self.pools.values().any(|pool| pool.under_way && pool.began >= Some(since))
+        self.pools.values().any(|pool| pool.under_way && pool.began >= since)
     }
 
     /// Takes in a reply that came at the time of day `at`, and says whether the planner has something new to see.
@@ -132,7 +181,7 @@ impl Schedule {
                 if observation.write_error.is_none() || !observation.outdated {
                     (pool.failures, observation.write_error) = (0, None);
                 }
-                let took = pool.began.map_or(Duration::ZERO, |began| reply.at.saturating_sub(began));
+                let took = reply.at.saturating_sub(pool.began);
                 (observation.listing, observation.read_error) = (Some(Listing { at, took, ..listing }), None);
                 (observation.tried, observation.outdated, pool.unseen) = (Some(at), false, true);
             }
@@ -153,7 +202,7 @@ impl PoolSchedule {
     fn begin(&mut self, key: &PoolKey, write: Option<PoolAction>, now: Duration) -> BatchCall {
         // A claim is over at once, and the resize that waits for it should not lose a second.
         let claims = write.as_ref().is_some_and(|action| matches!(action.write, PoolWrite::Claim { .. }));
-        (self.under_way, self.began) = (true, (!claims).then_some(now));
+        (self.under_way, self.began, self.is_urgent) = (true, now, claims);
         BatchCall {
             pool: key.clone(),
             account: self.account.clone(),
@@ -169,11 +218,11 @@ impl PoolSchedule {
         let interval = match self.pace {
             _ if observation.is_some_and(|observation| observation.outdated) => CHANGING,
             Pace::Changing => CHANGING,
-            Pace::Occupied => OCCUPIED,
+            Pace::Occupied => self.while_occupied,
             Pace::Empty => EMPTY,
         };
-        let due = self.began.map(|began| began + interval.max(FOR_EACH_REQUEST.saturating_mul(requests)));
-        due.unwrap_or_default().max(self.rests_until)
+        let due = self.began + interval.max(FOR_EACH_REQUEST.saturating_mul(requests));
+        if self.is_urgent { self.rests_until } else { due.max(self.rests_until) }
     }
 
     fn back_off(&mut self, error: &CloudError, now: Duration) {

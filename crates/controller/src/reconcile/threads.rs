@@ -11,13 +11,15 @@ use anyhow::{Result, anyhow};
 use azbatch_azure::{Batch, PoolDetails, list_price};
 use azbatch_core::config::Config;
 use azbatch_core::model::event::EventKind;
-use azbatch_core::model::{Account, Clock, CloudError};
+use azbatch_core::model::{Account, Census, Clock, CloudError};
 use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::account_tree::Parents;
 use azbatch_state::product::Product;
 use azbatch_sys::clock::SystemClock;
 
 use super::batch_call::{BatchCall, BatchReply, Outcome};
+
+type AccountCensus = Vec<(String, Census)>;
 
 pub struct Threads {
     clients: Vec<(Account, Arc<Batch>)>,
@@ -26,6 +28,7 @@ pub struct Threads {
     price_look_ups: HashMap<Product, JoinHandle<Result<f64>>>,
     /// By endpoint.
     pool_lists: HashMap<String, JoinHandle<Result<Vec<AccountPool>>>>,
+    censuses: HashMap<String, JoinHandle<Result<AccountCensus>>>,
     account_parents: Option<Receiver<Result<Parents>>>,
 }
 
@@ -38,6 +41,7 @@ impl Threads {
             receiver,
             price_look_ups: HashMap::new(),
             pool_lists: HashMap::new(),
+            censuses: HashMap::new(),
             account_parents: None,
         }
     }
@@ -111,6 +115,11 @@ impl Threads {
         let answer = receiver.recv_timeout(patience);
         self.account_parents.take_if(|_| !matches!(answer, Err(RecvTimeoutError::Timeout)))?;
         Some(answer.unwrap_or_else(|_| Err(anyhow!("cannot run a thread to list Slurm's accounts"))))
+    }
+
+    pub fn census(&mut self, account: &Account) -> Option<Result<AccountCensus>> {
+        let client = self.client(account);
+        poll(&mut self.censuses, account.endpoint.clone(), move || Ok(client?.census()?))
     }
 
     pub fn list_pools(&mut self, account: &Account) -> Option<Result<Vec<AccountPool>>> {

@@ -1,6 +1,6 @@
 //! A table that leaves the config stays in force, without nodes, while a job still waits for one of its VMs.
 
-use super::node_set::{NodeSet, NodeSetId, SourceId};
+use super::node_set::{NodeSet, NodeSetId, Source, SourceId};
 use super::resolved::Config;
 
 impl Config {
@@ -11,7 +11,9 @@ impl Config {
             if !self.node_sets.iter().any(|set| succeeds(set, old)) {
                 let mut set = NodeSet { max_nodes: 0, keep_up: 0, warm: 0, ..old.clone() };
                 (set.id, set.fallback) = (NodeSetId(self.node_sets.len()), Some(Vec::new()));
-                (set.source.id, set.source.owner, set.source.max_vms) = (SourceId(set.id.0), set.id, 0);
+                for (index, source) in (self.sources().count()..).zip(&mut set.sources) {
+                    (source.id, source.owner, source.max_vms) = (SourceId(index), set.id, 0);
+                }
                 self.node_sets.push(set);
             }
         }
@@ -19,10 +21,10 @@ impl Config {
     }
 }
 
-/// Whether `set` has the name of `old`, or may have its source. The same Batch pool can be spelt in two ways.
+/// Whether `set` has the name of `old`, or may have one of its sources. The same Batch pool can be spelt in two ways.
 fn succeeds(set: &NodeSet, old: &NodeSet) -> bool {
-    let (new_source, old_source) = (&set.source, &old.source);
-    let is_other_priority = new_source.key == old_source.key && new_source.priority != old_source.priority;
-    set.name == old.name
-        || (new_source.pool_id.eq_ignore_ascii_case(&old_source.pool_id) && !is_other_priority)
+    let may_be_same = |new: &Source, old: &Source| {
+        new.pool_id.eq_ignore_ascii_case(&old.pool_id) && (new.key != old.key || new.priority == old.priority)
+    };
+    set.name == old.name || set.sources.iter().any(|new| old.sources.iter().any(|old| may_be_same(new, old)))
 }

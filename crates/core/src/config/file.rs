@@ -84,6 +84,7 @@ pub(super) struct PoolTable {
     pub batch: Option<Text>,
     pub pool_id: Option<Text>,
     pub priority: Option<Keyword<Priority>>,
+    pub sources: Option<Vec<SourceTable>>,
     pub weight: Option<u32>,
     #[serde(default)]
     pub features: Vec<Word>,
@@ -119,6 +120,18 @@ pub(super) struct PoolTable {
     pub price: Option<Amount>,
     #[serde(default)]
     pub budget: PoolBudgetTable,
+}
+
+/// One of a pool's `sources`. What it leaves out comes from the pool's table.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SourceTable {
+    pub batch: Option<Text>,
+    pub pool_id: Option<Text>,
+    pub priority: Option<Keyword<Priority>>,
+    pub vm_size: Option<Word>,
+    pub price: Option<Amount>,
+    pub max_vms: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]

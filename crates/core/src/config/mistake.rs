@@ -97,7 +97,17 @@ fn place(path: &Path, text: &str, offset: Option<usize>, key: &[String]) -> Stri
 fn offset_of(table: &DeTable, key: &[String]) -> Option<usize> {
     let (first, rest) = key.split_first()?;
     let (name, value) = table.get_key_value(first.as_str())?;
-    value.get_ref().as_table().and_then(|inner| offset_of(inner, rest)).or(Some(name.span().start))
+    let inner = match (value.get_ref(), rest) {
+        (DeValue::Table(inner), _) => offset_of(inner, rest),
+        (DeValue::Array(items), [index, rest @ ..]) => {
+            let item = index.parse().ok().and_then(|index: usize| items.get(index));
+            item.map(|item| {
+                item.get_ref().as_table().and_then(|it| offset_of(it, rest)).unwrap_or(item.span().start)
+            })
+        }
+        _ => None,
+    };
+    inner.or(Some(name.span().start))
 }
 
 /// The innermost key whose name or value holds `offset`.

@@ -13,6 +13,7 @@ mod pool_tables;
 mod resolve;
 mod resolved;
 pub mod site;
+mod source_tables;
 #[cfg(test)]
 mod tests;
 pub mod values;

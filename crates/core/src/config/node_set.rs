@@ -1,4 +1,4 @@
-//! A `[pools.*]` table, resolved into the nodes that it declares and the source of their VMs.
+//! A `[pools.*]` table, resolved into the nodes that it declares and the sources of their VMs.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -27,7 +27,8 @@ pub struct NodeSet {
     pub prefix: String,
     pub first_index: u32,
     pub max_nodes: u32,
-    pub source: Source,
+    /// At least one, in the order of the file.
+    pub sources: Vec<Source>,
     /// The node sets whose sources it may borrow from, in order. Their own fallbacks are not followed. Without
     /// the key, the planner chooses node sets that are like this one.
     pub fallback: Option<Vec<NodeSetId>>,
@@ -36,10 +37,10 @@ pub struct NodeSet {
     /// For a job of at least so many nodes, the share of further VMs to ask for.
     pub overallocate: BTreeMap<u32, f64>,
     pub budget: Budget,
-    pub weight: u32,
+    pub weight: Option<u32>,
     /// The features that the table lists, without the automatic ones.
     pub features: Vec<String>,
-    /// Whether the Batch pool has inter-node communication, if the table says.
+    /// Whether the Batch pools have inter-node communication, if the table says.
     pub inter_node: Option<bool>,
     pub shape: Overrides,
 }
@@ -50,8 +51,12 @@ pub struct Source {
     pub id: SourceId,
     /// The node set whose table declares it. Other node sets may borrow from it.
     pub owner: NodeSetId,
-    /// What messages, the ledger and the history call it, which is the name of its table.
+    /// What messages, the ledger and the history call it: `cpu` for a table without `sources`, or else `cpu/POOL_ID`.
     pub name: String,
+    /// The name of its table.
+    pub table: String,
+    /// Its position in the table's `sources`, and whether it names a size there.
+    pub(super) entry: Option<(usize, bool)>,
     pub account: Account,
     pub pool_id: String,
     pub key: PoolKey,
@@ -87,11 +92,35 @@ impl NodeSet {
 
     /// Whether the table itself shows that the nodes have GPUs.
     pub fn names_gpus(&self) -> bool {
-        self.shape.gpus.map_or(self.source.vm_size.as_deref().is_some_and(is_gpu_series), |gpus| gpus > 0)
+        let has_gpus = |source: &Source| source.vm_size.as_deref().is_some_and(is_gpu_series);
+        self.shape.gpus.map_or(self.sources.iter().all(has_gpus), |gpus| gpus > 0)
+    }
+
+    /// It stands for the others where they do not differ, as in their time-outs.
+    pub fn first_source(&self) -> &Source {
+        &self.sources[0]
+    }
+
+    /// The priority of its VMs, if all sources have the same.
+    pub fn priority(&self) -> Option<Priority> {
+        let first = self.first_source().priority;
+        self.sources.iter().all(|source| source.priority == first).then_some(first)
     }
 
     /// A mistake at one of this table's keys.
     pub fn mistake(&self, key: &str, message: impl Into<String>) -> Mistake {
         Mistake::at(&["pools", &self.name, key], message)
+    }
+}
+
+impl Source {
+    /// A mistake at one of this source's keys, or at its table's where it has that from there.
+    pub fn mistake(&self, key: &str, message: impl Into<String>) -> Mistake {
+        match self.entry.filter(|(_, has_size)| key == "pool_id" || (key == "vm_size" && *has_size)) {
+            Some((index, _)) => {
+                Mistake::at(&["pools", &self.table, "sources", &index.to_string(), key], message)
+            }
+            None => Mistake::at(&["pools", &self.table, key], message),
+        }
     }
 }

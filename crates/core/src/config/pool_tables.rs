@@ -1,14 +1,14 @@
-//! Resolves each `[pools.*]` table into a node set and its source.
+//! Resolves each `[pools.*]` table into a node set and its sources.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use super::file::PoolTable;
 use super::mistake::Mistake;
 use super::mistake::suggest;
-use super::node_set::{Budget, NodeSet, NodeSetId, Source, SourceId};
-use super::values::{Text, Time, made_of};
-use crate::model::{Account, PoolKey};
+use super::node_set::{Budget, NodeSet, NodeSetId};
+use super::source_tables;
+use super::values::Text;
+use crate::model::Account;
 use crate::shapes::{Overrides, Shape, VmSize};
 
 /// The most nodes that a Slurm cluster can hold.
@@ -23,15 +23,19 @@ pub(super) fn resolve(
 ) -> Result<Vec<NodeSet>, Mistake> {
     let names: Vec<String> = tables.iter().map(|(name, _)| name.clone()).collect();
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    let sets = (tables.into_iter().enumerate())
+    let mut sets = (tables.into_iter().enumerate())
         .map(|(index, (name, table))| node_set(NodeSetId(index), name, table, &names, accounts, warnings))
         .collect::<Result<Vec<_>, _>>()?;
     check_total(&sets)?;
     check_names_are_apart(&sets)?;
-    check_shared_batch_pools(&sets)?;
+    source_tables::number(&mut sets)?;
+    source_tables::check_shared_batch_pools(&sets)?;
     let built_in_shape = |id: NodeSetId| {
-        let size = sets[id.0].source.vm_size.as_deref();
-        Shape::new(size.unwrap_or_default(), size.and_then(VmSize::built_in), &sets[id.0].shape).ok()
+        let shapes = sets[id.0].sources.iter().map(|source| {
+            let size = source.vm_size.as_deref();
+            Shape::new(size.unwrap_or_default(), size.and_then(VmSize::built_in), &sets[id.0].shape).ok()
+        });
+        shapes.reduce(|one, other| one?.shared_with(&other?))?
     };
     check_fallbacks(&sets, built_in_shape)?;
     Ok(sets)
@@ -50,9 +54,7 @@ fn node_set(
         return Err(Mistake::at(&["pools", &name], "a pool needs a printable name; rename the table"));
     }
     check_counts(&table).map_err(|(key, message)| at(key, message))?;
-    let account = account(table.batch.as_ref(), accounts).map_err(|message| at("batch", message))?;
-    let pool_id =
-        pool_id(table.pool_id.as_ref().map_or(&name, |id| &id.0)).map_err(|why| at("pool_id", why))?;
+    let sources = source_tables::resolve(id, &name, &table, accounts, warnings)?;
 
     let wanted_prefix = table.prefix.as_ref().map_or(&name, |prefix| &prefix.0);
     let prefix =
@@ -72,33 +74,9 @@ fn node_set(
     if fallback.iter().flatten().any(|&lender| names[lender.0] == name) {
         return Err(at("fallback", "a pool cannot fall back on itself; remove it from the list".to_owned()));
     }
-    let time = |key, time: Option<Time>, default_minutes: u64| match time {
-        Some(Time(Duration::ZERO)) => {
-            Err(at(key, "it cannot be zero; give a time such as \"5m\"".to_owned()))
-        }
-        Some(Time(time)) => Ok(time),
-        None => Ok(Duration::from_secs(default_minutes * 60)),
-    };
-    let source = Source {
-        id: SourceId(id.0),
-        owner: id,
-        name: name.clone(),
-        key: PoolKey::new(account, &pool_id),
-        account: account.clone(),
-        pool_id,
-        priority: table.priority.map(|priority| priority.0).unwrap_or_default(),
-        vm_size: table.vm_size.map(|size| size.0),
-        image: table.image,
-        node_agent: table.node_agent.map(|agent| agent.0),
-        price: table.price.map(|price| price.0),
-        max_vms: table.max_nodes,
-        cooldown: time("cooldown", table.cooldown, 10)?,
-        allocation_timeout: time("allocation_timeout", table.allocation_timeout, 5)?,
-        boot_timeout: time("boot_timeout", table.boot_timeout, 10)?,
-    };
     Ok(NodeSet {
         id,
-        source,
+        sources,
         prefix,
         first_index: table.first_index,
         max_nodes: table.max_nodes,
@@ -112,7 +90,7 @@ fn node_set(
             per_hour: table.budget.per_hour.map(|cap| cap.0),
             per_month: table.budget.per_month.map(|cap| cap.0),
         },
-        weight: table.weight.unwrap_or(1),
+        weight: table.weight,
         features: table.features.into_iter().map(|feature| feature.0).collect(),
         inter_node: table.inter_node,
         shape: Overrides {
@@ -166,26 +144,6 @@ fn check_counts(table: &PoolTable) -> Result<(), (&'static str, String)> {
         ));
     }
     Ok(())
-}
-
-fn account<'a>(name: Option<&Text>, accounts: &'a BTreeMap<String, Account>) -> Result<&'a Account, String> {
-    let names = || accounts.keys().map(String::as_str).collect::<Vec<_>>();
-    match (name, accounts.values().next()) {
-        (_, None) => {
-            Err("there is no Batch account; add a [batch.main] table with its `endpoint`".to_owned())
-        }
-        (Some(Text(name)), _) => accounts
-            .get(name)
-            .ok_or_else(|| format!("no account is named {name:?}; {}", suggest(name, &names()))),
-        (None, Some(only)) if accounts.len() == 1 => Ok(only),
-        (None, _) => Err(format!("there are several accounts; set it to one of `{}`", names().join("`, `"))),
-    }
-}
-
-fn pool_id(id: &str) -> Result<String, String> {
-    made_of(id, "-_").ok().filter(|id| id.len() <= 64).ok_or_else(|| {
-        format!("{id:?} is not a Batch pool id; set `pool_id` to at most 64 letters, digits, `-` and `_`")
-    })
 }
 
 /// `wanted` as a host name can hold it, for indices below `end`.
@@ -254,31 +212,6 @@ fn check_names_are_apart(sets: &[NodeSet]) -> Result<(), Mistake> {
                 );
                 return Err(set.mistake("prefix", message));
             }
-        }
-        earlier.push(set);
-    }
-    Ok(())
-}
-
-fn check_shared_batch_pools(sets: &[NodeSet]) -> Result<(), Mistake> {
-    let mut by_key: BTreeMap<&PoolKey, Vec<&NodeSet>> = BTreeMap::new();
-    for set in sets {
-        let earlier = by_key.entry(&set.source.key).or_default();
-        for other in earlier.iter() {
-            let sizes = set.source.vm_size.as_ref().zip(other.source.vm_size.as_ref());
-            let images = set.source.image.as_ref().zip(other.source.image.as_ref());
-            let (key, fix) = if other.source.priority == set.source.priority {
-                ("pool_id", "with the same priority; make one dedicated and one spot, or merge the tables")
-            } else if sizes.is_some_and(|(ours, theirs)| !ours.eq_ignore_ascii_case(theirs)) {
-                ("vm_size", "with another size; a Batch pool has one, so correct either")
-            } else if images.is_some_and(|(ours, theirs)| ours != theirs) {
-                ("image", "with another image; a Batch pool has one, so correct either")
-            } else {
-                continue;
-            };
-            let message =
-                format!("pool {} also uses the Batch pool {}, {fix}", other.name, set.source.pool_id);
-            return Err(set.mistake(key, message));
         }
         earlier.push(set);
     }

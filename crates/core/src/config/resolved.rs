@@ -124,17 +124,26 @@ impl Config {
 
     /// Every source, in the order of their ids.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.node_sets.iter().map(|set| &set.source)
+        self.node_sets.iter().flat_map(|set| &set.sources)
     }
 
-    /// The node sets whose tables share this source's Batch pool.
+    pub fn source_named(&self, name: &str) -> Option<&Source> {
+        self.sources().find(|source| source.name == name)
+    }
+
+    /// The sources that share this one's Batch pool, with itself.
+    pub fn sources_of_pool<'a>(&'a self, source: &Source) -> impl Iterator<Item = &'a Source> {
+        self.sources().filter(|other| other.key == source.key)
+    }
+
+    /// The node sets of those sources.
     pub fn sets_of_pool<'a>(&'a self, source: &Source) -> impl Iterator<Item = &'a NodeSet> {
-        self.node_sets.iter().filter(|set| set.source.key == source.key)
+        self.sources_of_pool(source).map(|other| &self[other.owner])
     }
 
-    /// The size of a source's Batch pool. Of the tables that share a pool, only one needs to name it.
+    /// The size of a source's Batch pool. Of the sources that share a pool, only one needs to name it.
     pub fn size_of_pool(&self, source: &Source) -> Option<&str> {
-        self.sets_of_pool(source).find_map(|set| set.source.vm_size.as_deref())
+        self.sources_of_pool(source).find_map(|other| other.vm_size.as_deref())
     }
 
     /// The source to which a Batch pool's VMs of this priority belong.

@@ -34,18 +34,18 @@ fn defaults_are_filled_in_and_tables_keep_their_order() {
     let config = parse("[pools.z]\nmax_nodes = 2\n[pools.a]\nmax_nodes = 4\nfallback = [\"z\"]").unwrap();
     let [z, a] = &config.node_sets[..] else { panic!("two pools") };
     assert_eq!(
-        (z.name.as_str(), z.source.pool_id.as_str(), z.source.priority),
+        (z.name.as_str(), z.sources[0].pool_id.as_str(), z.sources[0].priority),
         ("z", "z", Priority::Dedicated)
     );
     assert_eq!(
-        (a.fallback.as_deref().unwrap(), a.source.boot_timeout),
+        (a.fallback.as_deref().unwrap(), a.sources[0].boot_timeout),
         (&[NodeSetId(0)][..], Duration::from_secs(600))
     );
     assert_eq!(
-        (a.source.account.account_name.as_str(), a.source.account.auth),
+        (a.sources[0].account.account_name.as_str(), a.sources[0].account.auth),
         ("myaccount", Auth::ManagedIdentity)
     );
-    assert_eq!(a.source.account.endpoint, "https://myaccount.eastus.batch.azure.com");
+    assert_eq!(a.sources[0].account.endpoint, "https://myaccount.eastus.batch.azure.com");
     assert_eq!(config.state_dir, Path::new("/var/lib/slurm-azbatch"));
     assert_eq!((config.slurm.hosts().next(), config.currency.as_str()), (Some(("head", "10.0.0.4")), "USD"));
 }
@@ -55,8 +55,8 @@ fn keywords_ignore_case_and_paths_start_at_the_configs_folder() {
     let text =
         "auth = 'Shared_Key'\nkey_file = 'batch.key'\n[pools.a]\nmax_nodes = 1\npriority = 'LOW_PRIORITY'";
     let pool = &parse(text).unwrap().node_sets[0];
-    assert_eq!((pool.source.priority, pool.source.account.auth), (Priority::Spot, Auth::SharedKey));
-    assert_eq!(pool.source.account.key_file.as_deref(), Some(Path::new("/etc/slurm/batch.key")));
+    assert_eq!((pool.sources[0].priority, pool.sources[0].account.auth), (Priority::Spot, Auth::SharedKey));
+    assert_eq!(pool.sources[0].account.key_file.as_deref(), Some(Path::new("/etc/slurm/batch.key")));
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn budgets_prices_and_overallocation_are_read() {
     let pool = &config.node_sets[0];
     assert_eq!((config.budget.per_month, config.currency.as_str()), (Some(900.0), "EUR"));
     assert_eq!(
-        (pool.source.price, pool.budget.per_hour, pool.overallocate[&20]),
+        (pool.sources[0].price, pool.budget.per_hour, pool.overallocate[&20]),
         (Some(0.25), Some(2.5), 0.1)
     );
 }
@@ -147,7 +147,7 @@ fn two_tables_share_a_batch_pool_only_with_different_priorities() {
         ":10: pools.b.pool_id: pool a also uses the Batch pool A, with the same priority",
     )]);
     let pools = parse(&format!("{shared}priority = 'spot'")).unwrap().node_sets;
-    assert_eq!(pools[0].source.key, pools[1].source.key);
+    assert_eq!(pools[0].sources[0].key, pools[1].sources[0].key);
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn a_fallback_must_have_all_that_the_pool_has() {
 fn characters_that_a_host_name_cannot_hold_become_hyphens_with_a_warning() {
     let config = parse("[pools.my_pool]\nmax_nodes = 2\nfirst_index = 1").unwrap();
     assert_eq!(["my-pool-0", "my-pool-2"].map(|node| config.node_set_of(node).is_some()), [false, true]);
-    assert_eq!(config.node_sets[0].source.pool_id, "my_pool");
+    assert_eq!(config.node_sets[0].sources[0].pool_id, "my_pool");
     assert!(
         config.describe(&config.warnings)[0].contains(":6: pools.my_pool.prefix: a host name cannot hold")
     );
@@ -264,4 +264,47 @@ fn the_manual_describes_every_key_and_its_example_loads() {
     }
     let (_, example) = manual.split_once("```toml").unwrap();
     parse_whole(example.split("```").next().unwrap()).unwrap();
+}
+
+#[test]
+fn a_source_takes_what_it_leaves_out_from_its_table() {
+    let config = parse(
+        "[pools.a]\nmax_nodes = 1\n[pools.cpu]\nmax_nodes = 9\nvm_size = 'Standard_F8s_v2'\nprice = 0.4\nsources = [\n\
+         { max_vms = 2 },\n{ priority = 'spot', price = 0.1 },\n{ pool_id = 'AMD', vm_size = 'Standard_F8as_v6' },\n]",
+    )
+    .unwrap();
+    let shown =
+        |it: &super::Source| format!("{} {} {} {:?} {}", it.id.0, it.name, it.pool_id, it.price, it.max_vms);
+    assert_eq!(
+        Vec::from_iter(config.sources().map(shown)),
+        [
+            "0 a a None 1",
+            "1 cpu/cpu/dedicated cpu Some(0.4) 2",
+            "2 cpu/cpu/spot cpu Some(0.1) 9",
+            "3 cpu/amd AMD Some(0.4) 9"
+        ]
+    );
+    let warnings = config.describe(&config.warnings);
+    assert!(
+        matches!(&warnings[..], [only] if only.contains("sources.2.pool_id: it has another size")),
+        "{warnings:?}"
+    );
+}
+
+#[test]
+fn a_mistake_in_a_source_is_shown_at_its_line() {
+    let with = |sources| format!("[pools.a]\nmax_nodes = 4\nsources = [\n{sources}\n]");
+    let line = HEAD.lines().count() + 5;
+    assert_refused(&[
+        (&with(""), "pools.a.sources: list 1 to 20"),
+        (
+            &with("{ pool_id = 'x' },\n{ pool_id = 'X' }"),
+            &format!(":{line}: pools.a.sources.1.pool_id: pool a/x also uses"),
+        ),
+        (&with("{},\n{ pool_id = 'a b' }"), &format!(":{line}: pools.a.sources.1.pool_id: \"a b\" is not")),
+        (&with("{},\n{ batch = 'mian' }"), "did you mean `main`?"),
+        (&with("{},\n{ max_nodes = 2 }"), &format!(":{line}: pools.a.sources.max_nodes: unknown key")),
+        (&with("'x'"), "a table of keys"),
+        (&with("{ max_vms = 1 },\n{ pool_id = 'y', max_vms = 2 }"), "add up to only 3"),
+    ]);
 }

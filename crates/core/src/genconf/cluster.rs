@@ -14,7 +14,7 @@ use crate::release::Release;
 #[derive(Clone, Debug)]
 pub struct Target {
     pub release: Release,
-    /// The folder that holds the three hooks.
+    /// The folder that holds the hooks.
     pub hooks: PathBuf,
     /// Slurm logs an error at each start if its default mail program is missing.
     pub has_mail: bool,

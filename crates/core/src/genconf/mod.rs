@@ -52,7 +52,7 @@ impl Generated {
     }
 }
 
-/// `hardware` has an entry for each of the config's node sets.
+/// `hardware` has an entry for each of the config's sources.
 pub fn generate(config: &Config, hardware: &[Hardware], target: &Target) -> Result<Generated, Mistake> {
     let mut warnings = config.warnings.clone();
     let sets = shaped_sets(config, hardware, &mut warnings)?;

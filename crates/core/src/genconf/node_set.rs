@@ -2,13 +2,14 @@
 
 use super::joining;
 use super::line::Pairs;
-use crate::config::{self, Config, Mistake, NodeSet, Partition};
-use crate::shapes::{self, Shape, ShapeError, VmSize};
+use crate::config::{self, Config, Mistake, NodeSet, Partition, Source};
+use crate::model::MIXED_PRIORITIES;
+use crate::shapes::{self, Series, Shape, ShapeError, VmSize};
 
 /// The most VMs that Batch gives a pool with inter-node communication.
 pub const MOST_COUPLED_VMS: u32 = 100;
 
-/// What is known of a node set's VMs before the config's overrides.
+/// What is known of a source's VMs before the config's overrides.
 #[derive(Clone, Debug, Default)]
 pub struct Hardware {
     /// The size's name, from the config or from Batch.
@@ -44,8 +45,13 @@ impl Hardware {
 
 pub struct ShapedSet<'a> {
     pub node_set: &'a NodeSet,
-    pub hardware: &'a Hardware,
+    /// The size of its VMs, if all sources have the same.
+    vm_size: Option<&'a str>,
+    /// What every source can give.
     pub shape: Shape,
+    /// The least that one of its VMs costs, going by its shape.
+    rough_price: f64,
+    pub weight: u32,
     /// It gets a switch of its own in topology.conf, so that no job spans it and other nodes.
     pub own_switch: bool,
     /// It has a NodeName line. A node set that only dynamic partitions use has none.
@@ -53,6 +59,7 @@ pub struct ShapedSet<'a> {
 }
 
 /// Gives each node set its shape, or `None` if it has no nodes. Refuses a config whose VMs could not serve.
+/// `hardware` has an entry for each source.
 pub fn shaped_sets<'a>(
     config: &'a Config,
     hardware: &'a [Hardware],
@@ -64,28 +71,89 @@ pub fn shaped_sets<'a>(
         }
     }
     let mut sets = Vec::new();
-    for (node_set, hardware) in config.node_sets.iter().zip(hardware) {
+    for node_set in &config.node_sets {
         if node_set.max_nodes == 0 {
             sets.push(None);
             continue;
         }
         let partitions: Vec<_> =
             config.partitions.iter().filter(|it| it.node_sets.contains(&node_set.id)).collect();
-        let rdma = hardware.listed.as_ref().is_some_and(|size| size.rdma);
-        let inter_node = node_set.inter_node.or(hardware.inter_node).unwrap_or(rdma);
+        let kinds = || node_set.sources.iter().map(|source| &hardware[source.id.0]);
+        let has_rdma = |kind: &Hardware| kind.listed.as_ref().is_some_and(|size| size.rdma);
+        let rdma = kinds().any(has_rdma);
+        let inter_node =
+            kinds().any(|kind| node_set.inter_node.or(kind.inter_node).unwrap_or(has_rdma(kind)));
         if inter_node {
             check_coupled(config, node_set, warnings)?;
         }
+        let (shape, rough_price) = shared_shape(node_set, hardware, warnings)?;
+        let vm_size = hardware[node_set.first_source().id.0].vm_size.as_deref();
         sets.push(Some(ShapedSet {
             node_set,
-            hardware,
-            shape: shape(node_set, hardware, warnings)?,
+            vm_size: vm_size.filter(|_| kinds().all(|kind| kind.vm_size.as_deref() == vm_size)),
+            shape,
+            rough_price,
+            weight: node_set.weight.unwrap_or(1),
             own_switch: node_set.inter_node.unwrap_or(inter_node || rdma),
             declared: partitions.is_empty() || partitions.iter().any(|partition| !partition.dynamic),
         }));
     }
     config::check_fallbacks(&config.node_sets, |id| sets[id.0].as_ref().map(|set| set.shape.clone()))?;
+    if config.node_sets.iter().all(|set| set.weight.is_none()) {
+        weigh_by_price(&mut sets);
+    }
     Ok(sets)
+}
+
+/// Azure's own prices are left out, so that the same config always gives the same files.
+fn weigh_by_price(sets: &mut [Option<ShapedSet>]) {
+    let stated = |set: &ShapedSet| {
+        set.node_set.sources.iter().map(|source| source.price).reduce(|one, other| Some(one?.min(other?)))?
+    };
+    let all_are_stated = sets.iter().flatten().all(|set| stated(set).is_some());
+    let price = |set: &ShapedSet| stated(set).filter(|_| all_are_stated).unwrap_or(set.rough_price);
+    let mut prices = Vec::from_iter(sets.iter().flatten().map(price));
+    prices.sort_by(f64::total_cmp);
+    prices.dedup();
+    for set in sets.iter_mut().flatten() {
+        set.weight = 1 + prices.partition_point(|&other| other < price(set)) as u32;
+    }
+}
+
+/// What every source of the node set can give, and the rough price of the cheapest.
+fn shared_shape(
+    node_set: &NodeSet,
+    hardware: &[Hardware],
+    warnings: &mut Vec<Mistake>,
+) -> Result<(Shape, f64), Mistake> {
+    let first = node_set.first_source();
+    let is_arm =
+        |source: &Source| hardware[source.id.0].vm_size.as_ref().is_some_and(|it| Series::of(it).is_arm);
+    let mut shared = shape(node_set, first, &hardware[first.id.0], warnings)?;
+    let mut least = shared.rough_price(first.priority);
+    for source in &node_set.sources[1..] {
+        let differ = |what| {
+            source.mistake(
+                "vm_size",
+                format!(
+                    "its {what} are of another kind than those of {}, so a job \
+                might not run on both; give it a [pools.*] table of its own",
+                    first.name
+                ),
+            )
+        };
+        if is_arm(source) != is_arm(first) {
+            return Err(differ("processors"));
+        }
+        let shape = shape(node_set, source, &hardware[source.id.0], warnings)?;
+        if shape.gpus.is_some() != shared.gpus.is_some() {
+            let message = format!("only one of this and {} has GPUs, so the nodes have none", first.name);
+            warnings.push(source.mistake("vm_size", message));
+        }
+        least = least.min(shape.rough_price(source.priority));
+        shared = shared.shared_with(&shape).ok_or_else(|| differ("GPUs"))?;
+    }
+    Ok((shared, least))
 }
 
 /// The config's partitions. Those that it only implies depend on which sizes turn out to have GPUs.
@@ -99,12 +167,17 @@ pub(super) fn partitions_of(config: &Config, sets: &[Option<ShapedSet>]) -> Vec<
     })
 }
 
-fn shape(node_set: &NodeSet, hardware: &Hardware, warnings: &mut Vec<Mistake>) -> Result<Shape, Mistake> {
+fn shape(
+    node_set: &NodeSet,
+    source: &Source,
+    hardware: &Hardware,
+    warnings: &mut Vec<Mistake>,
+) -> Result<Shape, Mistake> {
     let name = hardware.vm_size.as_deref().unwrap_or_default();
     let shape = Shape::new(name, hardware.listed.as_ref(), &node_set.shape).map_err(|error| {
         let key = match error {
             ShapeError::UnknownSize if name.is_empty() => {
-                return node_set.mistake("vm_size", "Batch was not asked for the size; set it, or `cpus` and `memory`");
+                return source.mistake("vm_size", "Batch was not asked for the size; set it, or `cpus` and `memory`");
             }
             ShapeError::UnknownSize => {
                 let nearest = hardware.nearest.join(", ");
@@ -112,7 +185,7 @@ fn shape(node_set: &NodeSet, hardware: &Hardware, warnings: &mut Vec<Mistake>) -
                     "{name} is not a known size; the nearest are {nearest}. If it is a new one, set `cpus` and \
                      `memory`, or the account's `resource_id` so that Azure can be asked"
                 );
-                return node_set.mistake("vm_size", message);
+                return source.mistake("vm_size", message);
             }
             ShapeError::NoGpusListed(_) | ShapeError::NoGpus => "gpus",
             ShapeError::PartCore { .. } => "threads_per_core",
@@ -167,13 +240,13 @@ fn check_coupled(config: &Config, node_set: &NodeSet, warnings: &mut Vec<Mistake
         );
         return Err(node_set.mistake("max_nodes", message));
     }
-    if config.node_sets.iter().any(|other| {
-        other.source.key == node_set.source.key && other.name != node_set.name && other.max_nodes > 0
-    }) {
+    let is_shared =
+        |source: &&Source| config.sources_of_pool(source).any(|it| it.id != source.id && it.max_vms > 0);
+    if let Some(source) = node_set.sources.iter().find(is_shared) {
         let message = format!(
             "a pool with inter-node communication cannot mix dedicated and spot VMs; use two Batch pools, {otherwise}"
         );
-        return Err(node_set.mistake("pool_id", message));
+        return Err(source.mistake("pool_id", message));
     }
     if node_set.fallback.iter().any(|listed| !listed.is_empty()) {
         let message =
@@ -192,11 +265,13 @@ impl ShapedSet<'_> {
         }
     }
 
-    /// The size is there in Azure's spelling and in lower case, as Slurm's features heed case.
+    /// Only what all sources share. The size is there in Azure's spelling and in lower case, as Slurm's features
+    /// heed case.
     pub fn features(&self) -> Vec<String> {
-        let size = self.hardware.vm_size.iter().flat_map(|size| [size.clone(), size.to_ascii_lowercase()]);
+        let size = self.vm_size.iter().flat_map(|&size| [size.to_owned(), size.to_ascii_lowercase()]);
+        let priority = self.node_set.priority().map_or(MIXED_PRIORITIES.to_owned(), |it| it.to_string());
         let mut features = self.node_set.features.clone();
-        for feature in [self.node_set.source.priority.to_string()].into_iter().chain(size) {
+        for feature in [priority].into_iter().chain(size) {
             if !features.contains(&feature) {
                 features.push(feature);
             }
@@ -220,7 +295,7 @@ impl ShapedSet<'_> {
             None => format!("gpu:{}", gpus.count),
         });
         pairs.set_some("Gres", gres);
-        pairs.set("Weight", self.node_set.weight.saturating_add(least_weight).min(u32::MAX - 2));
+        pairs.set("Weight", self.weight.saturating_add(least_weight).min(u32::MAX - 2));
         pairs.list("Features", joins.map(str::to_owned).into_iter().chain(self.features()));
         pairs
     }

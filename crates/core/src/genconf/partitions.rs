@@ -167,7 +167,7 @@ fn partition_warnings(cluster: &Cluster, partition: &Partition, sets: &[&ShapedS
         settings::short_resume_timeout(&key("resume_timeout"), partition.times.resume_timeout, needed);
     let mut warnings = Vec::from_iter(short);
     if cluster.target.release < Release(23, 2)
-        && sets.iter().any(|set| set.node_set.weight != sets[0].node_set.weight)
+        && sets.iter().any(|set| set.node_set.weight.unwrap_or(1) != sets[0].node_set.weight.unwrap_or(1))
     {
         let message = "Slurm 22.05 ignores Weight among nodes that are off, and goes by fit and then by name; \
             name the preferred pool so that it sorts first and give GPU pools their own partition, or use 23.02";

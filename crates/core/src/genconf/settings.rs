@@ -19,6 +19,8 @@ const DEFAULT_SUSPEND_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long Batch works on a resize or a removal unless it is told otherwise.
 pub const BATCH_PATIENCE: Duration = Duration::from_secs(15 * 60);
 
+const PROLOG: &str = "PrologSlurmctld";
+
 /// Room in the node table for nodes made with `scontrol create`.
 const DYNAMIC_NODES: usize = 10_000;
 
@@ -31,8 +33,21 @@ pub(super) fn render(cluster: &Cluster, warnings: &mut Vec<Mistake>) -> Result<S
     scheduling(cluster, &mut pairs);
     pairs.apply(&cluster.config.slurm.settings);
     merge::with_the_sites(cluster, &mut pairs)?;
+    if wants_prolog(cluster) {
+        pairs.set(PROLOG, path(&cluster.target.hooks.join("prolog"), &[])?);
+    }
     warnings.extend(risky_settings(cluster.config));
     Ok(line::section("Settings", pairs.render()))
+}
+
+/// Whether our prolog can spare jobs Slurm's wait of up to 30 s. Slurm takes several only from 24.05, and 23.11
+/// before 23.11.8 can crash at a reconfigure while one runs.
+fn wants_prolog(cluster: &Cluster) -> bool {
+    let Cluster { config, target, own, .. } = cluster;
+    let in_lines = config.slurm.site.declaring(PROLOG).next().is_some() || config.slurm.site.includes_more();
+    let is_alone = config.slurm.settings.get(PROLOG).or(own.setting(PROLOG)).is_none() && !in_lines;
+    config.slurm.settings.get(PROLOG) != Some("")
+        && (target.release >= Release(24, 5) || (is_alone && target.release != Release(23, 11)))
 }
 
 /// The keys that a fragment leaves out, because a site with its own slurm.conf has set them.
@@ -61,6 +76,9 @@ fn basics(cluster: &Cluster, pairs: &mut Pairs) -> Result<(), Mistake> {
     // Otherwise 22.05 lets a job that no partition can hold pend for ever. ALL would refuse a job that
     // names several partitions and fits only one.
     pairs.set("EnforcePartLimits", "ANY");
+    // Without slurmdbd, 23.11 leaves batch jobs to backfill, which otherwise runs every 30 s.
+    let needs_backfill = cluster.target.release == Release(23, 11) && !has_slurmdbd(config);
+    pairs.list("SchedulerParameters", needs_backfill.then_some("bf_interval=1"));
     // `scontrol reboot` needs a program. The reconciler replaces the VM, so only the site's nodes need a real one.
     let has_own_nodes = !cluster.site.names.is_empty() || cluster.has_unseen_nodes();
     pairs.set("RebootProgram", if has_own_nodes { "/sbin/reboot" } else { "/bin/true" });
@@ -96,9 +114,11 @@ fn power_saving(cluster: &Cluster, pairs: &mut Pairs, warnings: &mut Vec<Mistake
     pairs.set_some("TreeWidth", tree_width(cluster)?);
 
     let registered_addresses = (target.release < Release(23, 11)).then_some("cloud_reg_addrs");
+    // From 24.05, Slurm can otherwise take ten seconds to power up a job's nodes.
+    let at_once = (target.release >= Release(24, 5)).then_some("power_save_interval=1");
     pairs.list(
         "SlurmctldParameters",
-        ["enable_configless", "idle_on_node_suspend"].into_iter().chain(registered_addresses),
+        ["enable_configless", "idle_on_node_suspend"].into_iter().chain(registered_addresses).chain(at_once),
     );
     // 22.05 otherwise hides cloud nodes that are off.
     pairs.list("PrivateData", (target.release < Release(23, 2)).then_some("cloud"));
@@ -132,9 +152,7 @@ fn scheduling(cluster: &Cluster, pairs: &mut Pairs) {
         config.slurm.site.slurm_conf.iter().any(|line| line.to_ascii_lowercase().contains("gres=gpu"));
     if site_has_gpus || cluster.sets().any(|set| set.shape.gpus.is_some()) {
         pairs.list("GresTypes", ["gpu"]);
-        let accounting =
-            config.slurm.settings.get("AccountingStorageType").is_some_and(|it| it.ends_with("slurmdbd"));
-        pairs.list("AccountingStorageTRES", accounting.then_some("gres/gpu"));
+        pairs.list("AccountingStorageTRES", has_slurmdbd(config).then_some("gres/gpu"));
     }
     pairs.set_some("TopologyPlugin", cluster.has_topology().then_some("topology/tree"));
     // The site's own dynamic nodes keep the room that they have.
@@ -156,6 +174,10 @@ fn scheduling(cluster: &Cluster, pairs: &mut Pairs) {
     }
 }
 
+fn has_slurmdbd(config: &Config) -> bool {
+    config.slurm.settings.get("AccountingStorageType").is_some_and(|it| it.ends_with("slurmdbd"))
+}
+
 pub(super) fn resume_timeout(config: &Config) -> Duration {
     config.slurm.times.resume_timeout.unwrap_or_else(|| needed_resume_timeout(config, &config.node_sets))
 }
@@ -172,11 +194,11 @@ pub fn suspend_time(config: &Config) -> Limit {
 /// With nowhere else to turn, the last two resizes take as long as Batch allows.
 pub fn needed_resume_timeout<'a>(config: &Config, sets: impl IntoIterator<Item = &'a NodeSet>) -> Duration {
     let at_one = |source: &Source| 2 * source.allocation_timeout + 3 * source.boot_timeout;
-    let last_resort = |set: &NodeSet| 2 * BATCH_PATIENCE.saturating_sub(set.source.allocation_timeout);
+    let last_resort =
+        |set: &NodeSet| 2 * BATCH_PATIENCE.saturating_sub(set.first_source().allocation_timeout);
     let along_chain = |set: &NodeSet| {
-        at_one(&set.source)
-            + last_resort(set)
-            + set.fallback.iter().flatten().map(|&id| at_one(&config[id].source)).sum::<Duration>()
+        let lenders = set.fallback.iter().flatten().flat_map(|&id| &config[id].sources);
+        set.sources.iter().chain(lenders).map(at_one).sum::<Duration>() + last_resort(set)
     };
     let longest = sets.into_iter().map(along_chain).max().unwrap_or(Duration::from_secs(60));
     longest.min(LONGEST_TIMEOUT)

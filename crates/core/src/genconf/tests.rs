@@ -56,11 +56,8 @@ impl Case {
         );
         let config = Config::parse(&text, Path::new("azbatch.toml")).map_err(|error| error.0)?;
         let of_size = |size: &String| Hardware::of_size(size, &[]);
-        let hardware: Vec<_> = config
-            .node_sets
-            .iter()
-            .map(|it| it.source.vm_size.as_ref().map(of_size).unwrap_or_default())
-            .collect();
+        let hardware: Vec<_> =
+            config.sources().map(|it| it.vm_size.as_ref().map(of_size).unwrap_or_default()).collect();
         let generated = generate(&config, &hardware, target).map_err(|mistake| config.reject(mistake).0)?;
         let warnings = config.describe(&generated.warnings).join("\n");
         Ok((generated, warnings))
@@ -380,4 +377,65 @@ fn only_a_whole_file_frees_locked_memory_and_measures_jobs() {
     assert_eq!(keys(case(MIXED).with(|target| target.fragment = true)), ["-", "-"]);
     let own = "settings = { PropagateResourceLimits = 'NONE', ProctrackType = 'proctrack/linuxproc' }";
     assert_eq!(keys(case(MIXED).slurm(own)), ["-", "jobacct_gather/linux"]);
+}
+
+#[test]
+fn nodes_with_several_sources_have_only_what_all_of_them_give() {
+    let with = |source| {
+        pool("Standard_D16s_v5", &format!("max_nodes = 1\nsources = [{{}}, {{ pool_id = 'b', {source} }}]"))
+    };
+    let node = |source| with(source).line("NodeName").unwrap();
+    assert!(node("price = 1").ends_with("Features=dedicated,Standard_D16s_v5,standard_d16s_v5"));
+    assert!(node("priority = 'spot'").ends_with("Features=azbatch-mixed,Standard_D16s_v5,standard_d16s_v5"));
+    let smaller =
+        "CPUs=8 Sockets=1 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=15360 Weight=1 Features=dedicated";
+    assert!(node("vm_size = 'Standard_F8s_v2'").ends_with(smaller));
+    assert!(
+        with("vm_size = 'Standard_D16ps_v5'")
+            .error()
+            .contains("sources.1.vm_size: its processors are of another kind")
+    );
+    assert!(
+        with("vm_size = 'Standard_D17s_v5'")
+            .error()
+            .contains("sources.1.vm_size: Standard_D17s_v5 is not a known size")
+    );
+}
+
+#[test]
+fn without_any_weight_the_cheaper_pool_comes_first() {
+    let weights = |[a, b, c]: [&str; 3]| {
+        let table = |name, size, keys| {
+            format!("[pools.{name}]\nmax_nodes = 1\nvm_size = 'Standard_{size}'\n{keys}\n")
+        };
+        let case =
+            case(&[table("a", "NC4as_T4_v3", a), table("b", "F16s_v2", b), table("c", "F8s_v2", c)].concat());
+        let weight = |name| {
+            case.line(&format!("NodeName={name}")).unwrap().split_once("Weight=").unwrap().1[..1].to_owned()
+        };
+        ["a", "b", "c"].map(weight).concat()
+    };
+    assert_eq!(weights(["", "", ""]), "321");
+    assert_eq!(weights(["", "priority = 'spot'", "price = 0.01"]), "312");
+    assert_eq!(weights(["price = 1", "price = 2", "price = 2"]), "122");
+    assert_eq!(weights(["", "weight = 5", ""]), "151");
+}
+
+#[test]
+fn our_prolog_is_written_wherever_slurm_can_run_it_safely() {
+    const OURS: &str = "PrologSlurmctld=/usr/libexec/slurm-azbatch/prolog";
+    const THEIRS: &str = "settings.PrologSlurmctld = '/etc/theirs'";
+    let table = [
+        (Release(22, 5), "", true),
+        (Release(23, 2), THEIRS, false),
+        (Release(23, 2), "lines = ['PrologSlurmctld=/etc/theirs']", false),
+        (Release(23, 11), "", false),
+        (Release(24, 5), THEIRS, true),
+        (Release(24, 11), "settings.PrologSlurmctld = ''", false),
+    ];
+    for (release, slurm, expected) in table {
+        let case = case(MIXED).slurm(slurm).with(|target| target.release = release);
+        assert_eq!(case.line(OURS).is_some(), expected, "{release} {slurm}");
+        assert_eq!(case.line("PrologSlurmctld=/etc/theirs").is_some(), slurm.contains("theirs"));
+    }
 }

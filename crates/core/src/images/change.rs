@@ -35,7 +35,7 @@ mod tests {
             );
             let config = Config::parse(&text, "/azbatch.toml".as_ref()).unwrap();
             let present = Image::try_from(present.to_owned()).unwrap();
-            let next = next(&config, &config.node_sets[0].source, &present, gets_new_size);
+            let next = next(&config, &config.node_sets[0].sources[0], &present, gets_new_size);
             assert_eq!(next.map(|it| it.image.in_full()).unwrap_or_default(), expected, "{keys}");
         }
     }

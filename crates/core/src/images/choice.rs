@@ -74,7 +74,7 @@ pub struct PoolImage {
 /// The image that a source's Batch pool should have: the one that its table or `[deploy]` names, or else the one
 /// that suits its size. `None` if the config gives neither.
 pub fn of_pool(config: &Config, source: &Source) -> Option<PoolImage> {
-    let in_table = config.sets_of_pool(source).map(|set| &set.source).find(|it| it.image.is_some());
+    let in_table = config.sources_of_pool(source).find(|it| it.image.is_some());
     let (named, agent) = match (in_table, &config.deploy) {
         (Some(source), _) => (source.image.as_ref(), source.node_agent.as_deref()),
         (None, Some(deploy)) => {

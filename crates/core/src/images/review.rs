@@ -35,15 +35,14 @@ impl Review {
     }
 
     pub fn add_pool(&mut self, config: &Config, source: &Source, image: &PoolImage, from_azure: &[VmSize]) {
-        let set = config.sets_of_pool(source).find(|set| set.source.vm_size.is_some());
-        let Some(set) = set else { return };
+        let Some(sized) = config.sources_of_pool(source).find(|it| it.vm_size.is_some()) else { return };
         let size = config.size_of_pool(source).unwrap_or_default();
-        let at = |message| set.mistake("vm_size", message);
+        let at = |message| sized.mistake("vm_size", message);
 
         let Hardware { listed, nearest, .. } = Hardware::of_size(size, from_azure);
         if listed.is_none() {
             let unknown = format!("{size} is not a known size");
-            match Shape::new(size, None, &set.shape) {
+            match Shape::new(size, None, &config[sized.owner].shape) {
                 Err(ShapeError::UnknownSize) => {
                     let nearest = nearest.join(", ");
                     let fix =
@@ -59,16 +58,16 @@ impl Review {
 
     /// Reviews the pool's size and this image on it, whether or not the size is a known one.
     pub fn add_image(&mut self, config: &Config, source: &Source, image: &PoolImage) {
-        let set = config.sets_of_pool(source).find(|set| set.source.vm_size.is_some());
-        let Some((set, series)) = set.zip(choice::series_of_pool(config, source)) else { return };
+        let sized = config.sources_of_pool(source).find(|it| it.vm_size.is_some());
+        let Some((sized, series)) = sized.zip(choice::series_of_pool(config, source)) else { return };
         let size = config.size_of_pool(source).unwrap_or_default();
-        let at = |message| set.mistake("vm_size", message);
+        let at = |message| sized.mistake("vm_size", message);
         let script = config.deploy.as_ref().and_then(|deploy| deploy.scripts.node.as_ref());
         let has_script = script.is_some() || config.agent.options.script.is_some();
         let key = if config.deploy.is_some() {
-            format!("deploy.pools.{}.image", set.name)
+            format!("deploy.pools.{}.image", sized.table)
         } else {
-            format!("pools.{}.image", set.name)
+            format!("pools.{}.image", sized.table)
         };
         for concern in concerns(&series, &image.image) {
             let lacks_driver = matches!(concern, Concern::NoDriver { .. });

@@ -17,7 +17,7 @@ fn config(size: &str, pool: &str, deploy: &str) -> Config {
 }
 
 fn image_of(config: &Config) -> String {
-    of_pool(config, &config.node_sets[0].source).unwrap().image.to_string()
+    of_pool(config, &config.node_sets[0].sources[0]).unwrap().image.to_string()
 }
 
 /// The refusals and the warnings.

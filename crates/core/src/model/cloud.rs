@@ -32,6 +32,8 @@ pub trait Cloud {
         vm_ids: &[String],
         wait_for_tasks: bool,
     ) -> Result<(), CloudError>;
+    /// Removes every VM in one operation, however many there are.
+    fn remove_all(&self, pool_id: &str, etag: &str, wait_for_tasks: bool) -> Result<(), CloudError>;
     /// Replaces all of the pool's metadata.
     fn set_metadata(&self, pool_id: &str, etag: &str, items: &[(String, String)]) -> Result<(), CloudError>;
     /// The last few kilobytes of what the VM's start task wrote.
@@ -120,6 +122,13 @@ impl IndexMut<Priority> for Counts {
             Priority::Spot => &mut self.spot,
         }
     }
+}
+
+/// How many VMs a Batch pool has, and how many of them are [ready](VmState::Ready).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub total: usize,
+    pub ready: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -28,8 +28,7 @@ pub struct VmRef {
     pub allocated: Option<Time>,
 }
 
-/// `pool` names a `[pools.*]` table: the node set in `Requested`, and the source everywhere else. `pools` names
-/// the sources of one Batch pool.
+/// `pool` names the node set in `Requested`, and a source everywhere else. `pools` names the sources of one Batch pool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum EventKind {
@@ -52,6 +51,13 @@ pub enum EventKind {
         pool: String,
         nodes: Vec<String>,
         reason: Failure,
+    },
+    /// Of their node set's several sources, these nodes wait for a VM of `pool`.
+    SourceChosen {
+        pool: String,
+        nodes: Vec<String>,
+        /// What stood against each source that is cheaper, or as cheap and listed earlier.
+        passed_over: Vec<Failure>,
     },
     Resizing {
         pools: Vec<String>,

@@ -64,9 +64,14 @@ pub struct NodeRecord {
     /// The jobs last seen on it.
     #[serde(skip_serializing_if = "is_default")]
     pub jobs: Vec<JobId>,
-    /// How many of its node set's sources have failed it. It never goes back to those.
+    /// How many node sets have failed it: first its own, then its lenders. It never goes back to those.
     #[serde(alias = "passed", skip_serializing_if = "is_default")]
-    pub sources_tried: usize,
+    pub sets_tried: usize,
+    /// The source that it waits for, where it had a choice.
+    pub source: Option<String>,
+    /// The sources that failed while it waited for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources_left: Vec<String>,
     pub waiting: Option<Wait>,
     /// Why it must go down. This is kept until Slurm shows that it has.
     pub failure: Option<Failure>,
@@ -123,8 +128,19 @@ pub struct SourceRecord {
     /// Quota ran out while VMs were on their way out, so it gets one more try once they are gone.
     #[serde(skip_serializing_if = "is_default")]
     pub awaits_quota: bool,
+    /// Its VMs that Azure has evicted lately.
+    pub evictions: Option<Evictions>,
     /// The budget that lets it buy nothing.
     pub capped: Option<Cap>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evictions {
+    pub count: u32,
+    /// When they are forgotten.
+    pub until: Time,
+    /// They are so many that other sources go first.
+    pub is_avoided: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -270,6 +286,9 @@ pub struct JobRecord {
     /// The sources whose quota was too small for it although no other job held any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub over_quota: Vec<String>,
+    /// How often it has lost a node to an eviction.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evictions: u32,
 }
 
 /// What we still owe a job that has lost a node. `plan::jobs` has the transitions.
@@ -283,7 +302,7 @@ pub enum JobStage {
     /// The same source's quota has been too small for it twice.
     ToBeHeld,
     Held,
-    /// We owe it nothing, and only remember which quotas it has met.
+    /// We owe it nothing, and only remember which quotas and evictions it has met.
     LeftToSlurm,
 }
 

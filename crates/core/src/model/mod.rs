@@ -5,6 +5,7 @@ pub mod event;
 pub mod ledger;
 mod place;
 pub mod reasons;
+pub mod starts;
 
 mod account;
 mod bad_input;
@@ -18,13 +19,13 @@ mod words;
 pub use account::{Account, Auth, AzureCloud};
 pub use bad_input::BadInput;
 pub use cloud::{
-    Cloud, CloudError, Counts, OWNER_KEY, PoolKey, PoolState, Priority, ResizeError, Vm, VmState,
+    Census, Cloud, CloudError, Counts, OWNER_KEY, PoolKey, PoolState, Priority, ResizeError, Vm, VmState,
 };
 pub use job_comment::{JobComment, Note, NoteKind};
 pub use place::Place;
 pub use slurm::{
-    Access, Activity, Job, JobId, JobState, JobUpdate, LIVE_CHECK, NO_ADDRESS, NextState, Node, NodeUpdate,
-    OLD_SHAPE, Power, REASON_PREFIX, Reboot, Slurm,
+    Access, Activity, Job, JobId, JobState, JobUpdate, LIVE_CHECK, MIXED_PRIORITIES, NO_ADDRESS, NextState,
+    Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Reboot, Slurm,
 };
 pub use spending::{AccountSpending, Spending};
 pub use time::{Clock, DAY, Time};

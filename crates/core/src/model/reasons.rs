@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::slurm::JobId;
 use super::time::Time;
 
-/// Why a VM, a source or a node does not serve. `source` and `node_set` are names of `[pools.*]` tables.
+/// Why a VM, a source or a node does not serve. `source` and `node_set` are their names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[rustfmt::skip]
@@ -58,7 +58,15 @@ pub enum Failure {
     /// `cause` has closed the source.
     SourceClosed { source: String, cause: Box<Failure> },
     UntilNextTry { cause: Box<Failure>, next_try: Time },
+    /// `source` names its node set, all of whose sources count.
     SourceFull { source: String },
+    AtMaxVms { source: String },
+    /// The node has waited for it in vain already.
+    TriedAlready { source: String },
+    /// A tightly coupled node set has its VMs in `other` at present.
+    OtherSourceInUse { source: String, other: String },
+    /// The source is a spot one.
+    EvictedTwice { source: String },
     /// The job's other VMs are in another region or network.
     SourceApart { source: String },
     SourceLent { source: String },
@@ -67,6 +75,13 @@ pub enum Failure {
     EverySource { failures: Vec<Failure> },
     GaveUp { seconds: u64, last_wait: Option<Box<Wait>> },
     HeldForQuota { job: JobId, cause: Box<Failure> },
+
+    // These say why a source that could give a VM is passed over.
+    KeepsEvicting { source: String },
+    /// Its Batch pool is resizing or removing, or has VMs to remove.
+    Busy { source: String },
+    /// Another source has a VM for the node, or one on its way.
+    NotTheQuickest { source: String },
 
     #[serde(untagged)]
     Recorded(String),

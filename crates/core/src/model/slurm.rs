@@ -13,7 +13,10 @@ pub const REASON_PREFIX: &str = "azbatch:";
 /// The feature of a node that keeps its old declaration until `apply` can give it the config's.
 pub const OLD_SHAPE: &str = "azbatch-old-shape";
 
-/// Starts the name of the job that `check --live` runs.
+/// The feature of a node that has dedicated and spot sources. Any other node has its priority as a feature.
+pub const MIXED_PRIORITIES: &str = "azbatch-mixed";
+
+/// Starts the name of the job that `check --live` runs. After a `:` comes the source that it tries.
 pub const LIVE_CHECK: &str = "azbatch-check-live-";
 
 /// The address of a live name that has no VM. Taking a job off a node whose address does not resolve

@@ -87,6 +87,15 @@ impl Display for Failure {
             SourceClosed { source, cause } => format!("pool {source}: {cause}"),
             UntilNextTry { cause, next_try } => format!("{cause}; next try {next_try}"),
             SourceFull { source } => format!("pool {source} is at its max_nodes"),
+            AtMaxVms { source } => format!("pool {source} is at its max_vms"),
+            TriedAlready { source } => format!("pool {source} has been waited for in vain"),
+            OtherSourceInUse { source, other } => {
+                format!("pool {source} has no fabric to the VMs that are in use in {other}")
+            }
+            EvictedTwice { source } => format!("pool {source} has spot VMs, and the job has been evicted twice"),
+            KeepsEvicting { source } => format!("pool {source} keeps evicting"),
+            Busy { source } => format!("pool {source} is busy with other VMs"),
+            NotTheQuickest { source } => format!("pool {source} would take longer than a VM that is bought already"),
             SourceLent { source } => {
                 format!("pool {source} is at its max_nodes, with VMs that it has lent or that serve leaving nodes")
             }

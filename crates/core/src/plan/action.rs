@@ -109,6 +109,7 @@ pub enum Because {
     IdleUnderAdminsDrain,
     ComplaintWasRead,
     IdleAtTheCap,
+    SmallerWillDo,
     Outdated,
 }
 
@@ -132,5 +133,6 @@ pub enum PoolWrite {
     StopResize { limit: Duration },
     /// The start task's output of each of `failed` is saved first. Batch may never remove a broken VM
     /// if it is told to wait for that VM's tasks, so `wait_for_tasks` is set only if all of them work.
-    Remove { ids: Vec<String>, failed: Vec<VmRef>, wait_for_tasks: bool },
+    /// `whole_pool` is set to the pool's counts if these are all of its VMs, and too many to name in one request.
+    Remove { ids: Vec<String>, failed: Vec<VmRef>, wait_for_tasks: bool, whole_pool: Option<Counts> },
 }

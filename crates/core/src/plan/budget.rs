@@ -23,7 +23,7 @@ impl Allowance {
     }
 }
 
-fn is_capped(config: &Config, source: &Source) -> bool {
+pub fn is_capped(config: &Config, source: &Source) -> bool {
     config[source.owner].budget != Budget::default() || config.budget != Budget::default()
 }
 
@@ -32,7 +32,7 @@ pub fn awaits_price(config: &Config, spending: &Spending, source: &Source) -> bo
     is_capped(config, source) && spending.awaited.contains(&source.name)
 }
 
-fn price_of(spending: &Spending, source: &Source) -> Option<f64> {
+pub fn price_of(spending: &Spending, source: &Source) -> Option<f64> {
     source.price.or_else(|| spending.prices.get(&source.name).copied())
 }
 
@@ -79,8 +79,9 @@ pub fn allowance(
         })
     };
     let hourly = |source: &Source| price_of(source).unwrap_or(0.0) * f64::from(vms(source));
-    let (set, spent) = (&config[source.owner], spending.this_month.get(&source.name).copied().unwrap_or(0.0));
-    let own = within(Some(set.name.clone()), set.budget, hourly(source), spent);
+    let set = &config[source.owner];
+    let spent = set.sources.iter().filter_map(|source| spending.this_month.get(&source.name)).sum();
+    let own = within(Some(set.name.clone()), set.budget, set.sources.iter().map(hourly).sum(), spent);
     let clusters =
         within(None, config.budget, config.sources().map(hourly).sum(), spending.this_month.values().sum());
     own.into_iter().chain(clusters).min_by_key(|it| (!it.month_is_spent(), !it.overspent, it.vms))

@@ -103,7 +103,8 @@ pub fn count_outcomes(
 /// Ends the cool-downs that are over, and starts one for each source that cannot be used at all.
 pub fn update(seen: &Snapshot, sources: &mut SourceRecords, draft: &mut Draft) {
     for source in seen.config.sources() {
-        let obstacle = obstacle(seen, source).filter(|_| source.max_vms + seen.last_jobs_of(source) > 0);
+        let obstacle =
+            obstacle(seen, source).filter(|_| source.max_vms + seen.last_jobs_of(source.owner) > 0);
         let accessible = seen.pool_of(source).fresh_listing.is_some() && obstacle.is_none();
         let is_over = |cooldown: &Cooldown| match cooldown.cause {
             Cause::Slow => false,

@@ -6,9 +6,7 @@
 use std::time::Duration;
 
 use crate::config::Config;
-use crate::config::values::Limit;
-use crate::genconf::{self, needed_resume_timeout};
-use crate::model::Node;
+use crate::genconf::needed_resume_timeout;
 
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 
@@ -31,12 +29,4 @@ impl RequestDeadline {
         let margin = (timeout / 10).min(LONGEST_MARGIN);
         RequestDeadline { binding: timeout - margin * 3 / 2, registration: timeout - margin, slurms: timeout }
     }
-}
-
-/// How long Slurm leaves the node idle before it powers it down, which is the longest of its partitions' times.
-pub fn suspend_time(config: &Config, node: &Node) -> Limit {
-    let partitions =
-        config.partitions.iter().filter(|it| node.partitions.split(',').any(|name| name == it.name));
-    let times = partitions.filter_map(|partition| partition.times.suspend_time);
-    times.max().unwrap_or_else(|| genconf::suspend_time(config))
 }

@@ -9,9 +9,9 @@ use super::node::follow::InService;
 use super::node::state::{Rest, outdated_declaration};
 use super::snapshot::{OurNode, Snapshot};
 use super::supply::{Supply, count};
-use crate::config::{NodeSet, NodeSetId, Source, SourceId};
+use crate::config::{NodeSet, NodeSetId, Source};
 use crate::model::NodeUpdate;
-use crate::model::ledger::{Cause, SourceRecords};
+use crate::model::ledger::{Cause, Cooldown, SourceRecords};
 use crate::model::reasons::Failure;
 
 /// How many more of a node set's nodes could be served now, and why no more.
@@ -33,18 +33,16 @@ pub fn hold_back_unservable<'a>(
     for (node, rest) in resting {
         groups.entry((node.set.map(|set| set.id), node.shown.dynamic_cloud)).or_default().push((node, rest));
     }
-    // The node sets whose own source is open go first, so that a borrower gets only what they leave.
+    // The node sets whose own sources are open go first, so that a borrower gets only what they leave.
     let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|((set, _), _)| {
-        set.is_some_and(|id| supply[&seen.config[id].source].cooldown.is_some())
-    });
+    groups.sort_by_key(|((set, _), _)| set.is_some_and(|id| cooldown_of(&seen.config[id], supply).is_some()));
     let (mut claims, mut held_back) = (Vec::new(), Vec::new());
     for ((set, _), mut group) in groups {
         let set = set.map(|id| &seen.config[id]);
         group.retain(|(node, rest)| !drain_if_unfit(seen, node, rest, draft));
         let Some(set) = set else { continue };
         let Limit { nodes: mut left, reason } = limit(seen, set, count(&group), supply, &mut claims);
-        let cooldown = supply[&set.source].cooldown.as_ref().filter(|_| left < count(&group));
+        let cooldown = cooldown_of(set, supply).filter(|_| left < count(&group));
         held_back.extend(cooldown.map(|cooldown| (set.id, cooldown.reason.clone())));
         // A node whose old VM is still there is no use for now, but needs no drain merely because VMs are lent.
         let (text, drains_fenced) = (for_slurm(&reason), !matches!(reason, Failure::SourceLent { .. }));
@@ -73,10 +71,11 @@ fn drain_if_unfit<'a>(seen: &Snapshot<'a>, node: &OurNode<'a>, rest: &Rest, draf
     let fits = |source: &Source| seen.lenders.is_large_enough(source, node.shown);
     let failure = outdated_declaration(node.shown, node.set.is_some()).or_else(|| {
         let set = node.set?;
-        let too_large =
-            || !fits(&set.source) && !seen.lenders.sources_of(set).iter().any(|source| fits(source));
-        let too_small = || too_large().then(|| Failure::SizeTooSmall { source: set.source.name.clone() });
-        seen.awaited_change(&set.source).or_else(too_small)
+        let too_large = || !set.sources.iter().any(fits) && !seen.lenders.sources_of(set).any(fits);
+        let too_small = || too_large().then(|| Failure::SizeTooSmall { source: set.name.clone() });
+        let awaited =
+            set.sources.iter().map(|source| seen.awaited_change(source)).reduce(|one, other| other.and(one));
+        awaited.flatten().or_else(too_small)
     });
     let Some(text) = failure.map(|failure| for_slurm(&failure)) else { return false };
     if rest.drained_for.as_ref() != Some(&text) {
@@ -85,8 +84,13 @@ fn drain_if_unfit<'a>(seen: &Snapshot<'a>, node: &OurNode<'a>, rest: &Rest, draf
     true
 }
 
-/// So many of a source's VMs stand behind this node set's nodes that are in service.
-type Claim<'a> = (SourceId, &'a NodeSet, u32);
+/// Of its sources' cool-downs, the one that ends first.
+fn cooldown_of<'s>(set: &NodeSet, supply: &'s Supply) -> Option<&'s Cooldown> {
+    set.sources.iter().filter_map(|source| supply[source].cooldown.as_ref()).min_by_key(|it| it.until)
+}
+
+/// So many VMs of the first node set's sources stand behind the second's nodes that are in service.
+type Claim<'a> = (NodeSetId, &'a NodeSet, u32);
 
 /// The limit for `wanted` resting nodes. Two nodes of one partition never count on the same VM, or Slurm would
 /// keep placing a job on more nodes than there are VMs.
@@ -97,17 +101,17 @@ fn limit<'a>(
     supply: &Supply,
     claims: &mut Vec<Claim<'a>>,
 ) -> Limit {
-    let own = &set.source;
-    if let Some(cooldown) = &supply[own].cooldown {
+    if let Some(cooldown) = cooldown_of(set, supply) {
         let mut nodes = 0;
-        for source in seen.lenders.sources_of(set) {
+        for group in seen.lenders.groups_for(set) {
+            let giver = group[0].owner;
             let rivals = claims.iter().filter(|(id, rival, _)| {
-                *id == source.id && rival.id != set.id && seen.lenders.takes_every_job_of(rival, set)
+                *id == giver && rival.id != set.id && seen.lenders.takes_every_job_of(rival, set)
             });
-            let vms = could_give(seen, source, supply)
+            let vms = could_give(seen, &seen.config[giver], group.iter().copied(), supply)
                 .saturating_sub(rivals.map(|(.., vms)| vms).sum())
                 .min(wanted - nodes);
-            claims.extend((vms > 0).then_some((source.id, set, vms)));
+            claims.extend((vms > 0).then_some((giver, set, vms)));
             nodes += vms;
         }
         let reason = match cooldown.cause {
@@ -116,25 +120,40 @@ fn limit<'a>(
         };
         return Limit { nodes, reason };
     }
-    let nodes = could_give(seen, own, supply);
-    claims.push((own.id, set, nodes.min(wanted)));
-    match supply.allowance(seen, own).filter(|_| nodes < supply.room(own)) {
-        Some(allowance) => Limit { nodes, reason: Failure::Capped { cap: allowance.cap } },
-        None => Limit { nodes, reason: Failure::SourceLent { source: own.name.clone() } },
-    }
+    let nodes = could_give(seen, set, &set.sources, supply);
+    claims.push((set.id, set, nodes.min(wanted)));
+    let allowances = set.sources.iter().filter_map(|source| supply.allowance(seen, source));
+    let reason = match allowances.max_by_key(|allowance| allowance.vms) {
+        _ if nodes >= supply.room(set) => None,
+        Some(allowance) => Some(Failure::Capped { cap: allowance.cap }),
+        None => set.sources.iter().find_map(|source| seen.awaited_change(source)),
+    };
+    Limit { nodes, reason: reason.unwrap_or_else(|| Failure::SourceLent { source: set.name.clone() }) }
 }
 
-/// How many more VMs the source could give now. While it cools down, it has only its warm ones.
-fn could_give(seen: &Snapshot, source: &Source, supply: &Supply) -> u32 {
-    let stock = &supply[source];
-    let mut vms = if seen.awaited_change(source).is_some() { 0 } else { supply.room(source) };
-    if stock.cooldown.is_some() {
-        let unclaimed = stock.spares().saturating_sub(stock.promised + stock.reserved);
-        vms = vms.min(unclaimed).min(seen.config[source.owner].warm);
+/// How many more VMs these sources of a node set could give now. One that cools down has only its warm ones.
+fn could_give<'s>(
+    seen: &Snapshot,
+    set: &NodeSet,
+    sources: impl IntoIterator<Item = &'s Source>,
+    supply: &Supply,
+) -> u32 {
+    let (mut all, mut most, mut affordable) = (0_u32, 0, 0);
+    for source in sources {
+        let (stock, mut vms) = (&supply[source], supply.room_in(seen, source));
+        if seen.awaited_change(source).is_some() || supply.used_instead(seen, source).is_some() {
+            continue;
+        }
+        if stock.cooldown.is_some() {
+            vms = vms.min(stock.spares().saturating_sub(stock.promised + supply.reserved(set))).min(set.warm);
+        }
+        let allowed =
+            supply.allowance(seen, source).map_or(u32::MAX, |it| it.vms.saturating_sub(supply.reserved(set)));
+        // The sources draw on one budget, so what it allows each of them does not add up.
+        affordable = affordable.max(if vms > 0 { allowed } else { 0 });
+        (all, most) = (all + vms.min(allowed), most.max(vms.min(allowed)));
     }
-    supply
-        .allowance(seen, source)
-        .map_or(vms, |allowance| vms.min(allowance.vms.saturating_sub(stock.reserved)))
+    if seen.lenders.is_coupled(set) { most } else { all.min(affordable).min(supply.room(set)) }
 }
 
 /// Drains the nodes that would go on spending past a cap, and gives each cap that holds a node set back.
@@ -147,11 +166,15 @@ pub fn enforce_caps(
 ) -> Vec<(NodeSetId, Failure)> {
     let mut caps = Vec::new();
     for source in seen.config.sources() {
-        let allowance =
-            supply.allowance(seen, source).filter(|it| it.vms < supply.room(source) || it.overspent);
+        let set = &seen.config[source.owner];
+        let binding =
+            |source| supply.allowance(seen, source).filter(|it| it.vms < supply.room(set) || it.overspent);
+        let allowance = binding(source);
         let at_cap = allowance.as_ref().filter(|allowance| allowance.vms == 0);
         cooldown::record_of(source, sources).capped = at_cap.map(|allowance| allowance.cap.clone());
-        if let Some(allowance) = at_cap {
+        if let Some(allowance) =
+            at_cap.filter(|_| set.sources.iter().all(|it| binding(it).is_some_and(|it| it.vms == 0)))
+        {
             let reason = Failure::Capped { cap: allowance.cap.clone() };
             for up in in_service {
                 let is_kept_up = up.node.set.is_some_and(|set| set.id == source.owner && set.keep_up > 0);
@@ -163,6 +186,7 @@ pub fn enforce_caps(
                 }
             }
         }
+        let allowance = allowance.filter(|_| set.sources.iter().all(|source| binding(source).is_some()));
         caps.extend(allowance.map(|allowance| (source.owner, Failure::Capped { cap: allowance.cap })));
     }
     caps

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::config::{Config, NodeSet};
 use crate::hostlist;
-use crate::model::{Node, OLD_SHAPE, Power};
+use crate::model::{MIXED_PRIORITIES, Node, OLD_SHAPE, Power};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Drift {
@@ -55,7 +55,7 @@ pub fn is_dropped(config: &Config, name: &str, node: &Node) -> bool {
     node.cloud
         && !node.dynamic
         && config.node_set_of(name).is_none()
-        && (node.has_feature("dedicated") || node.has_feature("spot"))
+        && ["dedicated", "spot", MIXED_PRIORITIES].iter().any(|priority| node.has_feature(priority))
         && !is_the_sites()
 }
 
@@ -66,8 +66,10 @@ pub(super) fn set_for_last_job<'a>(config: &'a Config, name: &str, node: &Node) 
         .rsplit_once('-')
         .filter(|_| matches!(node.power, Power::Off | Power::PoweringUp) && node.has_job())?;
     let is_alike = |set: &&NodeSet| {
-        node.has_feature(&set.source.priority.to_string())
-            && set.source.vm_size.as_ref().is_some_and(|size| node.has_feature(&size.to_ascii_lowercase()))
+        set.sources.iter().all(|source| {
+            node.has_feature(&source.priority.to_string())
+                && source.vm_size.as_ref().is_some_and(|size| node.has_feature(&size.to_ascii_lowercase()))
+        })
     };
     let sets = || config.node_sets.iter();
     sets().find(|set| set.prefix == prefix).or_else(|| sets().filter(|set| set.max_nodes > 0).find(is_alike))

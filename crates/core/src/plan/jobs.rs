@@ -53,7 +53,9 @@ pub fn follow(seen: &Snapshot, losses: &Losses, records: &mut JobRecords, draft:
             draft.under_way(UnderWay::Requeue);
         }
         record.stage = stage;
-        stage != JobStage::LeftToSlurm || (!record.over_quota.is_empty() && job.state != JobState::Running)
+        stage != JobStage::LeftToSlurm
+            || record.evictions > 0
+            || (!record.over_quota.is_empty() && job.state != JobState::Running)
     });
     untold
 }
@@ -67,6 +69,10 @@ fn after_loss(
 ) -> JobRecord {
     let noted_already = before.as_ref().is_some_and(|record| record.at == now);
     let stage = before.as_ref().map(|record| record.stage).filter(|stage| stage.needs_attention());
+    // One eviction is noted in several rounds, and for each of the job's nodes.
+    let is_new_eviction = stage.is_none() && *failure == Failure::Evicted;
+    let evictions =
+        before.as_ref().map_or(0, |record| record.evictions).saturating_add(is_new_eviction.into());
     let mut stage = stage.unwrap_or(JobStage::Requeueing);
     if losses.too_large.contains(&job.id) {
         stage = JobStage::TooLarge;
@@ -83,7 +89,7 @@ fn after_loss(
         JobStage::ToBeHeld => Failure::HeldForQuota { job: job.id, cause: failure.clone().into() },
         _ => failure.clone(),
     };
-    JobRecord { stage, at: now, reason, restarts: job.restarts, over_quota }
+    JobRecord { stage, at: now, reason, restarts: job.restarts, over_quota, evictions }
 }
 
 /// The job's next stage, and what Slurm is to do for it meanwhile.
@@ -136,6 +142,7 @@ mod tests {
                 reason: Failure::Evicted,
                 restarts: 0,
                 over_quota: Vec::new(),
+                evictions: 0,
             };
             let job = Job {
                 state,

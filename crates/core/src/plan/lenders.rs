@@ -26,7 +26,7 @@ pub struct Lenders<'a> {
     /// One for each source. Most rounds need none of these, so each is made when it is first asked for.
     profiles: Vec<OnceCell<Profile<'a>>>,
     /// One for each node set.
-    sources: Vec<OnceCell<Vec<&'a Source>>>,
+    groups: Vec<OnceCell<Vec<Vec<&'a Source>>>>,
 }
 
 /// What a source's VMs are like.
@@ -45,7 +45,7 @@ struct Profile<'a> {
 impl<'a> Lenders<'a> {
     pub fn new(config: &'a Config, slurm: &'a SlurmView, pools: Vec<PoolTraits>) -> Lenders<'a> {
         let profiles = pools.iter().map(|_| OnceCell::new()).collect();
-        Lenders { config, slurm, pools, profiles, sources: vec![OnceCell::new(); config.node_sets.len()] }
+        Lenders { config, slurm, pools, profiles, groups: vec![OnceCell::new(); config.node_sets.len()] }
     }
 
     fn profile(&self, source: &Source) -> &Profile<'a> {
@@ -83,30 +83,53 @@ impl<'a> Lenders<'a> {
         self.profile(source).declared
     }
 
-    /// The sources that may supply a node of this set, in order: its own, then those that it borrows from.
-    pub fn sources_of(&self, set: &'a NodeSet) -> &[&'a Source] {
-        self.sources[set.id.0].get_or_init(|| {
+    /// What an hour of the source's VMs costs, going by their shape alone.
+    pub fn rough_price(&self, source: &Source) -> f64 {
+        let profile = self.profile(source);
+        // The table's overrides are the same for all of its sources, so they would hide the difference.
+        let own = Shape::new(&profile.size, profile.listed.as_ref(), &Default::default()).ok();
+        own.as_ref().or(profile.shape.as_ref()).map_or(0.0, |shape| shape.rough_price(source.priority))
+    }
+
+    /// Whether the node set's jobs count on a fabric that reaches only the VMs of one Batch pool.
+    pub fn is_coupled(&self, set: &NodeSet) -> bool {
+        set.inter_node == Some(true)
+            || set.sources.iter().any(|it| self.pools[it.id.0].inter_node_communication)
+    }
+
+    /// The sources that may supply a node of this set, by node set: its own, then those that it borrows from.
+    pub fn groups_for(&self, set: &'a NodeSet) -> &[Vec<&'a Source>] {
+        self.groups[set.id.0].get_or_init(|| {
             let lenders = match &set.fallback {
-                // A borrowed VM could not reach the job's other VMs over the Batch pool's own fabric.
-                _ if self.pools[set.source.id.0].inter_node_communication || set.inter_node == Some(true) => {
-                    Vec::new()
-                }
-                Some(listed) => listed.iter().map(|&id| &self.config[id]).collect(),
-                None => {
-                    let mut alike =
-                        Vec::from_iter(self.config.node_sets.iter().filter(|it| self.stands_in(it, set)));
-                    alike.sort_by_key(|it| (it.weight, self.declared(&it.source).map(|node| node.cpus)));
-                    alike
-                }
+                _ if self.is_coupled(set) => Vec::new(),
+                Some(listed) => listed.iter().map(|&id| self.config[id].sources.iter().collect()).collect(),
+                None => self.lenders_like(set),
             };
-            [set].into_iter().chain(lenders).map(|set| &set.source).collect()
+            [set.sources.iter().collect()].into_iter().chain(lenders).collect()
         })
+    }
+
+    pub fn sources_of(&self, set: &'a NodeSet) -> impl Iterator<Item = &'a Source> {
+        self.groups_for(set).iter().flatten().copied()
+    }
+
+    fn lenders_like(&self, set: &NodeSet) -> Vec<Vec<&'a Source>> {
+        let stands_in = |lender: &&Source| set.sources.iter().any(|own| self.stands_in(lender, own));
+        let groups =
+            self.config.node_sets.iter().map(|it| Vec::from_iter(it.sources.iter().filter(stands_in)));
+        let mut groups = Vec::from_iter(groups.filter(|group| !group.is_empty()));
+        groups.sort_by_key(|group| {
+            let cents = (self.rough_price(group[0]) * 100.0) as u64;
+            (self.config[group[0].owner].weight.unwrap_or(1), cents)
+        });
+        groups
     }
 
     /// Whether a node set without a `fallback` key borrows from `lender`. Nobody has chosen that, so the VM must
     /// be no less reliable than the node's own, and not much dearer.
-    fn stands_in(&self, lender: &NodeSet, set: &NodeSet) -> bool {
-        let (theirs, ours) = (self.profile(&lender.source), self.profile(&set.source));
+    fn stands_in(&self, source: &Source, own: &Source) -> bool {
+        let (lender, set) = (&self.config[source.owner], &self.config[own.owner]);
+        let (theirs, ours) = (self.profile(source), self.profile(own));
         let Some((vm, node)) = theirs.declared.zip(ours.declared) else { return false };
         let same_kind = match (&theirs.shape, &ours.shape) {
             (Some(vm), Some(node)) => vm.shortfall(node).is_none(),
@@ -114,7 +137,7 @@ impl<'a> Lenders<'a> {
         };
         lender.id != set.id
             && self.takes_every_job_of(lender, set)
-            && (lender.source.priority == Priority::Dedicated || set.source.priority == Priority::Spot)
+            && (source.priority == Priority::Dedicated || own.priority == Priority::Spot)
             && !differ(&theirs.region, &ours.region)
             && is_at_least(vm, node)
             && vm.cpus <= node.cpus.saturating_mul(2)
@@ -126,7 +149,8 @@ impl<'a> Lenders<'a> {
 
     /// Whether `other` is in every partition that `set` is in.
     pub fn takes_every_job_of(&self, other: &NodeSet, set: &NodeSet) -> bool {
-        let (theirs, ours) = (&self.profile(&other.source).partitions, &self.profile(&set.source).partitions);
+        let (theirs, ours) =
+            (&self.profile(other.first_source()).partitions, &self.profile(set.first_source()).partitions);
         !ours.is_empty() && ours.iter().all(|partition| theirs.contains(partition))
     }
 
@@ -187,7 +211,7 @@ mod tests {
         );
         let config = Config::parse(&text, "/azbatch.toml".as_ref()).unwrap();
         let declare = |set: &NodeSet| {
-            let size = set.source.vm_size.as_deref().unwrap();
+            let size = set.first_source().vm_size.as_deref().unwrap();
             let shape = Shape::new(size, VmSize::built_in(size), &set.shape).unwrap();
             let node = Node {
                 cpus: shape.cpus,
@@ -199,7 +223,7 @@ mod tests {
         };
         let slurm =
             SlurmView { nodes: config.node_sets.iter().map(declare).collect(), ..SlurmView::default() };
-        Lenders::new(&config, &slurm, vec![PoolTraits::default(); 2]).sources_of(&config.node_sets[0]).len()
+        Lenders::new(&config, &slurm, vec![PoolTraits::default(); 2]).groups_for(&config.node_sets[0]).len()
             == 2
     }
 

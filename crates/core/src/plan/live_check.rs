@@ -10,6 +10,7 @@ use super::draft::Draft;
 use super::losses::force_off;
 use super::node::state::is_out_of_use;
 use super::snapshot::{OurNode, Snapshot};
+use crate::config::{NodeSet, Source};
 use crate::model::event::{EventKind, VmRef};
 use crate::model::ledger::{NodeRecord, NodeRecords, PoolRecords};
 use crate::model::reasons::{Failure, ReleaseReason};
@@ -21,6 +22,12 @@ pub fn note_jobs(power: Power, jobs: &[&Job], record: &mut NodeRecord) {
         let is_its_own = record.for_live_check || power == Power::PoweringUp;
         record.for_live_check = is_its_own && jobs.iter().all(|job| job.is_live_check());
     }
+}
+
+/// The source that the check's job names, or else the node set's first.
+pub fn source_for<'a>(job: Option<&Job>, set: &'a NodeSet) -> &'a Source {
+    let named = job.and_then(|job| job.name.split_once(':')).map(|(_, name)| name);
+    set.sources.iter().find(|source| Some(source.name.as_str()) == named).unwrap_or(set.first_source())
 }
 
 /// The VMs that could still serve as a round begins, if a check is under way.
@@ -36,7 +43,10 @@ pub fn vms_at_stake(seen: &Snapshot, pools: &PoolRecords, nodes: &NodeRecords) -
 /// Ends the try of each node that has lost a VM in this round. A VM without a name may have been meant for it.
 pub fn note_lost_vms(seen: &Snapshot, at_stake: &HashSet<VmRef>, nodes: &mut NodeRecords, draft: &Draft) {
     for (name, record) in nodes.iter_mut().filter(|(_, record)| record.for_live_check) {
-        let source = seen.config.node_set_of(name).map(|set| &set.source.name);
+        let source = seen
+            .config
+            .node_set_of(name)
+            .map(|set| &source_for(seen.jobs_on(name).first().copied(), set).name);
         for (vm, node, failure) in draft.events().iter().filter_map(|event| loss_in(event, at_stake)) {
             if node.as_ref().map_or(source == Some(&vm.pool), |node| node == name) {
                 record.lost_vm = Some(failure);

@@ -77,7 +77,7 @@ fn wait_for_vms(
         Wait::RemovalOfFailedVm | Wait::OtherVmsOfJob | Wait::Recorded(_) => 3,
         Wait::Registration { .. } => 4,
     })?;
-    let pool = |name: &str| pools.get(&seen.config.sources().find(|it| it.name == name)?.key);
+    let pool = |name: &str| pools.get(&seen.config.source_named(name)?.key);
     let lately = match wait {
         _ if seen.now.since(asked) < BRIEF => return None,
         // This is the end of a boot, and takes seconds.
@@ -112,7 +112,10 @@ fn wait_for_nodes(
     let retry = match cause {
         Failure::Capped { .. } => String::new(),
         _ => {
-            format!("; it is tried again after about {}", about(seen.config[*set].source.cooldown.as_secs()))
+            format!(
+                "; it is tried again after about {}",
+                about(seen.config[*set].first_source().cooldown.as_secs())
+            )
         }
     };
     Some(Note { kind: NoteKind::Waiting, text: format!("nodes, as {}{retry}", plain(cause)) })

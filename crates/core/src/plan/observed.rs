@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
-    Access, CloudError, Counts, Job, JobId, Node, Place, PoolKey, PoolState, Priority, Spending, Time, Vm,
+    Access, Census, CloudError, Counts, Job, JobId, Node, Place, PoolKey, PoolState, Priority, Spending,
+    Time, Vm, VmState,
 };
 
 #[derive(Debug, Default)]
@@ -65,6 +66,13 @@ pub struct Listing {
 impl Listing {
     pub fn began_after(&self, time: Time) -> bool {
         self.at >= time + self.took
+    }
+
+    pub fn census(&self) -> Census {
+        Census {
+            total: self.vms.len(),
+            ready: self.vms.values().filter(|vm| vm.state == VmState::Ready).count(),
+        }
     }
 
     /// The pool was steady, and the listing has fewer VMs than Batch counted.

@@ -165,7 +165,9 @@ pub(super) fn dropped_mark(
         slurm.nodes.iter().any(|(name, node)| {
             node.power != Power::Off
                 && node.address.is_some_and(|address| addresses.contains(&address))
-                && config.node_set_of(name).is_some_and(|set| set.source.key == *key)
+                && config
+                    .node_set_of(name)
+                    .is_some_and(|set| set.sources.iter().any(|source| source.key == *key))
         })
     };
     let is_known = was_ordered || listing.vms.values().any(is_recorded) || is_in_use();

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use super::choice::{self, Offer};
 use super::lenders::is_at_least;
+use super::live_check;
 use super::node::follow::Request;
 use super::snapshot::Snapshot;
-use super::supply::{Supply, count};
+use super::supply::{Stock, Supply, count};
 use crate::config::{NodeSet, Source};
-use crate::model::Job;
 use crate::model::ledger::{Cause, NodeRecord};
 use crate::model::reasons::Failure;
+use crate::model::{Job, Priority};
 
 /// How long a request waits for a new look at a source that was unusable, in case that has been put right.
 const RECHECK: Duration = Duration::from_secs(45);
@@ -20,18 +22,13 @@ pub type Member<'r, 'a> = (&'r Request<'a>, &'r mut NodeRecord);
 /// A promise of one VM.
 pub struct Promise<'a> {
     pub source: &'a Source,
-    /// How many of the node set's sources the node has left behind.
-    pub sources_tried: usize,
-    pub vm: PromisedVm,
-    /// Why the source before it was passed over, if that happened in this round.
-    pub passed_over: Option<Failure>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum PromisedVm {
-    Ready,
-    Booting,
-    ToBuy,
+    /// How many node sets the node has left behind, starting with its own.
+    pub sets_tried: usize,
+    pub vm: Offer,
+    /// Why the node set before that of its source was left behind, if that happened in this round.
+    pub borrowed_for: Option<Failure>,
+    /// Why it is not a cheaper source of the same node set, if the node has not been given this one before.
+    pub passed_over: Vec<Failure>,
 }
 
 /// Why a job cannot have all of its VMs.
@@ -55,14 +52,16 @@ pub enum Prospect {
 }
 
 /// Which sources one attempt to serve a job may use.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Terms<'t> {
-    /// Each node uses only its own source, wherever that is, because that is how Slurm placed the job.
+    /// Each node uses only its own sources, wherever they are, because that is how Slurm placed the job.
     own_only: bool,
     /// The job's VMs must be in the same region and network as the VMs of these sources.
     near: &'t [&'t Source],
     /// It has nowhere else to go, so a slow source will do.
     patient: bool,
+    dedicated_only: bool,
+    only: Option<&'t Source>,
 }
 
 /// Promises a VM to every one of a job's waiting nodes, or to none. `placed` has each source from which the job
@@ -74,29 +73,18 @@ pub fn all<'a>(
     placed: &[(&'a Source, bool)],
     supply: &mut Supply,
 ) -> Result<Vec<Promise<'a>>, Box<Denial<'a>>> {
-    if job.is_some_and(Job::is_live_check) {
-        return attempt(seen, members, Terms { own_only: true, near: &[], patient: false }, supply);
+    if let Some((request, _)) = members.first().filter(|_| job.is_some_and(Job::is_live_check)) {
+        let only = Some(live_check::source_for(job, request.set));
+        return attempt(seen, members, Terms { own_only: true, only, ..Terms::default() }, supply);
     }
-    let near = Vec::from_iter(placed.iter().map(|(source, _)| *source));
-    let mut attempt = |patient| {
-        let mut outcome = attempt(
-            seen,
-            members,
-            Terms { own_only: !placed.iter().any(|it| it.1), near: &near, patient },
-            supply,
-        );
-        // If the job cannot be served in one place, it may be served as a whole in another.
-        let mut places: Vec<&Source> = Vec::new();
-        for &source in members.iter().take(1).flat_map(|(request, _)| seen.lenders.sources_of(request.set)) {
-            if outcome.is_err() && places.iter().all(|tried| seen.lenders.are_apart(tried, source)) {
-                places.push(source);
-                let near = &[&near[..], &[source]].concat();
-                let next = attempt(seen, members, Terms { own_only: false, near, patient }, supply);
-                outcome = if places.len() == 1 { next } else { next.or(outcome) };
-            }
-        }
-        outcome
-    };
+    let near = &Vec::from_iter(placed.iter().map(|(source, _)| *source));
+    let terms = Terms { own_only: !placed.iter().any(|it| it.1), near, ..Terms::default() };
+    if job.is_some_and(|job| seen.often_evicted.contains(&job.id))
+        && let Ok(promises) = attempt_anywhere(seen, members, Terms { dedicated_only: true, ..terms }, supply)
+    {
+        return Ok(promises);
+    }
+    let mut attempt = |patient| attempt_anywhere(seen, members, Terms { patient, ..terms }, supply);
     match attempt(false) {
         Err(denial) => {
             let patient = attempt(true);
@@ -122,6 +110,35 @@ pub fn all<'a>(
     }
 }
 
+/// If the job cannot be served in one place, it may be served as a whole in another.
+fn attempt_anywhere<'a>(
+    seen: &Snapshot<'a>,
+    members: &[Member<'_, 'a>],
+    terms: Terms,
+    supply: &mut Supply,
+) -> Result<Vec<Promise<'a>>, Box<Denial<'a>>> {
+    let mut outcome = attempt(seen, members, terms, supply);
+    let Some((request, record)) = members.first().filter(|_| outcome.is_err()) else { return outcome };
+    if request.set.sources.len() > 1 && seen.lenders.is_coupled(request.set) {
+        let mut sources = Vec::from_iter(&request.set.sources);
+        sources.sort_by(|one, other| choice::by_price(supply, one, other));
+        sources.sort_by_key(|source| Some(&source.name) != record.source.as_ref());
+        let mut whole =
+            sources.into_iter().map(|it| attempt(seen, members, Terms { only: Some(it), ..terms }, supply));
+        return whole.find(Result::is_ok).unwrap_or(outcome);
+    }
+    let mut places: Vec<&Source> = Vec::new();
+    for source in seen.lenders.sources_of(request.set) {
+        if outcome.is_err() && places.iter().all(|tried| seen.lenders.are_apart(tried, source)) {
+            places.push(source);
+            let near = &[terms.near, &[source]].concat();
+            let next = attempt(seen, members, Terms { own_only: false, near, ..terms }, supply);
+            outcome = if places.len() == 1 { next } else { next.or(outcome) };
+        }
+    }
+    outcome
+}
+
 fn withdraw<T>(promises: &[Promise], supply: &mut Supply, then: T) -> T {
     promises.iter().for_each(|promise| supply[promise.source].promised -= 1);
     then
@@ -130,11 +147,12 @@ fn withdraw<T>(promises: &[Promise], supply: &mut Supply, then: T) -> T {
 /// Whether Slurm would find the job other nodes of ours at once, if it were requeued.
 fn can_be_placed_elsewhere(seen: &Snapshot, job: &Job, request: &Request, supply: &Supply) -> bool {
     let partitions = seen.config.partitions.iter().filter(|partition| partition.name == job.partition);
-    let mut others = partitions.flat_map(|partition| &partition.node_sets).map(|&id| &seen.config[id].source);
+    let mut others =
+        partitions.flat_map(|partition| &partition.node_sets).flat_map(|&id| &seen.config[id].sources);
     let has_room = |source: &Source| {
         let affordable = supply.allowance(seen, source).map_or(u32::MAX, |allowance| allowance.vms);
         supply[source].cooldown.is_none()
-            && supply.room(source).min(affordable) >= count(&job.nodes)
+            && supply.room_in(seen, source).min(affordable) >= count(&job.nodes)
             && seen.lenders.declared(source).is_some_and(|other| is_at_least(other, request.node.shown))
     };
     job.requeueable
@@ -166,8 +184,8 @@ fn attempt<'a>(
     Ok(promises)
 }
 
-/// Finds the first source that can give one node a VM. A node does not go back to buy from a source that it has
-/// left behind, so that its wait has an end.
+/// Finds the first node set that can give one node a VM. A node does not go back to buy from one that it has left
+/// behind, so that its wait has an end.
 fn find<'a>(
     seen: &Snapshot<'a>,
     request: &Request<'a>,
@@ -175,43 +193,67 @@ fn find<'a>(
     terms: Terms,
     supply: &Supply,
 ) -> Result<Promise<'a>, (Failure, Prospect)> {
-    let sources = seen.lenders.sources_of(request.set);
-    let sources = if terms.own_only { &sources[..1] } else { sources };
-    let tried = record.sources_tried.min(seen.lenders.sources_of(request.set).len() - 1);
-    let offer = |source, patient| offer(seen, request, record, source, Terms { patient, ..terms }, supply);
+    let groups = seen.lenders.groups_for(request.set);
+    let tried = record.sets_tried.min(groups.len() - 1);
+    let groups = if terms.own_only { &groups[..1] } else { groups };
+    let choose = |group, patient| choose(seen, request, record, group, Terms { patient, ..terms }, supply);
     let (mut found, mut denials) = (None, Vec::<(Failure, Prospect)>::new());
-    for (position, &source) in sources.iter().enumerate().skip(tried) {
-        match offer(source, false) {
-            Ok(vm) => {
+    for (position, group) in groups.iter().enumerate().skip(tried) {
+        match choose(group, false) {
+            Ok(promise) => {
                 found = Some(Promise {
-                    source,
-                    sources_tried: position,
-                    vm,
-                    passed_over: denials.pop().map(|it| it.0),
+                    sets_tried: position,
+                    borrowed_for: denials.pop().map(|it| it.0),
+                    ..promise
                 });
                 break;
             }
-            Err(denial) => denials.push(denial),
+            Err(more) => denials.extend(more),
         }
     }
-    if found.as_ref().is_none_or(|promise| promise.vm == PromisedVm::ToBuy) && !(terms.own_only && tried > 0)
-    {
+    if found.as_ref().is_none_or(|promise| !promise.vm.exists()) && !(terms.own_only && tried > 0) {
         // A VM that a source has delivered late is better than one that is still to be bought. And with no other
         // prospect, a source that is only slow is worth waiting for.
         let patient = terms.patient && found.is_none();
-        let earlier = sources.iter().take(if patient { sources.len() } else { tried });
-        let mut offers = earlier.filter_map(|&source| Some((source, offer(source, patient).ok()?)));
-        if let Some((source, vm)) = offers.find(|(_, vm)| patient || *vm != PromisedVm::ToBuy) {
-            found = Some(Promise { source, sources_tried: tried, vm, passed_over: None });
+        let earlier = groups.iter().take(if patient { groups.len() } else { tried });
+        let mut promises = earlier.filter_map(|group| choose(group, patient).ok());
+        if let Some(promise) = promises.find(|promise| patient || promise.vm.exists()) {
+            found = Some(Promise { sets_tried: tried, ..promise });
         }
     }
     found.ok_or_else(|| {
         let prospect = denials.iter().map(|(_, prospect)| *prospect).max().unwrap_or(Prospect::None);
-        let earlier =
-            supply[&request.set.source].cooldown.iter().filter(|_| tried > 0).map(|it| it.reason.clone());
+        let own = request.set.sources.iter().filter(|_| tried > 0);
+        let earlier = own.filter_map(|source| Some(supply[source].cooldown.as_ref()?.reason.clone()));
         let mut failures = Vec::from_iter(earlier.chain(denials.into_iter().map(|(failure, _)| failure)));
+        failures.dedup();
         (if failures.len() == 1 { failures.remove(0) } else { Failure::EverySource { failures } }, prospect)
     })
+}
+
+/// The best offer among the sources of one node set, or why each has none.
+fn choose<'a>(
+    seen: &Snapshot<'a>,
+    request: &Request<'a>,
+    record: &NodeRecord,
+    group: &[&'a Source],
+    terms: Terms,
+    supply: &Supply,
+) -> Result<Promise<'a>, Vec<(Failure, Prospect)>> {
+    let asked = group.iter().filter(|source| terms.only.is_none_or(|only| only.id == source.id));
+    let answers = Vec::from_iter(asked.map(|&it| (it, offer(seen, request, record, it, terms, supply))));
+    let offers =
+        Vec::from_iter(answers.iter().filter_map(|(source, answer)| Some((*source, *answer.as_ref().ok()?))));
+    let Some((source, vm)) = choice::best(&offers, record.source.as_deref(), supply) else {
+        return Err(answers.into_iter().filter_map(|(_, answer)| answer.err()).collect());
+    };
+    let is_cheaper = |other: &Source| (supply[other].price, other.id) < (supply[source].price, source.id);
+    let cheaper =
+        answers.into_iter().filter(|it| is_cheaper(it.0) && record.source.as_ref() != Some(&source.name));
+    let why_not = |(other, answer): (_, Result<_, (Failure, _)>)| {
+        answer.map_or_else(|(failure, _)| failure, |_| choice::why_not(other, vm, supply))
+    };
+    Ok(Promise { source, sets_tried: 0, vm, borrowed_for: None, passed_over: cheaper.map(why_not).collect() })
 }
 
 fn offer(
@@ -221,7 +263,7 @@ fn offer(
     source: &Source,
     terms: Terms,
     supply: &Supply,
-) -> Result<PromisedVm, (Failure, Prospect)> {
+) -> Result<Offer, (Failure, Prospect)> {
     let (stock, name) = (&supply[source], || source.name.clone());
     let last_read = seen.pool_of(source).observation.and_then(|observation| observation.tried);
     let confirmed = last_read >= Some(record.asked) || seen.now.since(record.asked) > RECHECK;
@@ -234,22 +276,18 @@ fn offer(
     if !seen.lenders.is_large_enough(source, request.node.shown) {
         return Err((Failure::SizeTooSmall { source: name() }, Prospect::None));
     }
-    if !terms.own_only && terms.near.iter().any(|other| seen.lenders.are_apart(source, other)) {
+    let must_be_near = |other: &&&Source| !terms.own_only || other.owner == source.owner;
+    if terms.near.iter().filter(must_be_near).any(|other| seen.lenders.are_apart(source, other)) {
         return Err((Failure::SourceApart { source: name() }, Prospect::None));
     }
-    let is_own = source.owner == request.set.id && !request.node.shown.dynamic_cloud;
-    // Slurm placed the job under an earlier `max_nodes`, so dropped nodes do not count against the present one.
-    if (is_own && stock.committed() >= source.max_vms + stock.dropped)
-        || (!is_own && supply.room(source) == 0)
-    {
-        return Err((Failure::SourceFull { source: name() }, Prospect::OnceVmsAreFree));
+    if terms.dedicated_only && source.priority == Priority::Spot {
+        return Err((Failure::EvictedTwice { source: name() }, Prospect::None));
+    }
+    if let Some(failure) = lack_of_room(seen, request, source, supply) {
+        return Err((failure, Prospect::OnceVmsAreFree));
     }
     if stock.promised < stock.spares() {
-        return Ok(if stock.promised < count(&stock.ready) {
-            PromisedVm::Ready
-        } else {
-            PromisedVm::Booting
-        });
+        return Ok(if stock.promised < count(&stock.ready) { Offer::Ready } else { Offer::Booting });
     }
     if let Some(cooldown) = stock.cooldown.as_ref().filter(|it| !(terms.patient && it.cause == Cause::Slow)) {
         let prospect = if cooldown.cause == Cause::Access && !confirmed {
@@ -259,8 +297,33 @@ fn offer(
         };
         return Err((cooldown.reason.clone(), prospect));
     }
+    if !terms.patient && record.sources_left.contains(&source.name) {
+        return Err((Failure::TriedAlready { source: name() }, Prospect::None));
+    }
     match supply.allowance(seen, source).filter(|allowance| allowance.vms == 0) {
         Some(spent) => Err((Failure::Capped { cap: spent.cap }, Prospect::OnceBudgetIsFree)),
-        None => Ok(PromisedVm::ToBuy),
+        None if stock.promised < stock.spares() + stock.ordered => Ok(Offer::Ordered),
+        None => Ok(Offer::ToOrder),
+    }
+}
+
+fn lack_of_room(seen: &Snapshot, request: &Request, source: &Source, supply: &Supply) -> Option<Failure> {
+    let set = &seen.config[source.owner];
+    // Slurm placed the job under an earlier `max_nodes`, so dropped nodes do not count against the present one.
+    let dropped = || supply.total(set, |stock| stock.dropped) + seen.last_jobs_of(set.id);
+    let is_full = match set.id == request.set.id && !request.node.shown.dynamic_cloud {
+        true => supply
+            .total(set, Stock::committed)
+            .checked_sub(set.max_nodes)
+            .is_some_and(|over| over >= dropped()),
+        false => supply.room(set) == 0,
+    };
+    if is_full {
+        Some(Failure::SourceFull { source: set.name.clone() })
+    } else if source.max_vms < set.max_nodes && supply[source].committed() >= source.max_vms {
+        Some(Failure::AtMaxVms { source: source.name.clone() })
+    } else {
+        let other = supply.used_instead(seen, source)?.name.clone();
+        Some(Failure::OtherSourceInUse { source: source.name.clone(), other })
     }
 }

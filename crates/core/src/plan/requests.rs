@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::action::{Because, Pace, UnderWay};
 use super::budget;
+use super::choice::{self, Offer};
 use super::draft::Draft;
 use super::losses::{Losses, force_off};
 use super::node::follow::NodeReport;
 use super::node::state::{Grace, is_out_of_use};
-use super::promise::{self, Denial, Member, Promise, PromisedVm, Prospect};
+use super::promise::{self, Denial, Member, Promise, Prospect};
 use super::snapshot::Snapshot;
-use super::supply::{Supply, count};
+use super::sourcing;
+use super::supply::{Stock, Supply, count};
 use super::vm::change::VmChange;
-use crate::config::{Source, SourceId};
+use crate::config::{NodeSet, Source, SourceId};
 use crate::model::event::EventKind;
 use crate::model::ledger::{Cause, NodeRecords, PoolRecords, Restraint};
 use crate::model::reasons::{Failure, Wait};
@@ -82,8 +84,8 @@ pub fn serve<'a>(
                 continue;
             }
         };
-        group.record_borrowing(seen, &promises, supply, draft);
-        let unready = tally(promises.iter().filter(|promise| promise.vm != PromisedVm::Ready));
+        sourcing::record(seen, &mut group.members, &promises, supply, draft);
+        let unready = tally(promises.iter().filter(|promise| promise.vm != Offer::Ready));
         let can_exchange =
             unready.iter().all(|(id, (_, vms))| exchangeable.get(id) >= Some(vms) && !group.is_live_check());
         if can_exchange && group.members.iter().all(|(request, _)| !request.fenced) {
@@ -91,8 +93,8 @@ pub fn serve<'a>(
             group.bind(seen, &promises, supply, pools, &mut addresses_given, draft);
             continue;
         }
-        if promises.iter().any(|promise| promise.vm == PromisedVm::ToBuy) {
-            let ready = promises.iter().filter(|promise| promise.vm == PromisedVm::Ready);
+        if promises.iter().any(|promise| !promise.vm.exists()) {
+            let ready = promises.iter().filter(|promise| promise.vm == Offer::Ready);
             ready.for_each(|promise| *exchangeable.entry(promise.source.id).or_default() += 1);
         }
         group.keep_waiting(seen, &promises, supply, draft);
@@ -152,7 +154,10 @@ impl<'r, 'a> Group<'r, 'a> {
     /// Set if the VMs that the job lacks cost more than the cluster's hourly cap leaves.
     fn over_the_cap(&self, seen: &Snapshot, supply: &Supply) -> Option<Restraint> {
         let (mut vms, spending) = (BTreeMap::new(), &seen.observed.spending);
-        self.members.iter().for_each(|(it, _)| *vms.entry(it.set.source.name.clone()).or_default() += 1);
+        let cheapest =
+            |set: &'a NodeSet| set.sources.iter().min_by(|one, other| choice::by_price(supply, one, other));
+        let sources = self.members.iter().filter_map(|(request, _)| cheapest(request.set));
+        sources.for_each(|source| *vms.entry(source.name.clone()).or_default() += 1);
         let left = budget::left_of_the_hour(seen.config, spending, |source| supply[source].committed())?;
         let needs = budget::cost_of(seen.config, spending, &vms);
         (needs > left).then_some(Restraint::OverTheCap { vms, left, released: None })
@@ -164,10 +169,11 @@ impl<'r, 'a> Group<'r, 'a> {
         else {
             return false;
         };
-        let stock = &supply[&request.set.source];
-        let has_none = stock.spares() <= stock.promised + request.set.warm || self.overdue(seen).is_some();
-        let is_closed = stock.cooldown.as_ref().is_some_and(|cooldown| cooldown.cause != Cause::Slow);
-        if has_none && (is_closed || (request.abandoned == Some(Grace::Over) && !stock.is_allocating)) {
+        let (set, stocks) = (request.set, || request.set.sources.iter().map(|source| &supply[source]));
+        let has_none = supply.total(set, |stock| stock.spares().saturating_sub(stock.promised)) <= set.warm
+            || self.overdue(seen).is_some();
+        let is_over = request.abandoned == Some(Grace::Over) && !stocks().any(|stock| stock.is_allocating);
+        if has_none && (is_over || stocks().all(Stock::is_closed)) {
             // Only force ends POWERING_UP. The gentle request goes first, so that no job is placed there meanwhile.
             match is_out_of_use(request.node.shown) {
                 true => force_off(request.node, Because::JobHasGone, draft),
@@ -215,12 +221,13 @@ impl<'r, 'a> Group<'r, 'a> {
     ) -> Option<Failure> {
         let Denial { set, failure, prospect, some_were_promised } = denial;
         let asked = self.members.iter().map(|(_, record)| record.asked).min().unwrap_or(seen.now);
-        let (sources, until) = (seen.lenders.sources_of(set), asked + set.source.allocation_timeout);
+        let (sources, until) =
+            (|| seen.lenders.sources_of(set), asked + set.first_source().allocation_timeout);
         // Failing its nodes would end a job that Slurm cannot requeue, so such a job waits while there is hope.
         let has_hope =
             prospect != Prospect::None && seen.now < until && self.job.is_some_and(|job| !job.requeueable);
         if has_hope || prospect == Prospect::AfterAnotherLook {
-            sources.iter().for_each(|source| draft.watch(&source.key, Pace::Changing));
+            sources().for_each(|source| draft.watch(&source.key, Pace::Changing));
             for (_, record) in &mut self.members {
                 record.waiting = Some(Wait::Obstacle { obstacle: failure.clone(), until });
             }
@@ -228,13 +235,13 @@ impl<'r, 'a> Group<'r, 'a> {
             return None;
         }
         if let Some(job) = self.job {
-            if quota_is_too_small(seen, &set.source, supply) {
-                losses.over_quota.push((job.id, set.source.name.clone()));
+            if set.sources.iter().all(|source| quota_is_too_small(seen, source, supply)) {
+                losses.over_quota.push((job.id, set.name.clone()));
             }
             let has_closed_since =
-                |source: &&Source| supply[*source].cooldown.as_ref().is_some_and(|it| it.since >= asked);
+                |source: &Source| supply[source].cooldown.as_ref().is_some_and(|it| it.since >= asked);
             if some_were_promised
-                && (prospect == Prospect::OnceBudgetIsFree || !sources.iter().any(has_closed_since))
+                && (prospect == Prospect::OnceBudgetIsFree || !sources().any(has_closed_since))
             {
                 losses.too_large.push(job.id);
                 let over = self.over_the_cap(seen, supply).filter(|_| job.requeueable);
@@ -242,33 +249,6 @@ impl<'r, 'a> Group<'r, 'a> {
             }
         }
         Some(failure)
-    }
-
-    fn record_borrowing(
-        &mut self,
-        seen: &Snapshot<'a>,
-        promises: &[Promise],
-        supply: &mut Supply,
-        draft: &mut Draft,
-    ) {
-        let mut moved: BTreeMap<&str, (&Failure, Vec<String>)> = BTreeMap::new();
-        for ((request, record), promise) in self.members.iter_mut().zip(promises) {
-            record.sources_tried = promise.sources_tried;
-            if promise.vm == PromisedVm::ToBuy {
-                let left_behind = seen.lenders.sources_of(request.set).iter().take(promise.sources_tried);
-                left_behind.for_each(|source| supply[*source].may_be_needed = true);
-            }
-            if let Some(failure) = &promise.passed_over {
-                moved
-                    .entry(&promise.source.name)
-                    .or_insert((failure, Vec::new()))
-                    .1
-                    .push(request.node.name.to_owned());
-            }
-        }
-        for (source, (failure, nodes)) in moved {
-            draft.record(EventKind::Borrowing { pool: source.to_owned(), nodes, reason: failure.clone() });
-        }
     }
 
     fn bind(
@@ -311,15 +291,19 @@ impl<'r, 'a> Group<'r, 'a> {
             let (source, stock) = (promise.source.name.clone(), &supply[promise.source]);
             record.waiting = Some(match promise.vm {
                 _ if request.fenced => Wait::RemovalOfFailedVm,
-                PromisedVm::Ready => Wait::OtherVmsOfJob,
-                PromisedVm::Booting => Wait::Boot { source, until: stock.boot_deadline },
-                PromisedVm::ToBuy if stock.cooldown.is_some() => {
+                Offer::Ready => Wait::OtherVmsOfJob,
+                Offer::Booting => Wait::Boot { source, until: stock.boot_deadline },
+                Offer::Ordered | Offer::ToOrder if stock.cooldown.is_some() => {
                     Wait::SlowAllocation { source, until: record.asked + seen.deadline.binding }
                 }
-                PromisedVm::ToBuy => {
-                    let is_open = |next: &&&Source| supply[**next].cooldown.is_none();
+                Offer::Ordered | Offer::ToOrder => {
+                    let is_open = |next: &&&Source| {
+                        supply[**next].cooldown.is_none()
+                            && next.name != source
+                            && !record.sources_left.contains(&next.name)
+                    };
                     let mut later =
-                        seen.lenders.sources_of(request.set).iter().skip(promise.sources_tried + 1);
+                        seen.lenders.groups_for(request.set).iter().skip(promise.sets_tried).flatten();
                     let then = later.find(is_open).map(|next| next.name.clone());
                     Wait::Allocation { source, until: stock.allocation_deadline, then }
                 }

@@ -1,7 +1,7 @@
 //! Chooses each Batch pool's next operation. Batch takes one at a time.
 
 use core::net::IpAddr;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use super::action::{PoolAction, PoolWrite};
@@ -23,6 +23,8 @@ use crate::model::{Counts, PoolState, Priority, Time, Vm, VmState};
 const REMOVALS_A_REQUEST: usize = 100;
 /// A failed VM's agent may just have read its name. If its slurmd registers within this time, the VM is kept.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
+/// How long a VM's removal is put off, at most, to keep its Batch pool free for buying.
+const LONGEST_DELAY: Duration = Duration::from_secs(120);
 /// The `allocation_timeout` of a Batch pool that has left the config.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// Batch's own time-out is this much later than ours, so that it never ends a wait that we would go on with.
@@ -49,6 +51,11 @@ pub fn choose_operations(
     let accounts = pools.values().zip(demands).filter(|(_, demand)| !demand.unwanted.is_empty());
     let accounts_with_leaving_vms: HashSet<_> =
         accounts.map(|(pool, _)| pool.account.endpoint.to_ascii_lowercase()).collect();
+    let is_removing =
+        |record: &PoolRecord| record.operation.as_ref().is_some_and(|it| it.adds == Counts::default());
+    let removing = seen.pools.iter().zip(pools.values()).filter(|(_, record)| is_removing(record));
+    let mut sets_removing =
+        BTreeSet::from_iter(removing.flat_map(|(pool, _)| &pool.sources).map(|it| it.owner));
 
     for (pool, demand) in seen.pools.iter().zip(demands) {
         let listing =
@@ -71,7 +78,18 @@ pub fn choose_operations(
             let vm = record.vms.get(*id).zip(listing.vms.get(*id));
             vm.is_some_and(|(vm, listed)| may_remove(vm, listed, &addresses_in_use, seen.now))
         });
-        let removable = Vec::from_iter(removable.take(REMOVALS_A_REQUEST).cloned());
+        let mut removable = Vec::from_iter(removable.cloned());
+        // One of a node set's Batch pools removes at a time, so that the others are free to buy.
+        let is_wanted_free =
+            adds != Counts::default() || pool.sources.iter().any(|it| sets_removing.contains(&it.owner));
+        let is_recent = |id: &String| seen.now.since(record.vms[id].since) < LONGEST_DELAY;
+        if demand.removal_can_wait
+            && is_wanted_free
+            && adds == demand.missing
+            && removable.iter().all(is_recent)
+        {
+            removable.clear();
+        }
         // Growing goes first, unless it would starve removal or the unwanted VMs take up its room.
         let remove_first = !removable.is_empty() && (record.grew_last || adds != demand.missing);
         let grows = adds != Counts::default() && !remove_first;
@@ -84,6 +102,7 @@ pub fn choose_operations(
             // Batch goes on filling a target that it missed, so lowering that comes before any removal.
             listed.resize(Counts::default(), false, record, draft);
         } else if !removable.is_empty() {
+            sets_removing.extend(pool.sources.iter().map(|source| source.owner));
             listed.remove(removable, record, draft);
         } else if pool.needs_new_mark {
             listed.send(PoolWrite::Claim { metadata: seen.identity.metadata_for(state) }, None, draft);
@@ -160,9 +179,15 @@ impl Listed<'_> {
         );
     }
 
-    fn remove(&self, ids: Vec<String>, record: &mut PoolRecord, draft: &mut Draft) {
+    fn remove(&self, mut ids: Vec<String>, record: &mut PoolRecord, draft: &mut Draft) {
+        let are_all =
+            ids.len() == self.listing.vms.len() && ids.len() == record.vms.len() && !self.listing.is_short();
+        let whole_pool = (are_all && ids.len() > REMOVALS_A_REQUEST).then_some(self.state.current);
+        if whole_pool.is_none() {
+            ids.truncate(REMOVALS_A_REQUEST);
+        }
         let mut failed = Vec::new();
-        for (id, vm) in record.vms.iter_mut().filter(|(id, _)| ids.contains(id)) {
+        for (id, vm) in record.vms.iter_mut().filter(|(id, _)| whole_pool.is_some() || ids.contains(id)) {
             failed.extend((vm.stage == VmStage::Failed).then(|| self.pool.vm_ref(id, vm)));
             VmChange::Released(ReleaseReason::Surplus).apply(self.pool, id, vm, self.now, draft);
         }
@@ -170,7 +195,7 @@ impl Listed<'_> {
         let event = EventKind::Removing { pools: self.pool.source_names(), count: ids.len() };
         let wait_for_tasks =
             ids.iter().filter_map(|id| self.listing.vms.get(id)).all(|vm| vm.state == VmState::Ready);
-        self.send(PoolWrite::Remove { ids, failed, wait_for_tasks }, Some(event), draft);
+        self.send(PoolWrite::Remove { ids, failed, wait_for_tasks, whole_pool }, Some(event), draft);
     }
 
     fn stop_if_overdue(

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use super::action::Warning;
 use super::deadline::RequestDeadline;
-use super::drift;
 use super::lenders::{Lenders, PoolTraits};
 use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
 use super::outdated;
 use super::ownership::{self, Identity};
 use super::spent_accounts::SpentAccounts;
+use super::{drift, evictions};
 use crate::config::{Config, NodeSet, NodeSetId, Source};
 use crate::model::event::VmRef;
 use crate::model::ledger::{Ledger, PoolRecord, PoolRecords, VmRecord};
 use crate::model::reasons::{Failure, Refusal};
-use crate::model::{Job, JobState, Node, PoolKey, PoolState, Power, Priority, Time};
+use crate::model::{Job, JobId, JobState, Node, PoolKey, PoolState, Power, Priority, Time};
 
 /// How much older than the read of Slurm a listing may be and still be acted on.
 const FRESH: Duration = Duration::from_secs(3);
@@ -40,6 +40,8 @@ pub struct Snapshot<'a> {
     pub lenders: Lenders<'a>,
     pub deadline: RequestDeadline,
     pub spent: SpentAccounts,
+    /// The jobs that are to get dedicated VMs.
+    pub often_evicted: HashSet<JobId>,
     pub warnings: Vec<Warning>,
     /// For each source, the position of its Batch pool in `pools`.
     pool_positions: Vec<usize>,
@@ -116,6 +118,7 @@ impl<'a> Snapshot<'a> {
             lenders,
             deadline,
             spent: SpentAccounts::of(config, &observed.spending, &slurm.jobs),
+            often_evicted: evictions::often_evicted(&ledger.jobs),
             warnings,
             pool_positions,
             jobs_by_node,
@@ -152,9 +155,9 @@ impl<'a> Snapshot<'a> {
         &self.pools[self.pool_positions[source.id.0]]
     }
 
-    /// How many dropped nodes count on the source for a job that waits for them.
-    pub fn last_jobs_of(&self, source: &Source) -> u32 {
-        self.dropped.values().flatten().map(|set| u32::from(*set == source.owner)).sum()
+    /// How many dropped nodes count on the node set for a job that waits for them.
+    pub fn last_jobs_of(&self, set: NodeSetId) -> u32 {
+        self.dropped.values().flatten().map(|other| u32::from(*other == set)).sum()
     }
 
     /// Set while the source's Batch pool awaits a change that Batch makes only in an empty pool. It is then left

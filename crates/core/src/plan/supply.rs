@@ -5,12 +5,16 @@ use std::ops::{Index, IndexMut};
 use super::budget::{self, Allowance};
 use super::node::follow::{NodeReport, Request};
 use super::snapshot::Snapshot;
-use crate::config::Source;
+use crate::config::{NodeSet, Source};
 use crate::model::Time;
-use crate::model::ledger::{Cooldown, PoolRecord, PoolRecords, SourceRecord, SourceRecords, VmStage};
+use crate::model::ledger::{Cause, Cooldown, PoolRecord, PoolRecords, SourceRecord, SourceRecords, VmStage};
 
-/// One stock for each source, in the order of their ids.
-pub struct Supply(Vec<Stock>);
+pub struct Supply {
+    /// One for each source.
+    stocks: Vec<Stock>,
+    /// For each node set, its waiting nodes that have no promise yet. They come before borrowers.
+    reserved: Vec<u32>,
+}
 
 #[derive(Default)]
 pub struct Stock {
@@ -20,17 +24,23 @@ pub struct Stock {
     pub booting: Vec<String>,
     /// VMs that have a node, of the source's own node set or of another.
     pub serving: u32,
-    /// Dropped nodes that have one of its VMs, or wait for one.
+    /// Dropped nodes that have one of its VMs.
     pub dropped: u32,
     /// VMs promised to waiting nodes: first the ready ones, then the booting ones, then those to be bought.
     pub promised: u32,
-    /// Waiting nodes of the source's own node set that have no promise yet. They come before borrowers.
-    pub reserved: u32,
     /// VMs wanted beyond the promises, so that a large job need not wait for the slowest.
     pub extra: u32,
     pub cooldown: Option<Cooldown>,
+    /// The VMs that Batch has been asked for, and has yet to show.
+    pub ordered: u32,
     /// Batch is looking for VMs for it.
     pub is_allocating: bool,
+    /// Its Batch pool could not take a resize now.
+    pub is_busy: bool,
+    pub has_vms_to_remove: bool,
+    pub keeps_evicting: bool,
+    /// Good only for comparing it with its node set's other sources.
+    pub price: f64,
     /// A node has left it for another source, which has yet to deliver.
     pub may_be_needed: bool,
     /// When `allocation_timeout` ends for the VMs that are being bought.
@@ -56,8 +66,17 @@ impl Stock {
         let is_dropped = |name: &&str| seen.dropped.get(name) == Some(&None);
         Stock {
             serving: count(serving()),
-            dropped: count(serving().filter_map(|(_, vm)| vm.name.as_deref()).filter(is_dropped))
-                + seen.last_jobs_of(source),
+            dropped: count(serving().filter_map(|(_, vm)| vm.name.as_deref()).filter(is_dropped)),
+            // While a pool is being marked, the resize that follows is as good as sent.
+            ordered: pool.operation.as_ref().map_or(0, |it| match it.targets[source.priority] {
+                0 => it.adds[source.priority],
+                target => it.adds[source.priority].min(target.saturating_sub(count(vms()))),
+            }),
+            is_busy: pool.operation.is_some()
+                || pool.error.is_some()
+                || seen.pool_of(source).state.is_some_and(|state| !state.steady),
+            has_vms_to_remove: pool.vms.values().any(|vm| vm.stage.is_retired()),
+            keeps_evicting: record.and_then(|it| it.evictions.as_ref()).is_some_and(|it| it.is_avoided),
             is_allocating: pool.operation.as_ref().is_some_and(|it| it.adds[source.priority] > 0),
             cooldown: record.and_then(|record| record.cooldown.clone()),
             allocation_deadline: buying_since.unwrap_or(seen.now) + source.allocation_timeout,
@@ -75,6 +94,11 @@ impl Stock {
     pub fn committed(&self) -> u32 {
         self.serving + self.promised
     }
+
+    /// It buys nothing for now. A source that is only slow still does.
+    pub fn is_closed(&self) -> bool {
+        self.cooldown.as_ref().is_some_and(|cooldown| cooldown.cause != Cause::Slow)
+    }
 }
 
 pub fn count(items: impl IntoIterator) -> u32 {
@@ -91,20 +115,29 @@ impl Supply {
         let stock = |source: &Source| {
             pools.get(&source.key).map(|pool| Stock::new(seen, source, pool, sources.get(&source.name)))
         };
-        let mut supply =
-            Supply(seen.config.sources().map(|source| stock(source).unwrap_or_default()).collect());
+        let stocks = seen.config.sources().map(|source| stock(source).unwrap_or_default()).collect();
+        let mut supply = Supply { stocks, reserved: vec![0; seen.config.node_sets.len()] };
+        for set in seen.config.node_sets.iter().filter(|set| set.sources.len() > 1) {
+            let known = |source| budget::price_of(&seen.observed.spending, source);
+            let all_are_known = set.sources.iter().all(|source| known(source).is_some());
+            for source in &set.sources {
+                supply[source].price = known(source)
+                    .filter(|_| all_are_known)
+                    .unwrap_or_else(|| seen.lenders.rough_price(source));
+            }
+        }
         nodes.requests.iter().for_each(|request| supply.reserve(request));
-        nodes.allocated.iter().for_each(|set| supply[&set.source].reserved += 1);
+        nodes.allocated.iter().for_each(|set| supply.reserved[set.id.0] += 1);
         supply
     }
 
-    /// Keeps room for a node at its own source until its turn comes.
+    /// Keeps room for a node at its own sources until its turn comes.
     pub fn reserve(&mut self, request: &Request) {
-        self[&request.set.source].reserved += u32::from(request.claims_own_source);
+        self.reserved[request.set.id.0] += u32::from(request.claims_own_source);
     }
 
     pub fn unreserve(&mut self, request: &Request) {
-        self[&request.set.source].reserved -= u32::from(request.claims_own_source);
+        self.reserved[request.set.id.0] -= u32::from(request.claims_own_source);
     }
 
     /// What the budget leaves for `source` beyond the VMs that nodes have or are promised.
@@ -112,9 +145,31 @@ impl Supply {
         budget::allowance(seen.config, &seen.observed.spending, source, |source| self[source].committed())
     }
 
-    /// How many more VMs the source may give to nodes other than its own waiting ones.
-    pub fn room(&self, source: &Source) -> u32 {
-        source.max_vms.saturating_sub(self[source].committed() + self[source].reserved)
+    pub fn reserved(&self, set: &NodeSet) -> u32 {
+        self.reserved[set.id.0]
+    }
+
+    /// The sum of some count over the node set's sources.
+    pub fn total(&self, set: &NodeSet, count: impl Fn(&Stock) -> u32) -> u32 {
+        set.sources.iter().map(|source| count(&self[source])).sum()
+    }
+
+    /// How many more VMs the node set's sources may give together to nodes other than its own waiting ones.
+    pub fn room(&self, set: &NodeSet) -> u32 {
+        set.max_nodes.saturating_sub(self.total(set, Stock::committed) + self.reserved(set))
+    }
+
+    /// The same for one of them.
+    pub fn room_in(&self, seen: &Snapshot, source: &Source) -> u32 {
+        self.room(&seen.config[source.owner]).min(source.max_vms.saturating_sub(self[source].committed()))
+    }
+
+    /// The source that a tightly coupled node set uses in place of this one. Slurm may give a job any of the set's
+    /// nodes, so all that are up must be in one Batch pool.
+    pub fn used_instead<'a>(&self, seen: &Snapshot<'a>, source: &Source) -> Option<&'a Source> {
+        let set = &seen.config[source.owner];
+        let mut others = set.sources.iter().filter(|other| other.key != source.key);
+        others.find(|other| self[*other].committed() > 0).filter(|_| seen.lenders.is_coupled(set))
     }
 }
 
@@ -122,12 +177,12 @@ impl Index<&Source> for Supply {
     type Output = Stock;
 
     fn index(&self, source: &Source) -> &Stock {
-        &self.0[source.id.0]
+        &self.stocks[source.id.0]
     }
 }
 
 impl IndexMut<&Source> for Supply {
     fn index_mut(&mut self, source: &Source) -> &mut Stock {
-        &mut self.0[source.id.0]
+        &mut self.stocks[source.id.0]
     }
 }

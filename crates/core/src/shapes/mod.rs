@@ -9,6 +9,8 @@ pub use catalogue::{is_gpu_series, nearest_sizes};
 pub use series::Series;
 pub use size::{GpuKind, GpuVendor, Standing, VmSize};
 
+use crate::model::Priority;
+
 const GIB: u64 = 1024;
 
 /// What a node set's table says about its shape. Each value beats the catalogue's.
@@ -110,6 +112,34 @@ impl Shape {
 
     pub fn gpu_count(&self) -> u32 {
         self.gpus.as_ref().map_or(0, |gpus| gpus.count)
+    }
+
+    /// What VMs of either shape can give. `None` if their GPUs have other device files, as different makes do.
+    pub fn shared_with(&self, other: &Shape) -> Option<Shape> {
+        let cores = self.cores.min(other.cores);
+        let threads_per_core = self.vcpus().min(other.vcpus()) / cores;
+        let gpus = match self.gpus.as_ref().zip(other.gpus.as_ref()) {
+            Some((one, other)) => {
+                let (fewer, more) = if one.count <= other.count { (one, other) } else { (other, one) };
+                let files = |gpus: &Gpus| crate::hostlist::expand(&gpus.devices).unwrap_or_default();
+                let model = fewer.model.clone().filter(|_| fewer.model == more.model);
+                Some(files(more).starts_with(&files(fewer)).then(|| Gpus { model, ..fewer.clone() })?)
+            }
+            None => None,
+        };
+        let cpus = self.cpus.min(other.cpus).min(cores * threads_per_core);
+        Some(Shape { cpus, cores, threads_per_core, memory_mib: self.memory_mib.min(other.memory_mib), gpus })
+    }
+
+    /// Roughly what such a VM costs in dollars an hour. It only puts VMs in order where prices are not known.
+    pub fn rough_price(&self, priority: Priority) -> f64 {
+        let parts = [
+            (self.vcpus().into(), 0.035),
+            (self.memory_mib as f64 / GIB as f64, 0.004),
+            (self.gpu_count().into(), 1.0),
+        ];
+        let dedicated: f64 = parts.iter().map(|(amount, price): &(f64, f64)| amount * price).sum();
+        if priority == Priority::Spot { dedicated / 4.0 } else { dedicated }
     }
 
     /// What a VM of this shape lacks to stand in for a node of shape `node`, in words.
@@ -250,6 +280,19 @@ mod tests {
             shape("Standard_NC64as_T4_v3", overrides),
             Err(ShapeError::DeviceCount { files: 3, gpus: 4 })
         );
+    }
+
+    #[test]
+    fn two_sizes_share_the_least_of_each_resource_and_a_gpu_model_only_if_it_is_the_same() {
+        let shared = |one, other| plain(one).shared_with(&plain(other));
+        let cpus = shared("Standard_D16s_v5", "Standard_F8als_v6").unwrap();
+        assert_eq!((cpus.cpus, cpus.cores, cpus.threads_per_core, cpus.memory_mib), (8, 8, 1, 15 * GIB));
+        let threads = shared("Standard_D8s_v5", "Standard_F8als_v6").unwrap();
+        assert_eq!((threads.cpus, threads.cores, threads.threads_per_core), (8, 4, 2));
+        let gpus = shared("Standard_NC64as_T4_v3", "Standard_NC48ads_A100_v4").unwrap().gpus.unwrap();
+        assert_eq!((gpus.count, gpus.model, &*gpus.devices), (2, None, "/dev/nvidia[0-1]"));
+        assert_eq!(shared("Standard_NC4as_T4_v3", "Standard_D8s_v5").unwrap().gpus, None);
+        assert_eq!(shared("Standard_ND96isr_H100_v5", "Standard_ND96isr_MI300X_v5"), None);
     }
 
     #[test]

@@ -52,18 +52,18 @@ fn check_pool_sizes(
     wanted: &[Resource],
     inventory: &Inventory,
 ) -> Result<(), BadInput> {
-    for set in &blueprint.config.node_sets {
-        let id = blueprint.pool(&set.source);
+    for source in blueprint.config.sources() {
+        let id = blueprint.pool(source);
         let found = inventory.get(&id).filter(|_| wanted.iter().any(|resource| resource.id == id));
         let present = found.map_or("", |found| found.text("/properties/vmSize"));
         if !present.is_empty()
-            && set.source.vm_size.as_ref().is_some_and(|size| !size.eq_ignore_ascii_case(present))
+            && source.vm_size.as_ref().is_some_and(|size| !size.eq_ignore_ascii_case(present))
         {
             let message = format!(
                 "{id} has the size {present}, which cannot change; restore it, or run `pool delete {}` first",
-                set.name
+                source.name
             );
-            return Err(blueprint.config.reject(set.mistake("vm_size", message)));
+            return Err(blueprint.config.reject(source.mistake("vm_size", message)));
         }
     }
     Ok(())

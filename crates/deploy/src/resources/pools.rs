@@ -26,7 +26,7 @@ pub struct Placement {
 /// The VM size for a source's Batch pool.
 pub(super) fn size_for_new<'a>(config: &'a Config, source: &Source) -> Result<&'a str, BadInput> {
     let missing = "a pool cannot be made without a size; add vm_size";
-    config.size_of_pool(source).ok_or_else(|| config.reject(config[source.owner].mistake("vm_size", missing)))
+    config.size_of_pool(source).ok_or_else(|| config.reject(source.mistake("vm_size", missing)))
 }
 
 /// Unless a table says otherwise, an RDMA size gets inter-node communication, as gen-conf assumes.
@@ -41,7 +41,8 @@ pub fn check_nodes(config: &Config) -> Result<(), BadInput> {
     let hardware: Vec<_> = config.sources().map(|source| hardware_of(source).unwrap_or_default()).collect();
     let mut known = config.clone();
     // Only gen-conf can judge a size that is not built in, since it may ask Azure.
-    for (set, _) in known.node_sets.iter_mut().zip(&hardware).filter(|(_, it)| it.listed.is_none()) {
+    let is_unknown = |source: &Source| hardware[source.id.0].listed.is_none();
+    for set in known.node_sets.iter_mut().filter(|set| set.sources.iter().any(is_unknown)) {
         set.max_nodes = 0;
     }
     genconf::shaped_sets(&known, &hardware, &mut Vec::new()).map(drop).map_err(|it| config.reject(it))

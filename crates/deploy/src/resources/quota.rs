@@ -6,7 +6,7 @@ use super::blueprint::Blueprint;
 use super::inventory::Inventory;
 use super::resource::{Id, Kind, Resource, Scope};
 use azbatch_azure::Arm;
-use azbatch_core::config::NodeSet;
+use azbatch_core::config::Source;
 use azbatch_core::genconf::Hardware;
 use azbatch_core::quota::{Quota, Shortfall};
 use azbatch_core::shapes::VmSize;
@@ -23,20 +23,20 @@ pub(super) fn hold_to_quota(
     resources: &mut Vec<Resource>,
 ) -> Result<()> {
     let ((arm, subscription), config) = (blueprint.connect()?, blueprint.config);
-    let in_scope = |set: &&NodeSet| scope.sources.iter().any(|source| source.key == set.source.key);
+    let in_scope = |source: &&Source| scope.sources.iter().any(|other| other.key == source.key);
     let (mut warnings, mut refused_pools, mut without_vms) = (Vec::new(), Vec::new(), Vec::new());
     for account in blueprint.batch_accounts() {
         let path = account.path(subscription);
         let found =
             arm.batch_account(&path).with_context(|| format!("cannot read the quota of {account}"))?;
         let is_here =
-            |set: &&NodeSet| set.max_nodes > 0 && blueprint.batch_account(&set.source.account) == account;
-        let sets: Vec<_> = config.node_sets.iter().filter(is_here).collect();
+            |source: &&Source| source.max_vms > 0 && blueprint.batch_account(&source.account) == account;
+        let sources: Vec<_> = config.sources().filter(is_here).collect();
         let sizes = listed_sizes(&arm, &path, &found.location);
         let hardware_of =
-            |set: &&NodeSet| config.size_of_pool(&set.source).map(|it| Hardware::of_size(it, &sizes));
-        let hardware: Vec<_> = sets.iter().map(|set| hardware_of(set).unwrap_or_default()).collect();
-        for shortfall in found.quota.shortfalls(&Vec::from_iter(sets.into_iter().zip(&hardware))) {
+            |source: &&Source| config.size_of_pool(source).map(|it| Hardware::of_size(it, &sizes));
+        let hardware: Vec<_> = sources.iter().map(|source| hardware_of(source).unwrap_or_default()).collect();
+        for shortfall in found.quota.shortfalls(config, &Vec::from_iter(sources.into_iter().zip(&hardware))) {
             let (cause, fix) = shortfall.cause_and_fix();
             warnings.push(format!("{account}: {cause}; {fix}"));
             if let Shortfall::TooSmall { set, room: 0, .. } = shortfall {
@@ -45,8 +45,8 @@ pub(super) fn hold_to_quota(
         }
 
         let is_useless = |pool: &Id| {
-            let mut sets = config.node_sets.iter().filter(|set| blueprint.pool(&set.source) == *pool);
-            sets.all(|set| set.max_nodes == 0 || without_vms.contains(&set.name))
+            let mut sources = config.sources().filter(|source| blueprint.pool(source) == *pool);
+            sources.all(|source| source.max_vms == 0 || without_vms.contains(&source.name))
         };
         for pool in pools_beyond(&found.quota, &account, inventory, resources, is_useless) {
             let limit = found.quota.pools.unwrap_or_default();
@@ -58,13 +58,13 @@ pub(super) fn hold_to_quota(
     }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
 
-    let lacks_pool = |set: &NodeSet| refused_pools.contains(&blueprint.pool(&set.source));
-    if !refused_pools.is_empty() && config.node_sets.iter().filter(in_scope).all(lacks_pool) {
+    let lacks_pool = |source: &Source| refused_pools.contains(&blueprint.pool(source));
+    if !refused_pools.is_empty() && config.sources().filter(in_scope).all(lacks_pool) {
         bail!("Batch's quota allows no pool. {STOPPED}");
     }
-    let in_use: Vec<_> = config.node_sets.iter().filter(|set| set.max_nodes > 0).collect();
-    let gets_no_vm =
-        !in_use.is_empty() && in_use.iter().all(|set| lacks_pool(set) || without_vms.contains(&set.name));
+    let in_use: Vec<_> = config.sources().filter(|source| source.max_vms > 0).collect();
+    let gets_no_vm = !in_use.is_empty()
+        && in_use.iter().all(|source| lacks_pool(source) || without_vms.contains(&source.name));
     if gets_no_vm && resources.iter().any(|resource| resource.id.kind == Kind::Vm) {
         bail!("Batch's quota allows no VM. {STOPPED}");
     }

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 use super::layout::{self, CA_FILE, CONFIG_FILE, CONTROL_MOUNT, MUNGE_SECRET};
 use super::machines::{Machines, deploy_of, main_account};
 use azbatch_core::config::deploy::Role;
-use azbatch_core::config::{AgentConfig, Config, Mistake};
+use azbatch_core::config::{AgentConfig, Config, Mistake, Source};
 use azbatch_core::images;
 use azbatch_core::model::Account;
 
@@ -44,9 +44,10 @@ pub fn text(config: &Config, machines: &Machines) -> Result<String> {
         );
     }
     // With its image in its table, `apply` changes a pool. One that the site has made keeps its own.
-    for source in config.sources().filter(|source| !machines.sites_pools.contains(&source.name)) {
+    let is_ours = |source: &Source| !machines.sites_pools.contains(&source.name);
+    for source in config.sources().filter(|source| config[source.owner].sources.iter().all(is_ours)) {
         let Some(named) = images::of_pool(config, source).filter(|image| image.is_named) else { continue };
-        let pool = table(table(&mut file, "pools"), &source.name);
+        let pool = table(table(&mut file, "pools"), &source.table);
         set(pool, "image", named.image.in_full());
         named.node_agent.into_iter().for_each(|agent| set(pool, "node_agent", agent));
     }
@@ -194,7 +195,7 @@ mod tests {
         let image_given = |sites_pools: Vec<String>| {
             let text = text(&config, &Machines { sites_pools, ..Machines::not_yet_made() }).unwrap();
             let theirs = Config::parse(&text, Path::new(CONFIG_FILE)).unwrap();
-            theirs.node_sets[0].source.image.as_ref().map(|image| image.in_full())
+            theirs.node_sets[0].sources[0].image.as_ref().map(|image| image.in_full())
         };
         assert_eq!(image_given(Vec::new()).unwrap(), "almalinux:almalinux-x86_64:9-gen2:9.5.1");
         assert_eq!(image_given(vec![config.node_sets[0].name.clone()]), None);

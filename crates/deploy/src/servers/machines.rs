@@ -16,7 +16,7 @@ pub struct Machines {
     pub logins: Vec<Machine>,
     /// The server through which those without a public address are reached.
     pub gateway: Option<Machine>,
-    /// The names of the tables whose Batch pools the site has made itself.
+    /// The names of the sources whose Batch pools the site has made itself.
     pub sites_pools: Vec<String>,
     pub vault_url: String,
     pub controller_client_id: String,

@@ -164,7 +164,7 @@ fn a_vm_without_an_end_runs_on_only_if_the_ledger_has_it() {
     let record = VmRecord { allocated: Some(minute(1400)), priority: Priority::Spot, ..VmRecord::default() };
     site.ledger
         .pools
-        .entry(site.config.node_sets[0].source.key.clone())
+        .entry(site.config.node_sets[0].sources[0].key.clone())
         .or_default()
         .vms
         .insert("a1400".into(), record);
@@ -413,7 +413,8 @@ fn a_meter_that_is_saved_and_restored_at_any_time_shows_what_cost_spread_shows()
                     && vm.allocated <= Some(now)
                 {
                     let record = VmRecord { allocated: vm.allocated, ..VmRecord::default() };
-                    let pool = ledger.pools.entry(site.config.node_sets[0].source.key.clone()).or_default();
+                    let pool =
+                        ledger.pools.entry(site.config.node_sets[0].sources[0].key.clone()).or_default();
                     pool.vms.insert(vm.id.clone(), record);
                 }
             }
@@ -452,7 +453,7 @@ fn a_vm_that_may_yet_run_a_job_counts_for_its_pool_but_against_no_account() {
     script.gone(60, "a0");
     let mut site = Site::after(&script.events());
     let record = VmRecord { allocated: Some(minute(100)), ..VmRecord::default() };
-    let pool = site.ledger.pools.entry(site.config.node_sets[0].source.key.clone()).or_default();
+    let pool = site.ledger.pools.entry(site.config.node_sets[0].sources[0].key.clone()).or_default();
     pool.vms.insert("a100".into(), record);
     let (config, ledger, now) = (&site.config, &site.ledger, minute(220));
     let book = &PriceBook::in_force(config, ledger, now).unwrap();
@@ -474,7 +475,7 @@ fn a_checkpoint_that_is_damaged_or_of_another_history_or_price_is_not_believed()
     let (state_dir, now) = (&site.config.state_dir, minute(1000));
     let spent = |price: f64| {
         let mut config = site.config.clone();
-        config.node_sets[0].source.price = Some(price);
+        config.node_sets[0].sources[0].price = Some(price);
         let book = &PriceBook::in_force(&config, &site.ledger, now).unwrap();
         let basis = Basis { config: &config, ledger: &site.ledger, book, running: &[], now };
         let mut meter: Meter = checkpoint::read(state_dir);

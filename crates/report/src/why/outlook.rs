@@ -81,7 +81,7 @@ impl Present<'_> {
         let mut held_back = Vec::new();
         for pool in &self.config.node_sets {
             if partitions().any(|partition| partition.node_sets.contains(&pool.id)) {
-                let obstacles = self.obstacles(&pool.source);
+                let obstacles = self.obstacles_of_all(pool);
                 held_back.extend(if obstacles.is_empty() {
                     self.drained_nodes(pool.id, job)
                 } else {
@@ -166,7 +166,10 @@ impl Present<'_> {
             }
         }
         if waits.is_empty() {
-            return ("has all of its nodes".into(), vec![soon("Slurm starts it, which can take 30 s")]);
+            return (
+                "has all of its nodes".into(),
+                vec![soon("Slurm starts it, which can take 30 s without our prolog")],
+            );
         }
         let waits: Vec<_> =
             waits.iter().map(|(wait, names)| format!("{wait} ({})", compress_sorted(names))).collect();
@@ -197,7 +200,7 @@ impl Present<'_> {
                 self.stalled().into_iter().chain([soon("the name is freed")]).collect(),
             ),
             Power::Off => {
-                let mut next = pool.map(|pool| self.obstacles(&pool.source)).unwrap_or_default();
+                let mut next = pool.map(|pool| self.obstacles_of_all(pool)).unwrap_or_default();
                 if plan::is_drained_by_admin(node) {
                     next.push(soon("it takes no job until someone undrains it"));
                 } else if next.is_empty() {
@@ -230,7 +233,9 @@ impl Present<'_> {
         let idle_since = events.iter().rfind(was_in_use).map(|event| event.at);
         let kept = if pool.is_some_and(|pool| pool.keep_up > 0) { " or keep_up holds it" } else { "" };
         let text = format!("Slurm powers it down, unless a job comes{kept}");
-        let step = match (plan::suspend_time(self.config, node), idle_since) {
+        let limit =
+            plan::idle_limit(self.config, self.nodes.as_ref().unwrap_or(&BTreeMap::new()), pool, node);
+        let step = match (limit, idle_since) {
             (Limit::Never, _) => soon("it stays up, since suspend_time is infinite"),
             (Limit::After(idle), Some(since)) if since + idle > self.now => at(since + idle, text),
             (Limit::After(_), _) => soon(text),
@@ -267,6 +272,10 @@ impl Present<'_> {
             Wait::OtherVmsOfJob | Wait::RemovalOfFailedVm | Wait::Recorded(_) => {}
         }
         (wait.to_string(), next)
+    }
+
+    fn obstacles_of_all(&self, pool: &NodeSet) -> Vec<Step> {
+        pool.sources.iter().flat_map(|source| self.obstacles(source)).collect()
     }
 
     /// What keeps a source from giving VMs, and when that ends.

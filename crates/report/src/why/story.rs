@@ -183,12 +183,7 @@ impl Present<'_> {
             return Ok(Vec::new());
         }
         // A node can have been on its way up for so long when the job came.
-        let boot = self
-            .config
-            .node_sets
-            .iter()
-            .map(|pool| pool.source.allocation_timeout + pool.source.boot_timeout)
-            .max();
+        let boot = self.config.sources().map(|source| source.allocation_timeout + source.boot_timeout).max();
         let since = submitted - boot.unwrap_or_default();
         let mut timeline = Timeline::of_job(run.job).with_nodes(&Vec::from_iter(nodes), since);
         let (mut events, mut asked) = (Vec::new(), HashSet::new());

@@ -245,7 +245,14 @@ fn a_note_is_the_cause_only_of_a_wait_that_we_can_have_caused() {
 fn a_note_is_the_cause_of_a_hold_that_we_placed() {
     let held = |_: &Config| {
         let (at, reason) = (minute(30), Failure::Evicted);
-        let record = JobRecord { stage: JobStage::Held, at, reason, restarts: 0, over_quota: Vec::new() };
+        let record = JobRecord {
+            evictions: 0,
+            stage: JobStage::Held,
+            at,
+            reason,
+            restarts: 0,
+            over_quota: Vec::new(),
+        };
         Ledger { jobs: [(9, record)].into(), ..Ledger::default() }
     };
     let job = Job { admin_comment: "azbatch: no quota".into(), ..pending("JobHeldUser") };

@@ -210,7 +210,14 @@ mod tests {
         let reason = Failure::Error { message: words.into() };
         ledger.jobs.insert(
             7,
-            JobRecord { stage: JobStage::Held, at: Time(1), reason, restarts: 0, over_quota: Vec::new() },
+            JobRecord {
+                evictions: 0,
+                stage: JobStage::Held,
+                at: Time(1),
+                reason,
+                restarts: 0,
+                over_quota: Vec::new(),
+            },
         );
         ledger.calls.push(HookCall { hook: Hook::Resume, at: Time(5), nodes: vec![words.into()], job: None });
         ledger
@@ -230,7 +237,7 @@ mod tests {
             ("format = 1", "format = 2"),
             ("[sets]", "[sources]"),
             ("crowded", "leaving_vms_held_quota"),
-            ("passed", "sources_tried"),
+            ("passed", "sets_tried"),
             ("foreign_drain", "admins_drain"),
             ("hold = true, hurry = true", "stage = 'to-be-held'"),
         ];

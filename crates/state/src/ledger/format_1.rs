@@ -25,6 +25,6 @@ impl From<Job> for JobRecord {
             (true, false, true) => JobStage::TooLarge,
             (true, false, false) => JobStage::Requeueing,
         };
-        JobRecord { stage, at, reason: Failure::Recorded(reason), restarts, over_quota }
+        JobRecord { stage, at, reason: Failure::Recorded(reason), restarts, over_quota, evictions: 0 }
     }
 }

@@ -56,9 +56,11 @@ impl Call<'_> {
         let filter_text = self.request.parameter("$filter");
         let filter = Filter::parse(filter_text, filterable)
             .ok_or_else(|| invalid_parameter("$filter", filter_text.unwrap_or_default()))?;
+        // The contract of 2024-07-01 allows only ten pools' counts on a page.
+        let limit = if kind == "poolnodecounts" { 10 } else { MOST_RESULTS };
         let most = match self.request.parameter("maxresults") {
-            None => MOST_RESULTS,
-            Some(text) => (text.parse().ok().filter(|most| (1..=MOST_RESULTS).contains(most)))
+            None => limit,
+            Some(text) => (text.parse().ok().filter(|most| (1..=limit).contains(most)))
                 .ok_or_else(|| invalid_parameter("maxresults", text))?,
         };
         let start = self.page_start()?;

@@ -63,8 +63,8 @@ impl World {
         let grows = Priority::BOTH.into_iter().any(|priority| self.lacks(pool, priority) > 0);
         let (delay, left) = match (grows, shrinks) {
             (true, _) if self.switches.waves => (timing.allocation / WAVES, WAVES),
-            (true, _) => (timing.allocation, 1),
-            (false, true) => (timing.removal, 1),
+            (true, _) => (timing.allocation + self.up_to(timing.allocation_spread), 1),
+            (false, true) => (timing.removal + self.up_to(timing.removal_spread), 1),
             (false, false) => (timing.empty_resize, 1),
         };
         self.after(pool, delay.min(timeout), PoolStep::Wave { left });
@@ -75,7 +75,13 @@ impl World {
         for &vm in vms {
             self.start_leaving(vm, why);
         }
-        self.after(pool, self.pool(pool).timing.removal, PoolStep::Removed);
+        let timing = self.pool(pool).timing;
+        let delay = timing.removal + self.up_to(timing.removal_spread);
+        self.after(pool, delay, PoolStep::Removed);
+    }
+
+    fn up_to(&mut self, most: Duration) -> Duration {
+        if most.is_zero() { most } else { most.mul_f64(self.rng.f64()) }
     }
 
     pub(super) fn step_pool(&mut self, pool: PoolKey, step: PoolStep) {

@@ -32,6 +32,7 @@ impl World {
             priority,
             state: VmState::Creating,
             state_since: self.now,
+            requested: self.pools[pool.0].allocation_since,
             allocated: self.now,
             booted: None,
             ready: None,

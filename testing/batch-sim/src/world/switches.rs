@@ -112,6 +112,9 @@ pub struct Timing {
     pub retry: Duration,
     /// Each stage of a boot lasts up to this fraction longer, at random.
     pub jitter: f64,
+    /// An allocation and a removal last up to so much longer, at random.
+    pub allocation_spread: Duration,
+    pub removal_spread: Duration,
 }
 
 impl Timing {
@@ -128,6 +131,20 @@ impl Timing {
             empty_resize: seconds(1),
             retry: seconds(60),
             jitter: 0.5,
+            ..Self::instant()
+        }
+    }
+
+    /// The whole range that recordings and users report: 30 to 57 s to allocate, 60 s to boot, 30 to 120 s to remove.
+    pub fn recorded() -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            allocation: seconds(30),
+            allocation_spread: seconds(27),
+            start_task: seconds(41),
+            removal_spread: seconds(90),
+            jitter: 0.0,
+            ..Self::realistic()
         }
     }
 
@@ -143,6 +160,8 @@ impl Timing {
             empty_resize: stage,
             retry: stage.max(Duration::from_secs(2)),
             jitter: 0.0,
+            allocation_spread: Duration::ZERO,
+            removal_spread: Duration::ZERO,
         }
     }
 

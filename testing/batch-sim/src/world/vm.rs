@@ -74,6 +74,8 @@ pub struct Vm {
     pub priority: Priority,
     pub state: VmState,
     pub state_since: Duration,
+    /// When the resize began that brought it.
+    pub requested: Duration,
     pub allocated: Duration,
     pub booted: Option<Duration>,
     /// When it first became idle.

@@ -15,6 +15,7 @@ mod live_check;
 mod notes;
 mod ownership;
 mod slow_azure;
+mod sources;
 mod speed;
 mod stuck;
 

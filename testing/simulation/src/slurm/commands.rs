@@ -100,7 +100,7 @@ impl Slurmctld {
                 || task == name
                 || task.split_once('_').is_some_and(|(array, _)| array == name)
         };
-        let ids = Vec::from_iter(self.jobs.iter().filter(is_named).map(|job| job.shown.id));
+        let ids = Vec::from_iter(self.listed().filter(is_named).map(|job| job.shown.id));
         ids.into_iter().map(|id| self.update_job(id, update)).reduce(Result::and).context("Invalid job id")?
     }
 

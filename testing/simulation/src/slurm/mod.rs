@@ -17,13 +17,15 @@ use azbatch_core::model::{Activity, Job, JobId, JobState, Node, Power, Time};
 const SECOND: Duration = Duration::from_secs(1);
 /// How long a node may be silent before Slurm itself sets it DOWN.
 const SLURMD_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long Slurm lists a job that has ended.
+const MIN_JOB_AGE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub suspend_time: Duration,
     pub resume_timeout: Duration,
     pub suspend_timeout: Duration,
-    /// From a batch job's nodes being up to its start. Slurm takes up to 30 s.
+    /// From a batch job's nodes being up to its start. Without our prolog, Slurm takes up to 30 s.
     pub configuring: Duration,
     /// Whether a Reason stays when its node is back in service, and Slurm's verdicts are added to it. So
     /// it is in 24.11, and not in 22.05.
@@ -118,12 +120,24 @@ impl ModelJob {
     }
 }
 
+/// What a job has had of one VM.
+pub struct ModelRun {
+    pub job: JobId,
+    pub vm: VmKey,
+    pub cpus: u32,
+    pub from: Time,
+    pub to: Time,
+}
+
 pub struct Slurmctld {
     pub settings: Settings,
     pub now: Time,
     pub nodes: Vec<ModelNode>,
     /// Job n is at index n - 1.
     pub jobs: Vec<ModelJob>,
+    /// The indices of those that it has not forgotten.
+    listed: Vec<usize>,
+    pub runs: Vec<ModelRun>,
     /// Hook calls that have not been handed on yet.
     pub calls: Vec<HookCall>,
     /// Names that have hit ResumeTimeout, with the time of their request.
@@ -135,8 +149,8 @@ pub struct Slurmctld {
 
 impl Slurmctld {
     pub fn new(settings: Settings, nodes: Vec<ModelNode>, now: Time) -> Slurmctld {
-        let (jobs, calls, timed_out) = Default::default();
-        Slurmctld { settings, now, nodes, jobs, calls, timed_out, version: 0, next_pass: None }
+        let (jobs, listed, runs, calls, timed_out) = Default::default();
+        Slurmctld { settings, now, nodes, jobs, listed, runs, calls, timed_out, version: 0, next_pass: None }
     }
 
     pub fn index_of(&self, name: &str) -> Option<usize> {
@@ -149,6 +163,10 @@ impl Slurmctld {
 
     pub fn job(&self, id: JobId) -> &ModelJob {
         &self.jobs[id as usize - 1]
+    }
+
+    pub fn listed(&self) -> impl Iterator<Item = &ModelJob> {
+        self.listed.iter().map(|&index| &self.jobs[index])
     }
 
     pub fn nodes_of<'a>(&'a self, job: &'a ModelJob) -> impl Iterator<Item = &'a ModelNode> {
@@ -184,11 +202,13 @@ impl Slurmctld {
     pub fn pass(&mut self) {
         let before = self.version;
         self.next_pass = None;
+        self.listed
+            .retain(|&index| self.jobs[index].shown.ended.is_none_or(|at| self.now < at + MIN_JOB_AGE));
         self.save_power();
         self.move_jobs_on();
         if self.version == before {
             let nodes = self.nodes.iter().filter_map(|node| self.deadline(node));
-            let jobs = self.jobs.iter().filter_map(|job| job.due.or(job.shown.eligible));
+            let jobs = self.listed().filter_map(|job| job.due.or(job.shown.eligible));
             self.next_pass = nodes.chain(jobs).filter(|due| *due > self.now).min();
         }
     }

@@ -85,8 +85,7 @@ impl Slurmctld {
     fn call(&mut self, hook: Hook, index: usize) {
         let name = self.nodes[index].name.clone();
         let job = self
-            .jobs
-            .iter()
+            .listed()
             .find(|job| hook == Hook::Resume && job.nodes.contains(&index))
             .map(|job| job.shown.id);
         match self.calls.last_mut().filter(|call| (call.hook, call.at, call.job) == (hook, self.now, job)) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{JobSpec, ModelJob, ModelNode, SECOND, Slurmctld};
+use super::{JobSpec, ModelJob, ModelNode, ModelRun, SECOND, Slurmctld};
 use azbatch_core::model::{Job, JobId, JobState, Power};
 
 /// What a requeued job waits, from the moment that it stops completing.
@@ -22,6 +22,7 @@ impl Slurmctld {
             tres: format!("cpu={}", spec.nodes as u32 * spec.cpus),
             ..Job::default()
         };
+        self.listed.push(self.jobs.len());
         self.jobs.push(ModelJob { spec, shown, nodes: Vec::new(), due: None, failed: false, held: false });
         self.changed();
         id
@@ -58,9 +59,9 @@ impl Slurmctld {
 
     pub(super) fn kill_jobs_on(&mut self, node: usize) {
         let is_placed = |job: &ModelJob| matches!(job.shown.state, JobState::Configuring | JobState::Running);
-        let on_node = self.jobs.iter().filter(|job| is_placed(job) && job.nodes.contains(&node));
+        let on_node = self.listed().filter(|job| is_placed(job) && job.nodes.contains(&node));
         let leaders = Vec::from_iter(on_node.filter_map(|job| job.shown.leader));
-        for index in 0..self.jobs.len() {
+        for index in self.listed.clone() {
             let job = &mut self.jobs[index];
             if is_placed(job)
                 && (job.nodes.contains(&node) || job.shown.leader.is_some_and(|it| leaders.contains(&it)))
@@ -73,7 +74,7 @@ impl Slurmctld {
     }
 
     pub(super) fn move_jobs_on(&mut self) {
-        for index in 0..self.jobs.len() {
+        for index in self.listed.clone() {
             let job = &self.jobs[index];
             let is_due = job.due.is_some_and(|due| due <= self.now);
             match job.shown.state {
@@ -131,6 +132,14 @@ impl Slurmctld {
         for &node in &job.nodes {
             let node = &mut self.nodes[node];
             node.cpus_in_use -= job.spec.cpus;
+            let run = node.vm.zip(job.shown.started).filter(|_| job.shown.state == JobState::Running);
+            self.runs.extend(run.map(|(vm, from)| ModelRun {
+                job: job.shown.id,
+                vm,
+                cpus: job.spec.cpus,
+                from,
+                to: self.now,
+            }));
             if node.shown.power == Power::On {
                 node.shown.completing |= !node.down;
                 node.since = self.now;

@@ -25,16 +25,23 @@ impl Config {
         tables.map_or_else(|| vec!["main".to_owned()], |tables| tables.keys().cloned().collect())
     }
 
-    /// The Batch pool behind each `[pools.*]` table that has a `vm_size`, with its account's table.
+    /// The Batch pool behind each source that has a `vm_size`, with its account's table.
     pub fn sized_pools(&self) -> Vec<(String, PoolSpec)> {
         let tables = self.get(&["pools"]).and_then(Value::as_table).into_iter().flatten();
-        let pool = |(name, table): (&String, &Value)| {
-            let text = |key| table.get(key).and_then(Value::as_str);
+        let pool = |name: &str, table: &Value, source: &Value| {
+            let text = |key| source.get(key).or(table.get(key)).and_then(Value::as_str);
             let mut spec = PoolSpec::new(text("pool_id").unwrap_or(name), text("vm_size")?);
             spec.inter_node_communication = table.get("inter_node") == Some(&Value::Boolean(true));
             Some((text("batch").unwrap_or_default().to_owned(), spec))
         };
-        tables.filter_map(pool).collect()
+        let pools = tables.flat_map(|(name, table)| {
+            let sources = table
+                .get("sources")
+                .and_then(Value::as_array)
+                .map_or(std::slice::from_ref(table), Vec::as_slice);
+            sources.iter().filter_map(move |source| pool(name, table, source))
+        });
+        pools.collect()
     }
 
     /// Sets a key that the test has not set.

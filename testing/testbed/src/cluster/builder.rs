@@ -96,13 +96,6 @@ impl Builder {
         self
     }
 
-    /// Spares batch jobs the wait of up to 30 s that follows their nodes' boot. It takes a
-    /// PrologSlurmctld, so it does not suit tests of what happens to a job whose node never comes.
-    pub fn quick_job_starts(self) -> Self {
-        self.file("/usr/local/bin/end-configuring", include_str!("../../guest/end-configuring"))
-            .slurm_conf("PrologSlurmctld=/usr/local/bin/end-configuring")
-    }
-
     /// Puts a file on the controllers before anything starts. One that begins with `#!` is executable.
     pub fn file(mut self, path: &str, text: &str) -> Self {
         self.files.push((path.to_owned(), text.to_owned()));

@@ -23,10 +23,11 @@ pub fn node_set_of<'a>(
     let partition = partition_of(config, node)?;
     let sets = || partition.node_sets.iter().map(|&id| &config[id]);
     let features: Vec<String> = node.features.split(',').map(str::to_ascii_lowercase).collect();
-    if let Some(set) = sets().find(|set| size_of(&set.source).is_some_and(|size| features.contains(&size))) {
+    let sizes_of = |set: &'a NodeSet| set.sources.iter().filter_map(&size_of);
+    if let Some(set) = sets().find(|set| sizes_of(set).any(|size| features.contains(&size))) {
         return Some((set, None));
     }
-    let (first, sizes) = (sets().next()?, Vec::from_iter(sets().filter_map(|set| size_of(&set.source))));
+    let (first, sizes) = (sets().next()?, Vec::from_iter(sets().flat_map(sizes_of)));
     let feature = features.into_iter().find(|feature| {
         feature.starts_with("standard_")
             || sizes.iter().any(|size| strsim::levenshtein(size, feature) <= NEAR)

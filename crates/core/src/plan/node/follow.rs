@@ -1,6 +1,6 @@
 //! Says what each node's state leads to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::state::{self, Grace, NodeFacts, NodeState, NodeUse, Rest};
@@ -8,13 +8,13 @@ use crate::config::values::Limit;
 use crate::config::{NodeSet, Source};
 use crate::model::ledger::{Cause, NodeRecord, NodeRecords, PoolRecords, SourceRecords, VmRecord, VmStage};
 use crate::model::reasons::{Failure, Wait};
-use crate::model::{JobId, JobState, Node, NodeUpdate, Power, Vm, VmState};
+use crate::model::{JobId, JobState, Node, NodeUpdate, Power, Priority, Vm, VmState};
 use crate::plan::action::{Because, Pace, UnderWay};
 use crate::plan::draft::Draft;
 use crate::plan::losses::{Losses, force_off};
 use crate::plan::observed::Listing;
 use crate::plan::snapshot::{OurNode, Snapshot};
-use crate::plan::{cooldown, deadline, live_check};
+use crate::plan::{cooldown, idle, live_check};
 
 /// How long a drained node stays up and idle where `suspend_time` is infinite. It can do no work meanwhile.
 const LONGEST_DRAINED: Duration = Duration::from_secs(15 * 60);
@@ -37,7 +37,7 @@ pub struct Request<'a> {
     pub set: &'a NodeSet,
     /// A VM that failed under its name still exists, and that VM's slurmd could yet register.
     pub fenced: bool,
-    /// It counts on its node set's own source. A dynamic node does not, nor one that has turned to a lender.
+    /// It counts on its node set's own sources. A dynamic node does not, nor one that has turned to a lender.
     pub claims_own_source: bool,
     /// Set if the job for which it was asked for has gone.
     pub abandoned: Option<Grace>,
@@ -72,6 +72,7 @@ pub fn all<'a>(
     draft: &mut Draft,
 ) -> NodeReport<'a> {
     let (mut report, named) = (NodeReport::default(), vms_by_node(seen, pools));
+    let mut early_sets = BTreeMap::new();
     for &node in &seen.nodes {
         let (name, vms) = (node.name, named.get(node.name).copied().unwrap_or_default());
         let (name_key, mut record) = match nodes.remove_entry(name) {
@@ -97,13 +98,24 @@ pub fn all<'a>(
             vm_is_unknown,
             old_vm_exists: vms.has_retired_vm,
             idle_for: record.idle_since.map_or(Duration::ZERO, |since| seen.now.since(since)),
-            suspend_time: &|| match deadline::suspend_time(seen.config, node.shown) {
+            suspend_time: &|| match idle::suspend_time(seen.config, node.shown) {
                 Limit::After(time) => time,
                 Limit::Never => LONGEST_DRAINED,
             },
         });
-        record.idle_since = state.has_grace().then(|| record.idle_since.unwrap_or(seen.now));
+        let is_early = |set: &NodeSet| {
+            *early_sets.entry(set.id).or_insert_with(|| idle::goes_early(seen.config, &seen.slurm.nodes, set))
+        };
+        let goes_early = state == NodeState::InService { idle: true }
+            && record.was_for_a_job
+            && node.set.is_some_and(is_early);
+        record.idle_since = (state.has_grace() || goes_early).then(|| record.idle_since.unwrap_or(seen.now));
         report.note_source(seen, node, vms.source);
+        if let Some(source) = vms.source.filter(|it| it.priority == Priority::Spot)
+            && state::may_be_evicted(node.shown, seen.now)
+        {
+            draft.watch(&source.key, Pace::Changing);
+        }
         if let Some((theirs, _)) = state::split_comment(node.shown) {
             draft.update_node(name, NodeUpdate::Comment(theirs.to_owned()), Because::ComplaintWasRead);
         }
@@ -132,7 +144,7 @@ pub fn all<'a>(
                     node,
                     set,
                     fenced: vms.has_failed_vm,
-                    claims_own_source: !node.shown.dynamic_cloud && record.sources_tried == 0,
+                    claims_own_source: !node.shown.dynamic_cloud && record.sets_tried == 0,
                     abandoned,
                 }));
             }
@@ -142,6 +154,14 @@ pub fn all<'a>(
                 draft.announce(name, address);
             }
             NodeState::Dropped => losses.fail(node, &record.jobs, &Failure::LeftTheConfig, draft),
+            NodeState::InService { .. }
+                if goes_early
+                    && record
+                        .idle_since
+                        .is_some_and(|it| seen.now.since(it) >= idle::WHERE_SMALLER_WILL_DO) =>
+            {
+                draft.update_node(name, NodeUpdate::PowerDownWhenIdle, Because::SmallerWillDo)
+            }
             NodeState::InService { idle } => {
                 record.sickness = None;
                 report.in_service.push(InService { node, source: vms.source, idle });
@@ -304,7 +324,7 @@ fn awaits_first_listing<'a>(
     let Some(set) = node.set.filter(|_| node.shown.address.is_some() && vms.serving.is_none()) else {
         return false;
     };
-    let pools = seen.lenders.sources_of(set).iter().map(|source| seen.pool_of(source));
+    let pools = seen.lenders.sources_of(set).map(|source| seen.pool_of(source));
     let unread = pools.filter(|pool| {
         pool.observation.is_none_or(|observation| observation.tried.is_none())
             || (node.shown.is_live()

@@ -7,12 +7,13 @@ use std::time::Duration;
 use super::reason_text::{self, admins_reason, is_too_small, last_verdict, we_had_the_last_word};
 use crate::model::ledger::{NodeRecord, OldReason};
 use crate::model::reasons::{Failure, Found};
-use crate::model::{Activity, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Vm, VmState};
+use crate::model::{Activity, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Time, Vm, VmState};
 use crate::plan::draft::for_slurm;
 
 /// Before we take an unused node out of service, the scheduler has this long to place a waiting job on it. Doing so
 /// at once would race with that job, and losing the race would cost the job its run.
 const SCHEDULERS_TURN: Duration = Duration::from_secs(10);
+const LONGEST_NOTICE: Duration = Duration::from_secs(90);
 
 /// All that a node is classified by.
 pub struct NodeFacts<'a> {
@@ -342,6 +343,13 @@ impl NodeUse {
             Power::PoweringDown | Power::Off => NodeUse::Off,
         }
     }
+}
+
+/// An agent drains its node when Azure gives notice, which is about half a minute before the eviction.
+pub fn may_be_evicted(shown: &Node, now: Time) -> bool {
+    let has_just_been_drained =
+        shown.drained && shown.reason_at.is_some_and(|at| now.since(at) < LONGEST_NOTICE);
+    shown.power == Power::On && shown.has_job() && has_just_been_drained
 }
 
 pub fn is_going_down(shown: &Node) -> bool {

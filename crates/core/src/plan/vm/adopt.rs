@@ -56,8 +56,7 @@ fn may_adopt<'a>(seen: &Snapshot<'a>, node: OurNode<'a>, pool: &Pool, listed: &V
     let could_have_registered =
         pool.is_new_to_ledger || (vm.stage.is_spare() && listed.state == VmState::Ready);
     let source = pool.source(listed.priority).map(|source| source.id);
-    let suits =
-        || node.set.is_some_and(|set| seen.lenders.sources_of(set).iter().any(|it| Some(it.id) == source));
+    let suits = || node.set.is_some_and(|set| seen.lenders.sources_of(set).any(|it| Some(it.id) == source));
     match node.shown.power {
         // Its slurmd registered just as we gave up on it.
         Power::On if vm.name.is_some() => vm.name.as_deref() == Some(node.name),

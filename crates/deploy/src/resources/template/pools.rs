@@ -23,8 +23,7 @@ pub(super) fn resources(blueprint: &Blueprint, sources: &[&Source]) -> Result<Ve
 
 fn resource(blueprint: &Blueprint, source: &Source, start_task: &Value) -> Result<Resource> {
     let size = size_for_new(blueprint.config, source)?;
-    let table = &blueprint.config[source.owner].name;
-    let settings = blueprint.deploy.pools.get(table).cloned().unwrap_or_default();
+    let settings = blueprint.deploy.pools.get(&source.table).cloned().unwrap_or_default();
     let PoolImage { image, node_agent, .. } =
         images::of_pool(blueprint.config, source).context("a pool with a size has an image")?;
     let mut machine = json!({ "imageReference": image_reference(&image), "nodeAgentSkuId": node_agent });

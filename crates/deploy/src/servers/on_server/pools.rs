@@ -19,7 +19,7 @@ pub fn attach(step: Step) -> Result<()> {
         let failure = || format!("cannot update the pool {}", source.pool_id);
         let exists = || Ok(find(&Batch::new(&source.account)?, source)?.is_some_and(|pool| !pool.deleting));
         if service::await_role("Batch", step, exists).with_context(failure)? {
-            let attach = ["--config", CONFIG_FILE, "pool", "attach", "--", &config[source.owner].name];
+            let attach = ["--config", CONFIG_FILE, "pool", "attach", "--", &source.name];
             Tool::new(PROGRAM).args(attach).run().with_context(failure)?;
         } else {
             step(&format!("the pool {} does not exist yet", source.pool_id));

@@ -1,0 +1,3 @@
+fn main() {
+    slurm_azbatch::cli::prolog::main()
+}
