@@ -190,7 +190,6 @@ impl Outside {
         for ShapedSet { node_set: table, shape, weight, .. } in declared.into_iter().flatten() {
             let shown = Node {
                 cpus: shape.cpus,
-                gpus: shape.gpu_count(),
                 memory_mib: 1024,
                 partitions: "p".to_owned(),
                 features: table.name.clone(),

@@ -20,7 +20,7 @@ fn start(gpus: &[u32], suspend_time: Duration) -> Run {
     let table = |gpus: &u32| {
         let sources = ["a", "b", "c"].map(|source| format!("{{ pool_id = 'g{gpus}-{source}' }}")).join(", ");
         format!(
-            "[pools.g{gpus}]\nbatch = 'east'\nvm_size = 'Standard_F{}s_v2'\ngpus = {gpus}\nprice = {gpus}\n\
+            "[pools.g{gpus}]\nbatch = 'east'\nvm_size = 'Standard_F{}s_v2'\nprice = {gpus}\n\
              max_nodes = 1000\nsources = [{sources}]\n",
             gpus * CPUS_A_GPU
         )
@@ -46,7 +46,7 @@ fn play(run: &mut Run, jobs: &[(Duration, Duration, u32)]) {
     // Only long jobs are left, and a round that comes later changes nothing for those.
     run.outside_mut().setup.nap = minutes(10);
     let have_ended = |outside: &Outside| outside.slurm.listed().all(|job| job.shown.state == JobState::Ended);
-    assert!(run.pass_until(minutes(60 * 24 * 90), have_ended).unwrap());
+    assert!(run.pass_until(jobs.iter().map(|job| job.1).max().unwrap_or_default(), have_ended).unwrap());
     run.settle().unwrap();
     assert!(run.outside().slurm.jobs.iter().all(|job| job.succeeded() && job.shown.restarts == 0));
 }

@@ -54,9 +54,9 @@ fn an_idle_vm_under_an_administrators_drain_goes_after_suspend_time_although_slu
     let job = run.start(on_a());
     run.happen(Admin("a-0".to_owned(), NodeUpdate::Drain(ADMINS_REASON.to_owned())));
     run.happen(Cancel(job));
-    run.pass(minutes(14));
+    run.pass(seconds(110));
     assert!(run.vms("a")[0].departure.is_none());
-    run.pass(minutes(3));
+    run.pass(minutes(2));
     assert_eq!((run.vms("a").len(), run.held_back("a", ADMINS_REASON)), (0, 1));
     run.finish();
 }

@@ -13,12 +13,13 @@ fn a_large_suspend_is_finished_a_hundred_at_a_time_although_hook_and_reconciler_
     let pool = "[pools.a]\nbatch = 'east'\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 250";
     let timing = batch_sim::Timing { jitter: 0.0, ..batch_sim::Timing::realistic() };
     let mut run = Scenario::new(Setup { timing, nap: seconds(20), traced: false, ..Setup::new(pool) });
-    let job = run.start(sbatch(250));
+    run.start(sbatch(1));
+    let job = run.start(sbatch(249));
     run.happen(HooksLost(minutes(10)));
     run.happen(Cancel(job));
     run.within(minutes(3), |outside| outside.azure.pool(outside.set("a").pool).removals == 1);
     run.happen(Kill { after_calls: 1, down_for: seconds(5) });
-    run.within(minutes(3), has_no_vm);
+    run.within(minutes(3), |outside| outside.azure.pool(outside.set("a").pool).vm_count() == 1);
     assert_eq!(run.outside().azure.pool(run.outside().set("a").pool).removals, 3);
     run.finish();
 }

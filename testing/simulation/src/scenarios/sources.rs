@@ -154,12 +154,6 @@ fn a_pool_whose_vms_are_all_unwanted_is_emptied_in_one_operation() {
     run.happen(Cancel(job));
     run.0.settle().unwrap();
     assert_eq!(removals(&run), 1);
-
-    run.start(sbatch(1));
-    let job = run.start(sbatch(150));
-    run.happen(Cancel(job));
-    run.0.settle().unwrap();
-    assert_eq!((removals(&run), run.vms("a").len()), (3, 1));
     run.finish();
 }
 
