@@ -39,7 +39,13 @@ pub fn hold_back_unservable<'a>(
     let (mut claims, mut held_back) = (Vec::new(), Vec::new());
     for ((set, _), mut group) in groups {
         let set = set.map(|id| &seen.config[id]);
-        group.retain(|(node, rest)| !drain_if_unfit(seen, node, rest, draft));
+        let awaited = set.and_then(|set| {
+            set.sources
+                .iter()
+                .map(|source| seen.awaited_change(source))
+                .reduce(|one, other| other.and(one))?
+        });
+        group.retain(|(node, rest)| !drain_if_unfit(seen, node, rest, awaited.as_ref(), draft));
         let Some(set) = set else { continue };
         let Limit { nodes: mut left, reason } = limit(seen, set, count(&group), supply, &mut claims);
         let cooldown = cooldown_of(set, supply).filter(|_| left < count(&group));
@@ -66,16 +72,21 @@ pub fn hold_back_unservable<'a>(
     held_back
 }
 
-/// Drains a node that no VM would make right, and says whether it is one.
-fn drain_if_unfit<'a>(seen: &Snapshot<'a>, node: &OurNode<'a>, rest: &Rest, draft: &mut Draft) -> bool {
+/// Drains a node that no VM would make right, and says whether it is one. `awaited` is a change for which all of
+/// its sources wait.
+fn drain_if_unfit<'a>(
+    seen: &Snapshot<'a>,
+    node: &OurNode<'a>,
+    rest: &Rest,
+    awaited: Option<&Failure>,
+    draft: &mut Draft,
+) -> bool {
     let fits = |source: &Source| seen.lenders.is_large_enough(source, node.shown);
     let failure = outdated_declaration(node.shown, node.set.is_some()).or_else(|| {
         let set = node.set?;
         let too_large = || !set.sources.iter().any(fits) && !seen.lenders.sources_of(set).any(fits);
         let too_small = || too_large().then(|| Failure::SizeTooSmall { source: set.name.clone() });
-        let awaited =
-            set.sources.iter().map(|source| seen.awaited_change(source)).reduce(|one, other| other.and(one));
-        awaited.flatten().or_else(too_small)
+        awaited.cloned().or_else(too_small)
     });
     let Some(text) = failure.map(|failure| for_slurm(&failure)) else { return false };
     if rest.drained_for.as_ref() != Some(&text) {

@@ -172,11 +172,9 @@ impl<'a> Snapshot<'a> {
     fn other_size(&self, source: &Source) -> Option<Failure> {
         let pool = self.pool_of(source);
         let has = pool.traits.vm_size.as_ref()?;
-        let wants = pool
-            .sources
-            .iter()
-            .filter_map(|it| it.vm_size.as_ref().filter(|_| self.lenders.has_a_shape(it)))
-            .find(|it| !it.eq_ignore_ascii_case(has))?;
+        let wants = pool.sources.iter().find_map(|it| {
+            it.vm_size.as_ref().filter(|size| !size.eq_ignore_ascii_case(has) && self.lenders.has_a_shape(it))
+        })?;
         Some(Failure::OtherSize { source: source.name.clone(), has: has.clone(), wants: wants.clone() })
     }
 
