@@ -88,6 +88,18 @@ if removal then
     os.execute("systemctl --quiet disable --now %{unit} 2>/dev/null; slurm-azbatch package warn-of-vms")
 end
 
+%postun -p <lua>
+-- Slurm fails every job whose prolog is missing, on the site's own nodes too.
+local removal = tonumber(arg[2]) == 0
+if removal then
+    os.execute([[
+        prolog=/usr/libexec/slurm-azbatch/prolog
+        { cat /etc/slurm/*.conf; scontrol show config; } 2>/dev/null | grep -q "^Prolog.*$prolog" || exit 0
+        mkdir -p "$(dirname $prolog)"
+        ln -sf /bin/true $prolog
+    ]])
+end
+
 %files
 %license /usr/share/licenses/slurm-azbatch
 %doc /usr/share/doc/slurm-azbatch

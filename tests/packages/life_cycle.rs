@@ -94,12 +94,15 @@ fn a_job_runs_on_through_an_upgrade_and_a_removal(
     let said = cluster.sh(&format!("{remove} slurm-azbatch 2>&1"));
     assert!(said.contains("VMs still exist") && said.contains("a (1)"), "{said}");
     assert!(cluster.reconciler_pids().is_empty());
-    assert!(PROGRAMS.iter().all(|program| !cluster.head().succeeds(&["test", "-e", program])));
+    let left = PROGRAMS.iter().filter(|program| cluster.head().succeeds(&["test", "-e", program]));
+    assert_eq!(Vec::from_iter(left), [&"/usr/libexec/slurm-azbatch/prolog"], "slurm.conf still names it");
     assert!(cluster.head().read(&format!("{STATE_DIR}/ledger.toml")).unwrap().contains("a-0"));
     cluster.run(&["cmp", "/tmp/config", "/etc/slurm/azbatch.toml"]);
 
     cluster.head().write("/shared/finish", "");
     assert_eq!(cluster.wait_for_job(first_job, "COMPLETED").get("Restarts"), "0");
+    let next_job = cluster.sbatch(&["--nodelist", "a-0"], "true");
+    assert_eq!(cluster.wait_for_job(next_job, "COMPLETED").get("Restarts"), "0");
 }
 
 #[test]
