@@ -141,7 +141,7 @@ fn settings_replace_single_values_and_add_to_lists() {
     case.assert_has(&[
         "SlurmUser=root",
         "MaxJobCount=50000",
-        "SlurmctldParameters=enable_configless,idle_on_node_suspend,a=1,b",
+        "SlurmctldParameters=enable_configless,idle_on_node_suspend,power_save_interval=1,a=1,b",
         "MailProg=\"/my mail\\#1\"",
     ]);
     assert_eq!(case.line("TaskPlugin"), None);

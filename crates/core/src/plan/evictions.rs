@@ -1,22 +1,15 @@
-//! Evictions are remembered, so that a source that keeps evicting is avoided, and a job is not evicted for ever.
+//! Evictions are remembered, so that a source that keeps evicting is avoided.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use super::cooldown;
 use super::snapshot::Snapshot;
-use crate::model::JobId;
 use crate::model::event::EventKind;
-use crate::model::ledger::{Evictions, JobRecords, PoolRecords, SourceRecords};
+use crate::model::ledger::{Evictions, PoolRecords, SourceRecords};
 
 const REMEMBERED: Duration = Duration::from_secs(30 * 60);
 /// A source is avoided once it has lost so many VMs, if that is also a fifth of them. A large one always loses a few.
 const OF_A_SOURCE: u32 = 3;
-const OF_A_JOB: u32 = 2;
-
-pub fn often_evicted(jobs: &JobRecords) -> HashSet<JobId> {
-    jobs.iter().filter(|(_, job)| job.evictions >= OF_A_JOB).map(|(&id, _)| id).collect()
-}
 
 /// Counts the evictions among this round's events, for sources that have an alternative.
 pub fn count(seen: &Snapshot, events: &[EventKind], pools: &PoolRecords, sources: &mut SourceRecords) {

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::action::Warning;
 use super::deadline::RequestDeadline;
+use super::drift;
 use super::lenders::{Lenders, PoolTraits};
 use super::node::dynamic;
 use super::observed::{Listing, Observed, PoolObservation, SlurmView};
 use super::outdated;
 use super::ownership::{self, Identity};
 use super::spent_accounts::SpentAccounts;
-use super::{drift, evictions};
 use crate::config::{Config, NodeSet, NodeSetId, Source};
 use crate::model::event::VmRef;
 use crate::model::ledger::{Ledger, PoolRecord, PoolRecords, VmRecord};
@@ -24,6 +24,9 @@ const FRESH: Duration = Duration::from_secs(3);
 /// The same while the next call is under way. A slow Azure can tell us nothing newer, and a job that needs VMs of
 /// two Batch pools would never see both fresh at once.
 const FRESH_WHILE_BUSY: Duration = Duration::from_secs(90);
+
+/// After so many, a job gets dedicated VMs if there are any.
+const EVICTIONS_ALLOWED: u32 = 2;
 
 pub struct Snapshot<'a> {
     pub config: &'a Config,
@@ -118,7 +121,12 @@ impl<'a> Snapshot<'a> {
             lenders,
             deadline,
             spent: SpentAccounts::of(config, &observed.spending, &slurm.jobs),
-            often_evicted: evictions::often_evicted(&ledger.jobs),
+            often_evicted: ledger
+                .jobs
+                .iter()
+                .filter(|(_, job)| job.evictions >= EVICTIONS_ALLOWED)
+                .map(|(&id, _)| id)
+                .collect(),
             warnings,
             pool_positions,
             jobs_by_node,
