@@ -79,8 +79,10 @@ fn killing_the_reconciler_again_and_again_leaks_none_of_250_vms() {
 
     site.update("a-[0-249]", &["State=POWER_UP"]);
     harass_until(&|| site.run(&["sinfo", "-h", "-N", "-O", "NodeAddr"]).matches("10.2.").count() == 250);
-    site.update("a-[0-249]", &["State=POWER_DOWN_FORCE"]);
-    harass_until(&|| site.vms("a").is_empty());
+    // While one stays, the others must go by name.
+    site.update("a-[1-249]", &["State=POWER_DOWN_FORCE"]);
+    harass_until(&|| site.vms("a").len() == 1);
+    site.update("a-0", &["State=POWER_DOWN_FORCE"]);
 
     site.run(&["slurm-azbatch", "reconcile"]);
     site.wait_for_pool_size("a", 0);

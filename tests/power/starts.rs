@@ -19,7 +19,7 @@ fn slow_boot(site: &Site, seconds: u64) {
 
 /// Slurm's log names the function that found the job's nodes ready.
 fn was_started_by_the_prolog(site: &Site, job: u32) -> bool {
-    let log = site.head().read("/var/log/units/slurmctld.log").unwrap();
+    let log = site.sh("cat /var/log/units/slurmctld*");
     log.contains(&format!("prolog_running_decr: Configuration for JobId={job} "))
 }
 
