@@ -119,7 +119,9 @@ fn adopting_azure_changes_nothing_of_the_sites_and_takes_nothing_from_it(slurm: 
             let old = settings_before.get(key).map_or("", String::as_str);
             // Slurm raises it to the number of nodes.
             if key != "MaxNodeCount" || lines.contains(key) {
-                let is_needed = NEEDED.split(' ').any(|it| it == key) && listed.contains(key);
+                // From 24.05 Slurm numbers the prologs, as in `PrologSlurmctld[0]`.
+                let name = key.split('[').next().unwrap();
+                let is_needed = NEEDED.split(' ').any(|it| it == name) && listed.contains(name);
                 assert!(is_needed, "{key} went from {old} to {value}, with:\n{lines}\n{said}");
             }
             if ["PrivateData", "GresTypes", "SlurmctldParameters"].contains(&&**key) && lines.contains(key) {
