@@ -2,6 +2,7 @@
 //!
 //! With `--shell` it gives you a prompt on the controller in place of the story.
 
+mod sim;
 mod timeline;
 
 use std::process::Stdio;
@@ -11,7 +12,10 @@ use batch_sim::{PoolSpec, Timing};
 use testbed::{Binaries, Cluster, Slurm};
 use timeline::Timeline;
 
-const POOLS: [(&str, &str); 2] = [("x32core64G", "Standard_D32lds_v5"), ("x8core16G", "Standard_D8lds_v5")];
+const BIG: &str = "x32core64G";
+const SMALL: &str = "x8core16G";
+const POOLS: [(&str, &str); 2] = [(BIG, "Standard_D32lds_v5"), (SMALL, "Standard_D8lds_v5")];
+const UNTIL_REQUEUED: &str = r#"echo hello from $(hostname); [ "$SLURM_RESTART_COUNT" ] || sleep 600"#;
 
 const WELCOME: &str = "
 You are root on the controller. Try:
@@ -21,17 +25,22 @@ You are root on the controller. Try:
   sbatch --mem=40G --wrap 'sleep 20'
   slurm-azbatch status
 
-The config is /etc/slurm/azbatch.toml. `exit` removes the cluster.
+Edit /etc/slurm/azbatch.toml and run `slurm-azbatch apply` to change the cluster. `exit` removes it.
+To make trouble:
 ";
 
 fn main() {
     println!("Starting Slurm and a simulated Azure Batch, in namespaces of their own.");
     let cluster = start();
-    if std::env::args().any(|word| word == "--shell") {
-        open_shell(&cluster);
-    } else {
-        tell_story(&cluster);
-    }
+    let listener = sim::install(&cluster);
+    std::thread::scope(|scope| {
+        scope.spawn(|| sim::serve(&cluster, &listener));
+        let (cluster, in_shell) = (&cluster, std::env::args().any(|word| word == "--shell"));
+        let told =
+            scope.spawn(move || if in_shell { open_shell(cluster) } else { tell_story(cluster) }).join();
+        cluster.run(&["sim", "quit"]);
+        told.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    });
     drop(cluster);
     println!("\nThe cluster is gone.");
 }
@@ -52,30 +61,48 @@ fn start() -> Cluster {
 fn tell_story(cluster: &Cluster) {
     show(cluster, "gen-conf | grep -E '^(NodeName|PartitionName)'");
     show(cluster, "sinfo");
-    println!(
-        "\nA ~ marks nodes that are off. Slurm may take 30 s to start a batch job on a node that is up.\n"
-    );
+    println!("\nA ~ marks nodes that are off.");
 
+    println!("\nEach job gets the smallest VM that fits it.\n");
     let mut timeline = Timeline::new(cluster, POOLS.map(|(id, _)| id).to_vec());
-    let mut jobs = Vec::new();
-    for option in ["--cpus-per-task=4", "--mem=40G"] {
+    let submit = |timeline: &mut Timeline, option, script| {
         timeline.say("you", &format!("sbatch {option}"));
-        let job = cluster.sbatch(&[option], "sleep 5; echo hello from $(hostname)");
-        timeline.follow_until("the job's node is up", || {
-            let job = cluster.job(job);
-            !job.is("PENDING") && !cluster.node(job.get("NodeList")).state().contains("POWER")
-        });
-        jobs.push(job);
-    }
-    timeline.follow_until("both jobs have run", || jobs.iter().all(|&job| cluster.job(job).is("COMPLETED")));
+        let job = cluster.sbatch(&[option], script);
+        timeline.follow_until("the job has started", || cluster.job_output(job).contains("hello"));
+        job
+    };
+    let small = submit(&mut timeline, "--cpus-per-task=4", UNTIL_REQUEUED);
+    submit(&mut timeline, "--mem=40G", "echo hello from $(hostname)");
+    timeline.follow_until("the large VM has gone", || cluster.vms(BIG).is_empty());
+
+    println!("\nAzure takes the spot VM back. The job is placed again at once.\n");
+    let make_trouble = |timeline: &Timeline, words: [&str; 3]| {
+        timeline.say("you", &words.join(" "));
+        cluster.run(&words);
+    };
+    make_trouble(&timeline, ["sim", "evict", cluster.job(small).get("NodeList")]);
+    follow_until_all_is_off(cluster, &mut timeline, || cluster.job(small).is("COMPLETED"));
+
+    println!("\nThe small size is sold out. Slurm cannot requeue an srun, so its node borrows a large VM.\n");
+    make_trouble(&timeline, ["sim", "sell-out", SMALL]);
+    timeline.say("you", "srun --cpus-per-task=4 hostname");
+    let mut srun = cluster.head().command_as("alice", "srun");
+    let srun = srun.args(["--cpus-per-task=4", "--output=/shared/srun.out", "hostname"]);
+    let mut srun = srun.stderr(Stdio::null()).spawn().expect("srun starts");
+    let has_run = || cluster.head().read("/shared/srun.out").is_some_and(|text| !text.is_empty());
+    follow_until_all_is_off(cluster, &mut timeline, has_run);
+    assert!(srun.wait().expect("srun ends").success());
+
+    show(cluster, "slurm-azbatch why 3");
+    show(cluster, "slurm-azbatch cost --by job");
+}
+
+fn follow_until_all_is_off(cluster: &Cluster, timeline: &mut Timeline, has_run: impl Fn() -> bool) {
+    timeline.follow_until("the job has run", has_run);
     timeline.follow_until("both pools are empty and every node is off", || {
         POOLS.iter().all(|(id, _)| cluster.vms(id).is_empty())
-            && cluster.run(&["sinfo", "-ho", "%T"]) == "idle~"
+            && cluster.run(&["sinfo", "-ho", "%T"]).lines().all(|state| state.ends_with('~'))
     });
-
-    show(cluster, "cat slurm-*.out");
-    show(cluster, &format!("slurm-azbatch why {}", jobs[0]));
-    show(cluster, "slurm-azbatch cost --by job");
 }
 
 fn show(cluster: &Cluster, command: &str) {
@@ -83,7 +110,7 @@ fn show(cluster: &Cluster, command: &str) {
 }
 
 fn open_shell(cluster: &Cluster) {
-    println!("{WELCOME}");
+    println!("{WELCOME}\n{}\n", sim::USAGE);
     let mut shell = cluster.command("bash");
     shell.args(["--norc", "-i"]).stdin(Stdio::inherit()).env("PS1", "head# ").env("HOME", "/root");
     shell.envs(std::env::var_os("TERM").map(|term| ("TERM", term)));

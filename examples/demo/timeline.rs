@@ -73,8 +73,9 @@ impl<'a> Timeline<'a> {
 
 fn describe_node(state_and_address: &str) -> String {
     let (state, address) = state_and_address.split_once(' ').unwrap_or_default();
-    let has_address = address.parse::<std::net::IpAddr>().is_ok();
+    let has_address = address.parse::<std::net::IpAddr>().is_ok_and(|address| !address.is_loopback());
     match state.chars().last() {
+        Some('~') if state.starts_with("drain") => "is held back".to_owned(),
         Some('~') => "is off".to_owned(),
         Some('%') => "is powering down".to_owned(),
         Some('#') if has_address => format!("is bound to {address}"),

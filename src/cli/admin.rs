@@ -31,6 +31,15 @@ enum Verb {
     /// Run it on the controller. It shows what will change in Slurm and in Batch, and asks. It is safe to
     /// interrupt and to repeat.
     Apply(super::apply::Arguments),
+    /// Stop spending: buy nothing, start no job on the pools' nodes, and let idle VMs go
+    ///
+    /// Running jobs go on, and pending ones stay pending. It holds until `unpause`, through any restart.
+    Pause(super::orders::Pause),
+    /// End a pause
+    Unpause(super::orders::Pools),
+    /// List, keep and replace VMs, and read their start tasks' output
+    #[command(subcommand)]
+    Node(super::node::Verb),
     /// Test the config, the pools and the running Slurm, with a fix for each finding
     Check(super::check::Arguments),
     /// Write a first config from the pools of a Batch account
@@ -67,6 +76,9 @@ pub fn main() -> ExitCode {
         Verb::Report(verb) => super::report::run(verb, config),
         Verb::Reprice(arguments) => super::reprice::run(config, arguments),
         Verb::Apply(arguments) => super::apply::run(config, &arguments),
+        Verb::Pause(arguments) => super::orders::pause(config, &arguments),
+        Verb::Unpause(pools) => super::orders::unpause(config, &pools),
+        Verb::Node(verb) => super::node::run(config, verb),
         Verb::Check(arguments) => super::check::run(config, &arguments),
         Verb::Init(arguments) => super::init::run(arguments),
         Verb::Import(verb) => super::import::run(verb),

@@ -27,6 +27,13 @@ pub(super) enum Verb {
     Create(Create),
     /// Delete Batch pools
     Delete(Delete),
+    /// Keep the pool's next VM that fails to boot, for debugging
+    KeepFailed {
+        /// The name of a [pools.*] table
+        pool: String,
+        #[command(flatten)]
+        keep: super::orders::Keep,
+    },
 }
 
 #[derive(Args)]
@@ -50,6 +57,7 @@ pub(super) fn run(config: Option<&Path>, verb: Verb) -> Result<Outcome> {
         Verb::Attach(arguments) => attach(&config, &arguments)?,
         Verb::Create(arguments) => create(&config, arguments)?,
         Verb::Delete(arguments) => delete(&config, &arguments)?,
+        Verb::KeepFailed { pool, keep } => super::orders::keep_failed(&config, &pool, keep)?,
         Verb::StartTask => super::print_json(&attach::local_start_task(&config)?)?,
     }
     Ok(Outcome::Done)

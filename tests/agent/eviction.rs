@@ -1,4 +1,4 @@
-//! What happens in the half minute between Azure's notice and the eviction.
+//! What happens between Azure's notice and an eviction, a reboot, a redeployment or a termination.
 
 use serde_json::json;
 use testbed::{Slurm, stdout_of, wait_until};
@@ -9,11 +9,15 @@ use crate::rig::{EVENTS, Rig};
 const PATIENT_JOB: &str = "trap 'echo got URG' URG; trap 'echo got USR1' USR1; echo started
                            until [ -e /shared/finish ]; do sleep 0.2; done; true";
 
-fn announce(rig: &Rig, event_type: &str, vm: &str) {
+fn serve_notice(rig: &Rig, event_type: &str, vm: &str) {
     rig.metadata.serve("/metadata/instance/compute/name", "pool_3");
     let event =
         json!({ "EventId": "1", "EventType": event_type, "EventStatus": "Scheduled", "Resources": [vm] });
     rig.metadata.serve(EVENTS, json!({ "DocumentIncarnation": 2, "Events": [event] }));
+}
+
+fn announce(rig: &Rig, event_type: &str, vm: &str) {
+    serve_notice(rig, event_type, vm);
     // The agent has dealt with one answer by the time that it asks for the next.
     let polls = rig.metadata.requests(EVENTS).len();
     wait_until("the agent has read the notice twice", || rig.metadata.requests(EVENTS).len() >= polls + 3);
@@ -74,10 +78,32 @@ fn a_notice_sends_the_chosen_signal_and_keeps_an_administrators_drain() {
 }
 
 #[test]
-fn a_dedicated_vm_does_not_watch_for_notices() {
+fn a_dedicated_vm_is_drained_for_a_redeployment() {
     let rig = Rig::new(Slurm::main());
     stdout_of(rig.start_task(&[]).env("AZ_BATCH_NODE_IS_DEDICATED", "true"));
     rig.bind("a-0", "10.1.0.7");
     rig.announce_until_registered("a-0");
-    assert!(rig.metadata.requests(EVENTS).is_empty());
+    serve_notice(&rig, "Redeploy", "pool_3");
+    assert!(
+        rig.cluster.wait_for_node("a-0", "DRAIN").get("Reason").starts_with("azbatch: redeployment notice")
+    );
+}
+
+#[test]
+fn a_notice_of_a_reboot_or_a_termination_drains_the_node_and_signals_nothing() {
+    let rig = Rig::new(Slurm::main());
+    rig.join(&[]);
+    let job = rig.start_job(PATIENT_JOB);
+    for (event_type, word) in [("Reboot", "reboot"), ("Terminate", "termination")] {
+        announce(&rig, event_type, "pool_3");
+        // The notice still stands, so the node is drained again.
+        rig.update("a-0", &["State=UNDRAIN"]);
+        assert!(
+            rig.cluster
+                .wait_for_node("a-0", "DRAIN")
+                .get("Reason")
+                .starts_with(&format!("azbatch: {word} notice"))
+        );
+    }
+    assert_eq!(rig.cluster.job_output(job), "started\n");
 }

@@ -46,10 +46,10 @@ fn a_controller_and_two_nodes() {
     );
 }
 
-struct Site {
-    sim: Server,
-    fleet: Fleet,
-    head: Guest,
+pub struct Site {
+    pub sim: Server,
+    pub fleet: Fleet,
+    pub head: Guest,
     /// The pools `bare` and `ready`, which have one node each.
     pools: [PoolKey; 2],
     resource_id: String,
@@ -58,7 +58,7 @@ struct Site {
 }
 
 impl Site {
-    fn new(lab: Arc<Lab>) -> Self {
+    pub fn new(lab: Arc<Lab>) -> Self {
         let mut world = World::new(1, Switches::default(), Timing::instant());
         let account = world.add_account(Account::new("acct"));
         let resource_id = world.account(account).resource_id();
@@ -135,7 +135,7 @@ fn pool(id: &str) -> PoolSpec {
     pool
 }
 
-fn the_site_has_a_controller_with_a_share(site: &mut Site) {
+pub fn the_site_has_a_controller_with_a_share(site: &mut Site) {
     site.head.wait_until_up();
     site.head.write("/etc/azure-ca.pem", site.sim.ca_pem());
     // The short grace period spares clients a wait of 90 s after the controller's reboot.
@@ -153,11 +153,15 @@ fn the_site_has_a_controller_with_a_share(site: &mut Site) {
 }
 
 fn the_package_installs_and_init_writes_a_config(site: &mut Site) {
+    install(site, 1);
+}
+
+pub fn install(site: &mut Site, max_nodes: u32) {
     site.head.write("/tmp/slurm-azbatch.deb", package("current", "slurm-azbatch"));
     site.head.sh(&format!(
         "apt-get -qq install /tmp/slurm-azbatch.deb
          slurm-azbatch init --endpoint {AZURE} --output /etc/slurm/azbatch.toml \
-             --cluster demo --controller 'head(10.0.0.4)' --max-nodes 1 \
+             --cluster demo --controller 'head(10.0.0.4)' --max-nodes {max_nodes} \
              --set account_name=acct --set region=eastus --set resource_id={} --set ca_file=/etc/azure-ca.pem \
              --set arm_url={AZURE} --set prices_url={AZURE} --set metadata_url=http://{METADATA}
          # Installing Slurm on an emulated VM can outlast the default, if the host is busy.
@@ -178,7 +182,7 @@ END",
     site.sim.services().secrets.insert("munge-key".into(), key);
 }
 
-fn apply_starts_slurm_and_check_finds_no_problem(site: &mut Site) {
+pub fn apply_starts_slurm_and_check_finds_no_problem(site: &mut Site) {
     let before = now(&site.head);
     site.head.sh("slurm-azbatch apply --yes; systemctl enable --now slurm-azbatch");
     wait_until("the reconciler has run a round", || has_run_a_round(&site.head, &before));

@@ -2,4 +2,5 @@
 
 mod created;
 mod getting_started;
+mod health;
 mod support;

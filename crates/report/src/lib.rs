@@ -2,6 +2,7 @@
 //!
 //! Each report is a value that serializes as its `--json` form and can render itself for people.
 
+pub mod chores;
 pub mod cost;
 mod display;
 pub mod forecast;
@@ -15,6 +16,7 @@ pub mod status;
 mod status_text;
 pub mod table;
 pub mod timeline;
+pub mod vms;
 pub mod why;
 
 pub use display::{Stamp, money};

@@ -5,7 +5,9 @@ use std::fmt::Write;
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::event::{Event, EventKind, JobRun, VmRef};
 use azbatch_core::model::ledger::Hook;
-use azbatch_core::model::{JobId, Priority, span};
+use azbatch_core::model::{JobId, Priority, boot_output, span};
+
+const LONGEST_OUTPUT: usize = 12;
 
 /// One sentence. Only a start task's output takes further lines.
 pub fn sentence(event: &Event) -> String {
@@ -54,7 +56,10 @@ pub fn sentence(event: &Event) -> String {
         EventKind::Registered { node, .. } => format!("{node} registered with Slurm"),
         EventKind::VmFailed { vm, node, reason } => format!("{} failed: {reason}", vm_of(vm, node)),
         EventKind::StartTaskOutput { vm, output } => {
-            format!("the start task of VM {} wrote:\n{}", short_id(vm), output.trim_end())
+            // Format 1 stored far more than a digest.
+            let is_long = output.lines().count() > LONGEST_OUTPUT;
+            let output = if is_long { boot_output::digest(output) } else { output.trim_end().to_owned() };
+            format!("the start task of VM {} wrote:\n{output}", short_id(vm))
         }
         EventKind::VmEvicted { vm, node, .. } => format!("Azure evicted {}", vm_of(vm, node)),
         EventKind::VmReleased { vm, node, reason } => format!("{} was released: {reason}", vm_of(vm, node)),
@@ -62,6 +67,9 @@ pub fn sentence(event: &Event) -> String {
         EventKind::NodesFailed { nodes, reason, .. } => {
             format!("{} failed: {reason}", compress_sorted(nodes))
         }
+        EventKind::FellSick { node, fault } => format!("{node} was drained as sick: {fault}"),
+        EventKind::Recovered { node } => format!("{node} is well again"),
+        EventKind::ReplacingHalted { pool, reason, .. } => format!("pool {pool}: {reason}"),
         EventKind::JobHeld { job, reason } => format!("job {job} was held: {reason}"),
         EventKind::JobRan(run) => {
             format!("{} ran on {} for {}", job_of(run), run.nodes, span(run.ended.since(run.started)))
@@ -83,7 +91,7 @@ pub fn program(hook: Hook) -> &'static str {
 }
 
 /// Batch's ids have some seventy characters. Only the binding gives one in full.
-fn short_id(vm: &VmRef) -> &str {
+pub fn short_id(vm: &VmRef) -> &str {
     if vm.id.starts_with("tvmps_") { vm.id.get(..14).unwrap_or(&vm.id) } else { &vm.id }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::chores::Chores;
 use super::display::Stamp;
 use super::forecast::{self, AccountStatus, Month};
 use super::out_of_service::{self, OutOfService};
@@ -103,6 +104,9 @@ pub struct PoolStatus {
     pub price_per_hour: Option<f64>,
     #[serde(flatten)]
     pub bill: Bill,
+    /// These concern a whole table, and so are empty for one of its `sources`.
+    #[serde(flatten)]
+    pub chores: Chores,
     /// Empty for a table without `sources`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<PoolStatus>,
@@ -162,6 +166,7 @@ impl Facts<'_> {
             let is_its =
                 |(name, _): &(&String, _)| config.node_set_of(name).is_some_and(|it| it.id == set.id);
             status.out_of_service = out_of_service::group(self.nodes.iter().flatten().filter(is_its));
+            status.chores = Chores::of(config, set, ledger, self.now);
             status.bill = self.bill(cost_of_an_hour([&status]), Some(&products_of(set, ledger)), set.budget);
             pools.push(PoolStatus { wanted: wanted.get(&set.id.0).copied().unwrap_or(0), ..status });
         }
@@ -295,6 +300,7 @@ impl Facts<'_> {
         let spares_in_excess =
             counts.warm > warm && self.ledger.nodes.values().all(|node| node.waiting.is_none());
         let is_stray = |vm: &&VmRecord| match vm.stage {
+            _ if vm.kept_until.is_some() => false,
             VmStage::Booting => false,
             VmStage::Ready => spares_in_excess,
             VmStage::Bound | VmStage::Registered => self.node_of(vm).is_some_and(|node| !node.is_live()),
@@ -338,7 +344,7 @@ impl Facts<'_> {
                 Some(std::slice::from_ref(product)),
                 Budget::default(),
             ),
-            sources: Vec::new(),
+            ..PoolStatus::default()
         }
     }
 

@@ -78,7 +78,7 @@ impl Status {
     }
 
     fn notes(&self, pool: &PoolStatus) -> Vec<String> {
-        let mut notes = Vec::new();
+        let mut notes = pool.chores.notes(self.at.0);
         if !pool.configured {
             notes.push(format!(
                 "this Batch pool has left the config as a source of {} VMs, so it is being emptied",

@@ -176,6 +176,10 @@ impl Timeline {
                     || self.job.is_some_and(|job| jobs.contains(&job))
                     || !self.our_nodes(nodes, None, at).is_empty()
             }
+            EventKind::FellSick { node, .. } | EventKind::Recovered { node } => {
+                !self.our_nodes(std::slice::from_ref(node), None, at).is_empty()
+            }
+            EventKind::ReplacingHalted { nodes, .. } => !self.our_nodes(nodes, None, at).is_empty(),
             EventKind::JobHeld { job, .. } => self.job == Some(*job),
             EventKind::JobRan(run) | EventKind::JobNeverRan(run) => match self.job {
                 Some(job) => run.job == job,

@@ -2,6 +2,7 @@
 
 pub mod account_tree;
 pub mod amount;
+pub mod boot_logs;
 pub mod checkpoint;
 pub mod claims;
 pub mod corrections;
@@ -10,6 +11,7 @@ pub mod fleet;
 pub mod history;
 pub mod ledger;
 pub mod meter;
+pub mod orders;
 pub mod prices;
 pub mod product;
 pub mod rate;

@@ -11,6 +11,7 @@ use azbatch_controller::reconcile::ports::{Azure, Host, LockStatus, Store};
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::{HookCall, Ledger};
+use azbatch_core::model::orders::Orders;
 use azbatch_core::model::starts::Starts;
 use azbatch_core::model::{Account, Census, Clock, Place, Slurm, Time};
 use azbatch_core::plan::ownership::AccountPool;
@@ -247,6 +248,10 @@ impl Store for SimulatedHost {
 
     fn read_corrections(&self) -> Result<Vec<Correction>> {
         Ok(Vec::new())
+    }
+
+    fn read_orders(&self) -> Result<Orders> {
+        Ok(self.outside.borrow().controller.orders.clone())
     }
 
     fn read_prices(&self) -> Result<PriceBook> {

@@ -103,6 +103,7 @@ pub struct Controller {
     pub hooks_lost_until: Time,
     pub refused_until: Time,
     pub config_saves: u32,
+    pub orders: azbatch_core::model::orders::Orders,
     /// What slurmdbd says of each account.
     pub account_parents: azbatch_state::account_tree::Parents,
     /// Chooses how the config spells its endpoints.

@@ -18,7 +18,7 @@ use azbatch_core::model::{Account, Census, Cloud, CloudError, Counts, PoolState,
 const CONTENT_TYPE: &str = "application/json; odata=minimalmetadata";
 const SHORTEST_RESIZE_TIMEOUT: Duration = Duration::from_secs(300);
 /// How much of the end of a start task's output is fetched.
-const OUTPUT_TAIL_BYTES: u64 = 4096;
+const OUTPUT_TAIL_BYTES: u64 = 1 << 20;
 
 /// One Batch account. Threads may share it, and then share its token, connections and throttling.
 pub struct Batch {
@@ -72,8 +72,11 @@ impl Batch {
             request = request.header("ocp-range", format!("bytes={}-{}", size - OUTPUT_TAIL_BYTES, size - 1));
         }
         let body = self.service.send(&request)?.body;
-        Ok(String::from_utf8_lossy(&body[body.len().saturating_sub(OUTPUT_TAIL_BYTES as usize)..])
-            .into_owned())
+        let tail = String::from_utf8_lossy(&body[body.len().saturating_sub(OUTPUT_TAIL_BYTES as usize)..]);
+        Ok(match size.saturating_sub(OUTPUT_TAIL_BYTES) {
+            0 => tail.into_owned(),
+            bytes => format!("(the first {bytes} bytes of {file} are left out)\n{tail}"),
+        })
     }
 }
 

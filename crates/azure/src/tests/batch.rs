@@ -77,14 +77,19 @@ fn a_failed_start_task_gives_its_status_and_its_output() {
 #[test]
 fn only_the_end_of_a_long_output_is_asked_for() {
     let azure = Azure::start();
-    let output = format!("{}the cause", "x".repeat(99_991));
+    let output = format!("{}the cause", "x".repeat(1_999_991));
     azure.server.mount(move |request| match request.path.rsplit_once("%2F")?.1 {
         "stderr.txt" => Some(Response::bytes(200, "text/plain", output.clone())),
         _ => Some(Response::empty(404)),
     });
     let tail = azure.batch().start_task_output(POOL, "vm").unwrap();
-    assert!(tail.len() == 4096 && tail.ends_with("the cause"));
-    assert_eq!(azure.server.requests().pop().unwrap().request.header("ocp-range"), Some("bytes=95904-99999"));
+    assert!(
+        tail.starts_with("(the first 951424 bytes") && tail.len() < 1_100_000 && tail.ends_with("the cause")
+    );
+    assert_eq!(
+        azure.server.requests().pop().unwrap().request.header("ocp-range"),
+        Some("bytes=951424-1999999")
+    );
 }
 
 #[test]

@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use azbatch_core::config::{Config, Source};
-use azbatch_core::model::event::Event;
+use azbatch_core::model::event::{Event, EventKind};
 use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::orders::Orders;
 use azbatch_core::model::starts::Starts;
-use azbatch_core::model::{Account, Census, Clock, CloudError, Place, Slurm, Time, announcement};
+use azbatch_core::model::{
+    Account, Census, Clock, CloudError, Place, Slurm, Time, announcement, boot_output,
+};
 use azbatch_core::plan::ownership::AccountPool;
 use azbatch_state::account_tree::{AccountTree, Parents};
 use azbatch_state::corrections::{self, Correction};
@@ -20,7 +23,7 @@ use azbatch_state::ledger::{LedgerFile, ReconcilerLock};
 use azbatch_state::meter::Meter;
 use azbatch_state::prices::PriceBook;
 use azbatch_state::product::Product;
-use azbatch_state::{checkpoint, starts};
+use azbatch_state::{boot_logs, checkpoint, orders, starts};
 use azbatch_sys::clock::SystemClock;
 use azbatch_sys::config_file::{self, ConfigFile};
 
@@ -159,9 +162,14 @@ impl Azure for Machine {
         if call.write.is_some() && !self.confirm_lock() {
             return self.threads.fail(&call, CloudError::Conflict(LOCK_IS_LOST.into()));
         }
-        let history = self.history.clone();
-        self.threads
-            .start(call, move |kind| drop(locked(&history).append(&[Event { at: SystemClock.now(), kind }])));
+        let (history, state_dir) = (self.history.clone(), self.state_dir.clone());
+        self.threads.start(call, move |mut kind| {
+            if let EventKind::StartTaskOutput { vm, output } = &mut kind {
+                boot_logs::save(&state_dir, vm, output).unwrap_or_else(|error| log::warn!("{error:#}"));
+                *output = boot_output::digest(output);
+            }
+            drop(locked(&history).append(&[Event { at: SystemClock.now(), kind }]))
+        });
     }
 
     fn replies(&mut self, patience: Duration) -> Vec<BatchReply> {
@@ -226,6 +234,10 @@ impl Store for Machine {
 
     fn read_corrections(&self) -> Result<Vec<Correction>> {
         corrections::read(&self.state_dir)
+    }
+
+    fn read_orders(&self) -> Result<Orders> {
+        orders::read(&self.state_dir)
     }
 
     fn read_prices(&self) -> Result<PriceBook> {

@@ -72,7 +72,10 @@ fn slurm_step(action: &SlurmAction) -> Step {
 
 fn reason(because: Because) -> &'static str {
     match because {
-        Because::Outdated => "the config or its Batch pool has moved on",
+        Because::Outdated => "its pool is paused, or the config or its Batch pool has moved on",
+        Because::Sick => "it is sick and its jobs have ended",
+        Because::StuckCompleting => "a job does not leave it",
+        Because::Ordered => "an administrator has ordered that",
         Because::NoVm => "it has no VM",
         Because::VmIsReady => "its VM is ready",
         Because::VmIsReleased => "its VM is released",
@@ -157,6 +160,7 @@ impl Log {
                     log::warn!("{reason}; cooling down until {until}")
                 }
                 EventKind::VmFailed { vm, reason, .. } => log::warn!("pool {}: {reason}: {}", vm.pool, vm.id),
+                EventKind::ReplacingHalted { pool, reason, .. } => log::warn!("pool {pool}: {reason}"),
                 _ => {}
             }
         }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use azbatch_core::config::{Config, Source};
 use azbatch_core::model::event::Event;
 use azbatch_core::model::ledger::Ledger;
+use azbatch_core::model::orders::Orders;
 use azbatch_core::model::starts::Starts;
 use azbatch_core::model::{Account, Census, Clock, Place, Slurm, Time};
 use azbatch_core::plan::ownership::AccountPool;
@@ -68,6 +69,7 @@ pub trait Store {
     fn read_account_tree(&self) -> Result<AccountTree>;
     fn write_account_tree(&mut self, tree: &AccountTree) -> Result<()>;
     fn read_corrections(&self) -> Result<Vec<Correction>>;
+    fn read_orders(&self) -> Result<Orders>;
     fn read_prices(&self) -> Result<PriceBook>;
     fn write_prices(&mut self, book: &PriceBook) -> Result<()>;
 

@@ -313,6 +313,8 @@ impl<H: Host> Reconciler<H> {
 
     fn plan_and_save(&mut self) -> Result<Plan> {
         self.schedule.observed.spending.clone_from(&self.spending.current);
+        let orders = self.host.read_orders().inspect_err(|error| self.troubles.push(format!("{error:#}")));
+        self.schedule.observed.orders = orders.ok();
         self.schedule.observed.jobs_to_update = self.job_updates.left(self.host.elapsed());
         self.schedule.note_busy_pools(self.host.elapsed());
         let (now, config_is_new) = (self.now(), std::mem::take(&mut self.config_is_new));

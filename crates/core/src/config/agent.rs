@@ -67,6 +67,8 @@ pub struct AgentOptions {
     pub admins: Vec<String>,
     pub users_file: Option<String>,
     pub script: Option<String>,
+    pub health_script: Option<String>,
+    pub health_interval: Option<String>,
     pub slurm_bin_dir: Option<String>,
     pub slurmd_args: Vec<String>,
     pub eviction_signal: Option<String>,
@@ -85,6 +87,7 @@ impl TryFrom<AgentOptions> for AgentConfig {
             ("munge_key_file", &table.munge_key_file),
             ("ca_file", &table.ca_file),
             ("users_file", &table.users_file),
+            ("health_script", &table.health_script),
             ("slurm_bin_dir", &table.slurm_bin_dir),
         ];
         if let Some((key, _)) =

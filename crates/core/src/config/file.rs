@@ -46,6 +46,7 @@ pub(super) struct SlurmTable {
     pub suspend_time: Option<Limit>,
     pub resume_timeout: Option<Time>,
     pub suspend_timeout: Option<Time>,
+    pub completing_timeout: Option<Time>,
     pub version: Option<Version>,
     pub bin_dir: Option<Text>,
     pub settings: Settings,

@@ -100,6 +100,15 @@ fn slurm(table: SlurmTable, folder: &Path) -> Result<SlurmSettings, Mistake> {
         controllers: table.controllers.into_iter().map(|controller| controller.0).collect(),
         bin_dir: beside(folder, table.bin_dir),
         version: table.version.map(|version| version.0),
+        completing_timeout: match table.completing_timeout.map(|time| time.0) {
+            Some(std::time::Duration::ZERO) => {
+                return Err(Mistake::at(
+                    &["slurm", "completing_timeout"],
+                    "it cannot be zero; give a time such as \"1h\"",
+                ));
+            }
+            time => time.unwrap_or(std::time::Duration::from_secs(3600)),
+        },
         times: power_times(&["slurm"], table.suspend_time, table.resume_timeout, table.suspend_timeout)?,
         settings: table.settings,
         cgroup: table.cgroup,

@@ -49,6 +49,8 @@ pub struct SlurmSettings {
     /// Slurm's release, if the config names it.
     pub version: Option<Release>,
     pub times: PowerTimes,
+    /// How long a job may be COMPLETING on a node before that node's VM goes.
+    pub completing_timeout: Duration,
     pub settings: Settings,
     pub cgroup: Settings,
     pub site: SiteLines,

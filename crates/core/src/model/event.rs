@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cloud::{Counts, Priority};
 use super::ledger::Hook;
-use super::reasons::{Failure, ReleaseReason};
+use super::reasons::{Failure, Halt, ReleaseReason};
 use super::slurm::{Job, JobId, JobState};
 use super::time::Time;
 
@@ -28,7 +28,7 @@ pub struct VmRef {
     pub allocated: Option<Time>,
 }
 
-/// `pool` names the node set in `Requested`, and a source everywhere else. `pools` names the sources of one Batch pool.
+/// `pool` names a source, except where it is said to be the node set. `pools` names the sources of one Batch pool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum EventKind {
@@ -37,7 +37,7 @@ pub enum EventKind {
         nodes: Vec<String>,
         job: Option<JobId>,
     },
-    /// Slurm shows these nodes powering up.
+    /// Slurm shows these nodes of the node set `pool` powering up.
     Requested {
         pool: String,
         nodes: Vec<String>,
@@ -138,6 +138,20 @@ pub enum EventKind {
         nodes: Vec<String>,
         jobs: Vec<JobId>,
         reason: Failure,
+    },
+    /// Slurm or a health check has drained the node, in these words.
+    FellSick {
+        node: String,
+        fault: String,
+    },
+    Recovered {
+        node: String,
+    },
+    /// These sick nodes of the node set `pool` keep their VMs for now.
+    ReplacingHalted {
+        pool: String,
+        nodes: Vec<String>,
+        reason: Halt,
     },
     JobHeld {
         job: JobId,

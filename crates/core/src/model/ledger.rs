@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::account::Account;
 use super::cloud::{Counts, PoolKey, Priority};
-use super::reasons::{Cap, Failure, Wait};
+use super::orders::KeepFailed;
+use super::reasons::{Cap, Failure, Halt, Wait};
 use super::slurm::JobId;
 use super::time::Time;
 
@@ -22,6 +23,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub type NodeRecords = BTreeMap<String, NodeRecord>;
 /// The sources about which there is something to remember, by name.
 pub type SourceRecords = BTreeMap<String, SourceRecord>;
+/// The same for node sets.
+pub type NodeSetRecords = BTreeMap<String, NodeSetRecord>;
 pub type PoolRecords = BTreeMap<PoolKey, PoolRecord>;
 /// The jobs that have lost a node.
 pub type JobRecords = BTreeMap<JobId, JobRecord>;
@@ -34,6 +37,7 @@ pub struct Ledger {
     /// What hooks have recorded since Slurm was last read.
     pub calls: Vec<HookCall>,
     pub nodes: NodeRecords,
+    pub node_sets: NodeSetRecords,
     pub sources: SourceRecords,
     pub pools: PoolRecords,
     pub jobs: JobRecords,
@@ -79,6 +83,12 @@ pub struct NodeRecord {
     pub failed_slurmd: Option<Time>,
     /// The fault of its VM for which it is drained.
     pub sickness: Option<Failure>,
+    /// Its turn to be replaced for that fault has come.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_its_turn: bool,
+    /// The jobs that are leaving it, each with when that was first seen. Job 0 is one that Slurm does not show.
+    #[serde(skip_serializing_if = "is_default")]
+    pub completing: Vec<(JobId, Time)>,
     /// What we last drained it for as outdated, so that the drain can end with its cause.
     pub outdated: Option<Failure>,
     pub old_reason: Option<OldReason>,
@@ -98,6 +108,40 @@ pub struct NodeRecord {
     /// Slurm has been seen powering it down, so a later power-up is a new request.
     #[serde(skip_serializing_if = "is_default")]
     pub released: bool,
+}
+
+impl NodeRecord {
+    /// Since when a job has been leaving it, if that is long enough to be worth telling.
+    pub fn stuck_since(&self, timeout: Duration, now: Time) -> Option<Time> {
+        let oldest = self.completing.iter().map(|&(_, since)| since).min();
+        oldest.filter(|&since| now.since(since) >= Duration::from_secs(300).min(timeout / 2))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSetRecord {
+    /// When it was paused.
+    pub paused: Option<Time>,
+    pub keep_failed: Option<KeepFailed>,
+    /// When a VM was kept under that order.
+    pub failed_vm_kept: Option<Time>,
+    pub outbreak: Option<Outbreak>,
+}
+
+/// A spell in which nodes of one node set are sick. `plan::outbreak` has the rules.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outbreak {
+    pub since: Time,
+    /// The most VMs that the node set has had in it.
+    pub vms: u32,
+    /// The sick VMs that have been let go, less the new ones that have registered since.
+    pub replacing: u32,
+    /// Why sick VMs are left in place.
+    pub halt: Option<Halt>,
+    /// Since when no node has been sick.
+    pub quiet_since: Option<Time>,
 }
 
 /// A Reason that Slurm kept showing while the node was in service.
@@ -242,6 +286,11 @@ pub struct VmRecord {
     /// Batch last listed it as leaving the pool.
     #[serde(skip_serializing_if = "is_default")]
     pub being_removed: bool,
+    /// An administrator keeps it for debugging until then, whatever its stage.
+    pub kept_until: Option<Time>,
+    /// An administrator wants another in its place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub to_be_replaced: bool,
 }
 
 /// Where a VM is in its life. `plan::vm::change` has the transitions.

@@ -1,8 +1,10 @@
 //! The vocabulary that every other part speaks.
 
 pub mod announcement;
+pub mod boot_output;
 pub mod event;
 pub mod ledger;
+pub mod orders;
 mod place;
 pub mod reasons;
 pub mod starts;
@@ -24,8 +26,8 @@ pub use cloud::{
 pub use job_comment::{JobComment, Note, NoteKind};
 pub use place::Place;
 pub use slurm::{
-    Access, Activity, Job, JobId, JobState, JobUpdate, LIVE_CHECK, MIXED_PRIORITIES, NO_ADDRESS, NextState,
-    Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Reboot, Slurm,
+    Access, Activity, HEALTH_PREFIX, Job, JobId, JobState, JobUpdate, LIVE_CHECK, MIXED_PRIORITIES,
+    NO_ADDRESS, NextState, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Reboot, Slurm,
 };
 pub use spending::{AccountSpending, Spending};
 pub use time::{Clock, DAY, Time};

@@ -29,6 +29,12 @@ pub enum Failure {
     OldStartTask,
     /// Slurm or a health check has drained the node, in these words.
     Drained { fault: String },
+    /// Its agent found this before it had registered.
+    Unhealthy { finding: String },
+    /// A job has been COMPLETING on it for longer than `completing_timeout`.
+    StuckCompleting,
+    Kept { until: Time },
+    ToBeReplaced,
     /// `node_set` is given where all of its VMs seem to be like this one, so that its table should change.
     TooSmall { verdict: String, found: Found, node_set: Option<String> },
 
@@ -39,6 +45,7 @@ pub enum Failure {
     OldShape,
     /// Slurm has marked it as not responding while it is off.
     Stranded,
+    Paused { node_set: String },
 
     // These are about a source, or the Batch pool behind it.
     /// A resize brought too few VMs. `code` and `detail` are Azure's.
@@ -85,6 +92,14 @@ pub enum Failure {
 
     #[serde(untagged)]
     Recorded(String),
+}
+
+/// Why a node set's sick VMs are not being replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Halt {
+    AtTheCap,
+    ReplacementsFail,
 }
 
 /// What a VM has of the resource of which it has too little.

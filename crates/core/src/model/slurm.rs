@@ -10,6 +10,9 @@ use super::time::Time;
 /// Starts every reason and comment that we write. We undo only those.
 pub const REASON_PREFIX: &str = "azbatch:";
 
+/// Starts the reason for which a health check drains a node, our agent's or the site's own.
+pub const HEALTH_PREFIX: &str = "health:";
+
 /// The feature of a node that keeps its old declaration until `apply` can give it the config's.
 pub const OLD_SHAPE: &str = "azbatch-old-shape";
 

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 use std::time::Duration;
 
-use super::reasons::{Cap, Failure, Found, Lack, Refusal, ReleaseReason, Wait};
+use super::reasons::{Cap, Failure, Found, Halt, Lack, Refusal, ReleaseReason, Wait};
 
 /// The two largest units, as in `3m 20s`.
 pub fn span(duration: Duration) -> String {
@@ -38,6 +38,11 @@ impl Display for Failure {
             LostBySlurm { verdict } => format!("Slurm lost the node ({})", or(verdict, "no reason given")),
             RebootRequested => "a reboot was asked for, so its VM is released".into(),
             Drained { fault } => format!("its node was drained ({fault})"),
+            Unhealthy { finding } => format!("a VM failed its health check ({finding})"),
+            StuckCompleting => "a job has been COMPLETING there for longer than completing_timeout".into(),
+            Kept { until } => format!("its VM is kept for debugging until {until}"),
+            ToBeReplaced => "its VM is to be replaced once its jobs have ended".into(),
+            Paused { node_set } => format!("an administrator has paused pool {node_set}"),
             TooSmall { verdict, found, node_set } => {
                 let advice = match (found, node_set) {
                     (Found::Gpus(0), _) => "; it shows no GPU at all, so check the image's driver".into(),
@@ -114,6 +119,21 @@ impl Display for Failure {
                 )
             }
         })
+    }
+}
+
+impl Display for Halt {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        let cause = match self {
+            Halt::AtTheCap => {
+                "a fifth of its VMs have been let go as sick, and no new one has proved well yet"
+            }
+            Halt::ReplacementsFail => "new VMs fail too",
+        };
+        write!(
+            out,
+            "{cause}, so the cause may lie outside the VMs; other sick ones stay until they recover or suspend_time is over"
+        )
     }
 }
 

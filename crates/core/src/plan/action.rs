@@ -111,6 +111,9 @@ pub enum Because {
     IdleAtTheCap,
     SmallerWillDo,
     Outdated,
+    Sick,
+    StuckCompleting,
+    Ordered,
 }
 
 #[derive(Clone, Debug, PartialEq)]

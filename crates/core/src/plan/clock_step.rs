@@ -9,6 +9,10 @@ pub fn follow_clock_step(ledger: &mut Ledger, observed: &mut Observed, millis: i
     let mut times: Vec<&mut Time> = Vec::new();
     for node in ledger.nodes.values_mut() {
         times.extend([&mut node.asked].into_iter().chain(&mut node.idle_since));
+        times.extend(node.completing.iter_mut().map(|(_, since)| since));
+    }
+    for outbreak in ledger.node_sets.values_mut().filter_map(|set| set.outbreak.as_mut()) {
+        times.extend([&mut outbreak.since].into_iter().chain(&mut outbreak.quiet_since));
     }
     for source in ledger.sources.values_mut() {
         times.extend(source.cooldown.iter_mut().flat_map(|it| [&mut it.since, &mut it.until]));

@@ -2,17 +2,18 @@
 
 use super::draft::Draft;
 use super::snapshot::Snapshot;
-use super::supply::{Stock, Supply};
+use super::supply::{Stock, Supply, count};
 use super::{budget, choice, slow};
 use crate::config::{NodeSet, Source};
 use crate::model::Counts;
-use crate::model::ledger::{PoolRecords, SourceRecords};
+use crate::model::ledger::{PoolRecords, SourceRecords, VmRecord};
 
 /// What its sources want of one Batch pool.
 #[derive(Default)]
 pub struct Demand {
     pub missing: Counts,
-    /// The most VMs that it may have. That exceeds `max_nodes` only for jobs that Slurm placed before it was lowered.
+    /// The most VMs that it may have. That exceeds `max_nodes` only for jobs that Slurm placed before it was lowered,
+    /// and by a failed VM that is kept for debugging.
     pub most: Counts,
     /// The ids of the VMs that nobody wants, the least useful first.
     pub unwanted: Vec<String>,
@@ -33,7 +34,7 @@ pub fn weigh(
     let optional = optional_vms(seen, &supply);
     let mut demands = Vec::new();
     for (pool, record) in seen.pools.iter().zip(pools.values()) {
-        let useless = record.vms.iter().filter(|(_, vm)| {
+        let useless = record.vms.iter().filter(|(_, vm)| vm.kept_until.is_none()).filter(|(_, vm)| {
             vm.stage.is_retired()
                 || (vm.stage.is_spare() && (pool.source(vm.priority).is_none() || pool.refusal.is_some()))
         });
@@ -49,7 +50,11 @@ pub fn weigh(
             demand.is_awaited |= missing > 0 || (stock.may_be_needed && !is_closed);
             demand.removal_can_wait |= removal_can_wait(seen, set, source, &supply, pools);
             demand.missing[source.priority] = missing;
-            demand.most[source.priority] = source.max_vms.max(stock.committed());
+            let is_kept_aside = |vm: &&VmRecord| {
+                vm.priority == source.priority && vm.kept_until.is_some() && vm.name.is_none()
+            };
+            let kept_aside = count(record.vms.values().filter(is_kept_aside));
+            demand.most[source.priority] = source.max_vms.max(stock.committed()) + kept_aside;
             demand.unwanted.extend(stock.booting.iter().chain(&stock.ready).take(surplus).cloned());
             slow::time_the_wait(seen, source, missing > 0, record, sources, draft);
         }
@@ -82,7 +87,8 @@ fn optional_vms(seen: &Snapshot, supply: &Supply) -> Vec<u32> {
         for (source, warm) in set.sources.iter().zip(warm_vms(seen, set, supply)) {
             let kept = |source: &Source| supply[source].committed() + optional.get(source.id.0).unwrap_or(&0);
             let allowance = budget::allowance(seen.config, &seen.observed.spending, source, kept);
-            let most = if seen.awaited_change(source).is_some() { 0 } else { source.max_vms };
+            let is_held_back = seen.awaited_change(source).is_some() || seen.paused_since(set.id).is_some();
+            let most = if is_held_back { 0 } else { source.max_vms };
             let vms = (warm.saturating_add(supply[source].extra).min(room))
                 .min(most.saturating_sub(supply[source].committed()))
                 .min(allowance.map_or(u32::MAX, |allowance| allowance.vms));

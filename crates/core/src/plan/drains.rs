@@ -40,10 +40,8 @@ pub fn hold_back_unservable<'a>(
     for ((set, _), mut group) in groups {
         let set = set.map(|id| &seen.config[id]);
         let awaited = set.and_then(|set| {
-            set.sources
-                .iter()
-                .map(|source| seen.awaited_change(source))
-                .reduce(|one, other| other.and(one))?
+            let changes = set.sources.iter().map(|source| seen.awaited_change(source));
+            seen.pause(set.id).or_else(|| changes.reduce(|one, other| other.and(one))?)
         });
         group.retain(|(node, rest)| !drain_if_unfit(seen, node, rest, awaited.as_ref(), draft));
         let Some(set) = set else { continue };
@@ -72,8 +70,8 @@ pub fn hold_back_unservable<'a>(
     held_back
 }
 
-/// Drains a node that no VM would make right, and says whether it is one. `awaited` is a change for which all of
-/// its sources wait.
+/// Drains a node that no VM would make right, and says whether it is one. `awaited` is a pause, or a change
+/// for which all of its sources wait.
 fn drain_if_unfit<'a>(
     seen: &Snapshot<'a>,
     node: &OurNode<'a>,
@@ -82,7 +80,8 @@ fn drain_if_unfit<'a>(
     draft: &mut Draft,
 ) -> bool {
     let fits = |source: &Source| seen.lenders.is_large_enough(source, node.shown);
-    let failure = outdated_declaration(node.shown, node.set.is_some()).or_else(|| {
+    let kept = rest.kept_until.map(|until| Failure::Kept { until });
+    let failure = kept.or(outdated_declaration(node.shown, node.set.is_some())).or_else(|| {
         let set = node.set?;
         let too_large = || !set.sources.iter().any(fits) && !seen.lenders.sources_of(set).any(fits);
         let too_small = || too_large().then(|| Failure::SizeTooSmall { source: set.name.clone() });
@@ -152,7 +151,10 @@ fn could_give<'s>(
     let (mut all, mut most, mut affordable) = (0_u32, 0, 0);
     for source in sources {
         let (stock, mut vms) = (&supply[source], supply.room_in(seen, source));
-        if seen.awaited_change(source).is_some() || supply.used_instead(seen, source).is_some() {
+        if seen.paused_since(set.id).is_some()
+            || seen.awaited_change(source).is_some()
+            || supply.used_instead(seen, source).is_some()
+        {
             continue;
         }
         if stock.cooldown.is_some() {

@@ -56,3 +56,11 @@ pub fn force_off(node: OurNode, because: Because, draft: &mut Draft) {
     }
     draft.under_way(UnderWay::PowerDown);
 }
+
+/// Unlike a forced power-down, this spares a job that gets there because someone undrains the node meanwhile.
+pub fn power_down_when_idle(node: OurNode, because: Because, draft: &mut Draft) {
+    if !node.shown.power_down_pending {
+        draft.update_node(node.name, NodeUpdate::PowerDownWhenIdle, because);
+    }
+    draft.under_way(UnderWay::PowerDown);
+}

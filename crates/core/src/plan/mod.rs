@@ -24,6 +24,8 @@ mod losses;
 mod node;
 mod notes;
 mod observed;
+mod orders;
+mod outbreak;
 mod outcome;
 pub mod outdated;
 pub mod ownership;
@@ -52,7 +54,7 @@ pub use spent_accounts::has_marks;
 
 use crate::config::Config;
 use crate::model::event::EventKind;
-use crate::model::ledger::{HookCall, Ledger, SourceRecord};
+use crate::model::ledger::{HookCall, Ledger, NodeSetRecord, SourceRecord};
 use crate::model::{Node, Time};
 use draft::Draft;
 use losses::Losses;
@@ -62,6 +64,7 @@ use supply::Supply;
 /// Brings `ledger` up to date with what was observed, and says what to do.
 pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time) -> Plan {
     vm::inventory::enrol_pools(config, &mut ledger.pools);
+    orders::take_in_for_sets(config, observed.orders.as_ref(), ledger);
     // Only Slurm knows which VMs are needed, so without it nothing is bought and nothing is removed.
     let Some(slurm) = &observed.slurm else {
         let idle = !needs_reconciler(config, ledger, &BTreeMap::new()) && !observed.unfinished;
@@ -70,7 +73,7 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     vm::inventory::merge_respelt_pools(config, observed, &mut ledger.pools);
     let (mut draft, mut losses) = (Draft::default(), Losses::default());
     let seen = &Snapshot::new(config, ledger, observed, slurm, now);
-    let Ledger { calls, nodes, sources, pools, jobs, restraints } = ledger;
+    let Ledger { calls, nodes, node_sets, sources, pools, jobs, restraints } = ledger;
     let called_for_jobs = consume_calls(seen, calls, &mut draft);
     if !seen.may_act() {
         outcome::learn(seen, pools, sources, &mut draft);
@@ -84,6 +87,7 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     vm::inventory::update(seen, pools, nodes, &mut draft);
     vm::adopt::rebuild_bindings(seen, nodes, pools, &mut draft);
     let outcomes = vm::state::judge_all(seen, pools, nodes, &mut draft);
+    orders::take_in_for_vms(seen, draft.events(), node_sets, pools);
     let has_healthy_vm = |source: &_| vm::state::healthy_since(seen, source, pools).is_some();
     cooldown::count_outcomes(seen, outcomes, has_healthy_vm, sources, &mut draft);
     evictions::count(seen, draft.events(), pools, sources);
@@ -92,6 +96,7 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     slow::end_where_free(seen, pools, sources, &mut draft);
 
     let report = node::follow::all(seen, &called_for_jobs, pools, nodes, sources, &mut losses, &mut draft);
+    outbreak::contain(seen, &report, node_sets, nodes, sources, &mut draft);
     live_check::note_lost_vms(seen, &at_stake, nodes, &draft);
     let mut supply = Supply::count(seen, pools, sources, &report);
     requests::serve(seen, &report, &mut supply, pools, nodes, &mut losses, &mut draft);
@@ -99,7 +104,14 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     let capped = drains::enforce_caps(seen, &report.in_service, &supply, sources, &mut draft);
     let untold = jobs::follow(seen, &losses, jobs, &mut draft);
     let restrained = restraints::follow(seen, &supply, losses.unpaid, &untold, restraints, &mut draft);
-    notes::write(seen, (nodes, pools), &untold, &[capped, failed].concat(), restrained, &mut draft);
+    notes::write(
+        seen,
+        (nodes, pools),
+        &untold,
+        &[seen.pauses(), capped, failed].concat(),
+        restrained,
+        &mut draft,
+    );
 
     let demands = demand::weigh(seen, supply, pools, sources, &mut draft);
     pace::set(seen, &demands, pools, &mut draft);
@@ -107,6 +119,10 @@ pub fn plan(config: &Config, ledger: &mut Ledger, observed: &Observed, now: Time
     pace::forget_dropped_pools(seen, &draft.paces, pools);
     sources.retain(|name, record| {
         *record != SourceRecord::default() && config.sources().any(|source| source.name == *name)
+    });
+
+    node_sets.retain(|name, record| {
+        *record != NodeSetRecord::default() && config.node_sets.iter().any(|set| set.name == *name)
     });
 
     let mut plan = draft.finish(seen.warnings.clone());
@@ -127,6 +143,7 @@ pub fn needs_reconciler(config: &Config, ledger: &Ledger, nodes: &BTreeMap<Strin
     !ledger.calls.is_empty()
         || !ledger.nodes.is_empty()
         || !ledger.restraints.is_empty()
+        || ledger.node_sets.values().any(|set| set.paused.is_some())
         || ledger.jobs.values().any(|job| job.stage.needs_attention())
         || ledger.sources.values().any(|source| source.cooldown.is_some() || source.capped.is_some())
         || ledger

@@ -110,7 +110,7 @@ fn wait_for_nodes(
         return comment.note.clone().filter(|note| note.kind == NoteKind::Waiting && !job.is_held());
     }
     let retry = match cause {
-        Failure::Capped { .. } => String::new(),
+        Failure::Capped { .. } | Failure::Paused { .. } => String::new(),
         _ => {
             format!(
                 "; it is tried again after about {}",

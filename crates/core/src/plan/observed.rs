@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::orders::Orders;
 use crate::model::{
     Access, Census, CloudError, Counts, Job, JobId, Node, Place, PoolKey, PoolState, Priority, Spending,
     Time, Vm, VmState,
@@ -13,6 +14,8 @@ pub struct Observed {
     pub slurm: Option<SlurmView>,
     pub pools: BTreeMap<PoolKey, PoolObservation>,
     pub spending: Spending,
+    /// Absent while they cannot be read.
+    pub orders: Option<Orders>,
     /// How many jobs may be updated in this round, besides those that have lost a node.
     pub jobs_to_update: usize,
     /// Where the reconciler runs.

@@ -273,6 +273,13 @@ fn offer(
     {
         return Err((failure, if confirmed { Prospect::None } else { Prospect::AfterAnotherLook }));
     }
+    // A job that Slurm has placed still gets its VMs, but a paused node set lends none to a later one.
+    let was_paused_before = seen.paused_since(source.owner).is_some_and(|since| since < record.asked);
+    if let Some(pause) =
+        seen.pause(source.owner).filter(|_| was_paused_before && source.owner != request.set.id)
+    {
+        return Err((pause, Prospect::None));
+    }
     if !seen.lenders.is_large_enough(source, request.node.shown) {
         return Err((Failure::SizeTooSmall { source: name() }, Prospect::None));
     }

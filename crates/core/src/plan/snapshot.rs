@@ -46,9 +46,12 @@ pub struct Snapshot<'a> {
     /// The jobs that are to get dedicated VMs.
     pub often_evicted: HashSet<JobId>,
     pub warnings: Vec<Warning>,
+    /// For each node set, when it was paused.
+    paused: Vec<Option<Time>>,
     /// For each source, the position of its Batch pool in `pools`.
     pool_positions: Vec<usize>,
     jobs_by_node: HashMap<&'a str, Vec<&'a Job>>,
+    completing_by_node: HashMap<&'a str, Vec<&'a Job>>,
 }
 
 #[derive(Clone, Copy)]
@@ -108,7 +111,6 @@ impl<'a> Snapshot<'a> {
         let new_addresses: HashSet<_> =
             new_listings.flat_map(|listing| listing.vms.values()).filter_map(|vm| vm.address).collect();
         let (nodes, dropped, warnings) = Default::default();
-        let (deadline, jobs_by_node) = (RequestDeadline::of(config), jobs_by_node(&slurm.jobs));
         let mut seen = Snapshot {
             config,
             observed,
@@ -119,7 +121,7 @@ impl<'a> Snapshot<'a> {
             dropped,
             pools,
             lenders,
-            deadline,
+            deadline: RequestDeadline::of(config),
             spent: SpentAccounts::of(config, &observed.spending, &slurm.jobs),
             often_evicted: ledger
                 .jobs
@@ -128,8 +130,10 @@ impl<'a> Snapshot<'a> {
                 .map(|(&id, _)| id)
                 .collect(),
             warnings,
+            paused: config.node_sets.iter().map(|set| ledger.node_sets.get(&set.name)?.paused).collect(),
             pool_positions,
-            jobs_by_node,
+            completing_by_node: jobs_by_node(&slurm.jobs, &[JobState::Completing]),
+            jobs_by_node: jobs_by_node(&slurm.jobs, &[JobState::Configuring, JobState::Running]),
         };
         for (name, shown) in &slurm.nodes {
             let set = config.node_set_of(name).or_else(|| {
@@ -199,14 +203,29 @@ impl<'a> Snapshot<'a> {
         self.jobs_by_node.get(node).map_or(&[], Vec::as_slice)
     }
 
+    pub fn jobs_leaving(&self, node: &str) -> &[&'a Job] {
+        self.completing_by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn paused_since(&self, set: NodeSetId) -> Option<Time> {
+        self.paused[set.0]
+    }
+
+    pub fn pause(&self, set: NodeSetId) -> Option<Failure> {
+        self.paused[set.0].map(|_| Failure::Paused { node_set: self.config[set].name.clone() })
+    }
+
+    pub fn pauses(&self) -> Vec<(NodeSetId, Failure)> {
+        self.config.node_sets.iter().filter_map(|set| Some((set.id, self.pause(set.id)?))).collect()
+    }
+
     pub fn runs_a_job(&self, node: &str) -> bool {
         self.jobs_on(node).iter().any(|job| job.state == JobState::Running)
     }
 }
 
-fn jobs_by_node(jobs: &[Job]) -> HashMap<&str, Vec<&Job>> {
-    let placed = jobs.iter().filter(|job| matches!(job.state, JobState::Configuring | JobState::Running));
-    let mut placed = Vec::from_iter(placed);
+fn jobs_by_node<'a>(jobs: &'a [Job], states: &[JobState]) -> HashMap<&'a str, Vec<&'a Job>> {
+    let mut placed = Vec::from_iter(jobs.iter().filter(|job| states.contains(&job.state)));
     placed.sort_by_key(|job| (job.submitted, job.id));
     let mut by_node: HashMap<&str, Vec<&Job>> = HashMap::new();
     for job in placed {

@@ -75,7 +75,7 @@ impl Stock {
             is_busy: pool.operation.is_some()
                 || pool.error.is_some()
                 || seen.pool_of(source).state.is_some_and(|state| !state.steady),
-            has_vms_to_remove: pool.vms.values().any(|vm| vm.stage.is_retired()),
+            has_vms_to_remove: pool.vms.values().any(|vm| vm.stage.is_retired() && vm.kept_until.is_none()),
             keeps_evicting: record.and_then(|it| it.evictions.as_ref()).is_some_and(|it| it.is_avoided),
             is_allocating: pool.operation.as_ref().is_some_and(|it| it.adds[source.priority] > 0),
             cooldown: record.and_then(|record| record.cooldown.clone()),

@@ -97,7 +97,7 @@ impl Creation {
             "networkConfiguration": { "subnetId": placement.subnet_id },
             "upgradePolicy": no_upgrades(),
             "metadata": marks(config),
-            "startTask": start_task,
+            "startTask": azbatch_node::agent::start_task::for_pool(start_task, is_coupled(config, source, size)),
         });
         Ok(Some(Creation { batch, pool }))
     }

@@ -68,6 +68,7 @@ impl Attachment {
         let existing = &pool.json["startTask"];
         if let Some(site) = site {
             let task = start_task::build(config, site, existing)?;
+            let task = start_task::for_pool(&task, pool.state.inter_node_communication);
             if !is_same(&task, existing) {
                 let after = start_task::site_task(&task).map_or("", |_| ", after the site's own");
                 changes.push(format!("node-agent as the start task{after}"));

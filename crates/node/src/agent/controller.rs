@@ -127,6 +127,15 @@ impl<'a> Controller<'a> {
         self.run("scontrol", &["update", &node, "State=DRAIN", &reason]).map(drop)
     }
 
+    pub fn undrain(&self, name: &str) -> Result<()> {
+        self.run("scontrol", &["update", &format!("NodeName={name}"), "State=UNDRAIN"]).map(drop)
+    }
+
+    pub fn reason(&self, name: &str) -> Result<String> {
+        let shown = self.run("sinfo", &["--all", "--noheader", "--nodes", name, "--Format=Reason:1000"])?;
+        Ok(shown.lines().next().unwrap_or_default().trim().to_owned())
+    }
+
     /// Tells the reconciler what is wrong with the VM at `address`, after whatever the site has in the Comment.
     pub fn complain(&self, name: &str, address: IpAddr, fault: &str) -> Result<()> {
         let shown = self.run("sinfo", &["--all", "--noheader", "--nodes", name, "--Format=Comment:1000"])?;

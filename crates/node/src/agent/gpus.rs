@@ -10,10 +10,16 @@ pub(super) const GRES_CONF: &str = "/run/slurm/conf/gres.conf";
 /// A drain reason if this VM lacks GPUs that gres.conf gives `node`. It is worded as Slurm words a shortage
 /// that it has seen itself, and the reconciler treats the two alike.
 pub(super) fn shortage(gres_conf: &str, node: &str, exists: impl Fn(&Path) -> bool) -> Option<String> {
+    let (found, wanted) = missing(gres_conf, node, exists)?;
+    Some(format!("gres/gpu count reported lower than configured ({found} < {wanted})"))
+}
+
+/// How many GPUs this VM has and how many it should have, if those are more.
+pub(super) fn missing(gres_conf: &str, node: &str, exists: impl Fn(&Path) -> bool) -> Option<(usize, usize)> {
     let devices: Vec<String> =
         gres_conf.lines().filter_map(|line| gpu_devices(line, node)).flatten().collect();
     let (found, wanted) = (devices.iter().filter(|device| exists(device.as_ref())).count(), devices.len());
-    (found < wanted).then(|| format!("gres/gpu count reported lower than configured ({found} < {wanted})"))
+    (found < wanted).then_some((found, wanted))
 }
 
 fn gpu_devices(line: &str, node: &str) -> Option<Vec<String>> {

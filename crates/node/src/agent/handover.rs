@@ -3,11 +3,13 @@
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::options::ControllerHost;
+use crate::host::mounts::Mount;
 use crate::host::{files, systemd, tool};
 
 pub(super) const UNIT: &str = "azbatch-node.service";
@@ -35,6 +37,17 @@ pub(super) struct Settings {
     #[serde(default)]
     pub users: Vec<String>,
     pub users_file: Option<PathBuf>,
+    #[serde(default)]
+    pub health: HealthSettings,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct HealthSettings {
+    /// Without one, nothing is checked.
+    pub interval: Option<Duration>,
+    pub mounts: Vec<Mount>,
+    pub inter_node: bool,
+    pub script: Option<PathBuf>,
 }
 
 impl Settings {

@@ -9,13 +9,14 @@ pub mod start_task;
 mod this_vm;
 
 mod controller;
-mod eviction;
 mod gpus;
 mod handover;
+mod health;
 mod listener;
 mod logins;
 mod name_server;
 mod naming;
+mod notices;
 mod options;
 mod peers;
 mod resolver;

@@ -14,6 +14,8 @@ pub(super) struct ListedNode {
     pub cloud: bool,
     pub down: bool,
     pub drained: bool,
+    /// A power-down has been asked for.
+    pub going_down: bool,
     /// Made by `scontrol create`. Its slurmd needs `-Z`.
     pub dynamic: bool,
 }
@@ -33,6 +35,7 @@ impl ListedNode {
             cloud: state.has("CLOUD"),
             down: state.has("DOWN"),
             drained: state.has("DRAIN"),
+            going_down: state.has("POWER_DOWN"),
             dynamic: state.has("DYNAMIC_NORM"),
         })
     }

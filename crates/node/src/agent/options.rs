@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,7 @@ use crate::host::metadata;
 use crate::host::mounts::Mount;
 use crate::host::users::User;
 use azbatch_azure::DEFAULT_METADATA_URL;
+use azbatch_core::config::values::parse_time;
 use azbatch_core::model::announcement;
 use azbatch_core::release::Release;
 
@@ -61,6 +63,12 @@ pub struct Options {
     /// Run the site's own program, as root, once mounts, users, Slurm and munge are in place
     #[arg(long, value_name = "FILE")]
     pub(super) script: Option<PathBuf>,
+    /// Run the site's own check, as root, with every check of the VM's health
+    #[arg(long, value_name = "FILE")]
+    pub(super) health_script: Option<PathBuf>,
+    /// How often the VM's health is checked, or "never"
+    #[arg(long, value_name = "TIME", default_value = "1m")]
+    pub(super) health_interval: HealthInterval,
     /// One more argument for slurmd; may be repeated
     #[arg(long = "slurmd-arg", value_name = "ARGUMENT", allow_hyphen_values = true)]
     pub(super) slurmd_args: Vec<String>,
@@ -148,6 +156,25 @@ impl FromStr for MetadataUrl {
             "write the metadata URL as http://ADDRESS[:PORT], since a firewall rule needs an IP address",
         )?;
         Ok(MetadataUrl { url: text.trim_end_matches('/').to_owned(), address })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct HealthInterval(pub Option<Duration>);
+
+impl FromStr for HealthInterval {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if ["never", "infinite"].iter().any(|word| word.eq_ignore_ascii_case(text.trim())) {
+            return Ok(HealthInterval(None));
+        }
+        match parse_time(text.trim())? {
+            time if time < Duration::from_secs(1) => {
+                Err("that is under a second; give a time such as \"1m\", or \"never\"".into())
+            }
+            time => Ok(HealthInterval(Some(time))),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use super::listener::Listener;
 use super::naming::{self, Claim, ListedNode};
 use super::slurmd::{BootTime, Slurmd};
 use super::this_vm::{NAME_FILE, held_name, own_addresses};
-use super::{eviction, gpus, name_server, warm_start};
+use super::{gpus, health, name_server, notices, warm_start};
 use crate::host::files;
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -37,9 +37,10 @@ pub fn serve() -> Result<()> {
     if let Err(error) = name_server::start(settings) {
         warn!("programs here will not find other nodes by name: {error:#}");
     }
-    if settings.evictable {
-        let controller = Controller::new(settings)?;
-        thread::spawn(move || eviction::watch(settings, &controller));
+    let controller: &Controller = Box::leak(Box::new(Controller::new(settings)?));
+    thread::spawn(|| notices::watch(settings, controller));
+    if let Some(interval) = settings.health.interval {
+        thread::spawn(move || health::watch(settings, controller, interval));
     }
     loop {
         let began = Instant::now();
@@ -152,6 +153,12 @@ impl<'a> Service<'a> {
 
     fn take_name(&mut self, node: &ListedNode, claim: Claim) -> Result<()> {
         let requested = Instant::now();
+        // It has fallen sick while it waited. The reconciler gives the node another VM, and the job keeps its place.
+        if let Some((address, sickness)) =
+            node.address.zip(health::sickness()).filter(|_| claim == Claim::FirstStart)
+        {
+            return self.controller.complain(&node.name, address, &sickness);
+        }
         if let Some((old, _)) = self.slurmd.take() {
             info!("Slurm has given this VM the name {}, so {} ends", node.name, old.name);
             old.stop();

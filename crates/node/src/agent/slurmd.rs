@@ -58,6 +58,11 @@ impl Slurmd {
         Ok(Slurmd { name: node.name.clone(), pid, child: Some(child) })
     }
 
+    /// Whether one has been started since the VM booted.
+    pub fn has_been_started() -> bool {
+        handover::runtime_file(PID_FILE).exists()
+    }
+
     pub fn adopt(name: &str) -> Option<Slurmd> {
         let pid = fs::read_to_string(handover::runtime_file(PID_FILE)).ok()?.parse().ok()?;
         let mut slurmd = Slurmd { name: name.to_owned(), pid: Pid::from_raw(pid), child: None };

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
 
 use super::controller::{Controller, Greeting};
-use super::handover::{self, Settings};
+use super::handover::{self, HealthSettings, Settings};
 use super::options::Options;
-use super::{logins, release};
+use super::{health, logins, release, start_task};
 use crate::host::munge::{self, Key};
 use crate::host::{metadata, mounts, packages, script, systemd, users, waagent};
 use azbatch_azure::Vault;
@@ -58,6 +58,10 @@ pub fn start(options: &Options) -> Result<()> {
         retire_slurmd()?;
     }
     step("check that the controller will accept this node", || check_controller(options, &settings))?;
+    // Under a running service, a failure here would have the VM replaced whatever the cause.
+    if !systemd::is_active(handover::UNIT)? {
+        step("pass the health checks", || health::ensure_well(&settings))?;
+    }
     step(&format!("start {}", handover::UNIT), || handover::start_service(&settings, &program))
 }
 
@@ -81,6 +85,12 @@ fn settings(options: &Options) -> Settings {
         eviction_signal: options.eviction_signal.0.clone(),
         users: options.users.iter().map(|user| user.name.clone()).collect(),
         users_file: options.users_file.clone(),
+        health: HealthSettings {
+            interval: options.health_interval.0,
+            mounts: options.mounts.clone(),
+            inter_node: env::var_os(start_task::INTER_NODE).is_some(),
+            script: options.health_script.clone(),
+        },
     }
 }
 

@@ -25,6 +25,8 @@ const OURS: &str = "AZBATCH_START_";
 const MARK: &str = "AZBATCH_START_FORMAT";
 const SITE_TASK: &str = "AZBATCH_START_SITE_TASK";
 const SITE_USER: &str = "AZBATCH_START_SITE_USER";
+/// Set in a Batch pool with inter-node communication. Unlike an option, it does not trouble an older agent.
+pub(super) const INTER_NODE: &str = "AZBATCH_START_INTER_NODE";
 /// The agent's name in the task's working folder.
 const COPY: &str = "azbatch-node-agent";
 /// Stands in for the unprivileged automatic user, which Batch provides only to a task that asks for it.
@@ -105,6 +107,15 @@ pub fn build(config: &Config, site: &Site, existing: &Value) -> Result<Value> {
         )));
     }
     Ok(task)
+}
+
+/// In a Batch pool with inter-node communication, the agent checks InfiniBand too.
+pub fn for_pool(task: &Value, inter_node: bool) -> Value {
+    let mut task = task.clone();
+    if let Some(variables) = task["environmentSettings"].as_array_mut().filter(|_| inter_node) {
+        variables.push(json!({ "name": INTER_NODE, "value": "1" }));
+    }
+    task
 }
 
 /// What has to happen before the agent can run.
@@ -230,6 +241,8 @@ fn arguments(config: &Config, site: &Site) -> Result<Vec<String>> {
         ("--admin", "agent.admins", agent.admins.clone()),
         ("--users-file", "agent.users_file", optional(&agent.users_file)),
         ("--script", "agent.script", optional(&agent.script)),
+        ("--health-script", "agent.health_script", optional(&agent.health_script)),
+        ("--health-interval", "agent.health_interval", optional(&agent.health_interval)),
         ("--slurmd-arg", "agent.slurmd_args", agent.slurmd_args.clone()),
         ("--eviction-signal", "agent.eviction_signal", optional(&agent.eviction_signal)),
         ("--metadata-url", "agent.metadata_url", optional(&agent.metadata_url)),

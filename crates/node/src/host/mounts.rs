@@ -177,6 +177,12 @@ fn is_mounted(mount: &Mount) -> Result<bool> {
     is_listed(mount, &mount.target.canonicalize()?, &String::from_utf8_lossy(&table))
 }
 
+/// Whether anything at all is mounted on the folder.
+pub(crate) fn is_a_mount_point(folder: &Path) -> Result<bool> {
+    let (folder, table) = (folder.canonicalize()?, fs::read("/proc/self/mounts")?);
+    Ok(String::from_utf8_lossy(&table).lines().flat_map(Mount::read).any(|mount| mount.target == folder))
+}
+
 fn is_listed(wanted: &Mount, target: &Path, table: &str) -> Result<bool> {
     let mut mounts = table.lines().rev().filter_map(|line| Mount::read(line).ok());
     let Some(top) = mounts.find(|mount| mount.target == target) else { return Ok(false) };

@@ -102,6 +102,13 @@ pub fn ensure(key: &Key) -> Result<()> {
     wait_until_it_answers()
 }
 
+/// Without munged a node cannot even tell Slurm that it is sick, so one that has ended is started again.
+pub(crate) fn ensure_it_answers() -> Result<()> {
+    answers()
+        .or_else(|_| systemd::ensure_started(UNIT).and_then(|()| answers()))
+        .context("munged does not answer")
+}
+
 fn answers() -> Result<()> {
     Tool::new("munge").arg("--no-input").run().map(drop)
 }

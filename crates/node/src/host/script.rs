@@ -15,14 +15,20 @@ use super::tool::search_path;
 /// Its output must not go to a pipe, which would keep us waiting for any daemon that it starts.
 pub fn run(path: &Path, variables: &[(&str, &str)], stdout: Stdio, stderr: Stdio) -> Result<()> {
     let run = || {
-        let mut command = command_for(&path.canonicalize()?)?;
-        command.env("PATH", search_path()).envs(variables.iter().copied());
+        let mut command = command(path)?;
+        command.envs(variables.iter().copied());
         let status = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).status();
         let status = status.context("cannot start the interpreter that its #! line names")?;
         ensure!(status.success(), "{status}");
         Ok(())
     };
     run().with_context(|| format!("the script {} failed", path.display()))
+}
+
+pub(crate) fn command(path: &Path) -> Result<Command> {
+    let mut command = command_for(&path.canonicalize()?)?;
+    command.env("PATH", search_path());
+    Ok(command)
 }
 
 /// Scripts from shares and downloads often have lost their execute bit, or have no `#!` line.

@@ -3,6 +3,7 @@
 mod from_slurm;
 mod outlook;
 mod present;
+mod repeats;
 mod story;
 #[cfg(test)]
 mod tests;

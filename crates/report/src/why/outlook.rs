@@ -17,7 +17,7 @@ use azbatch_core::hostlist::{self, compress_sorted};
 use azbatch_core::model::event::{Event, EventKind};
 use azbatch_core::model::ledger::{Cause, PoolRecord};
 use azbatch_core::model::reasons::{Cap, Wait};
-use azbatch_core::model::{Activity, Job, JobState, Node, Power, Time};
+use azbatch_core::model::{Activity, Job, JobState, Node, Power, Time, span};
 use azbatch_core::plan;
 
 const UNKNOWN: &str = "is in an unknown state, since Slurm does not show it";
@@ -183,7 +183,17 @@ impl Present<'_> {
         let pool = self.config.node_set_of(name);
         let has_its_vm = |pool: &&PoolRecord| pool.vms.values().any(|vm| vm.name.as_deref() == Some(name));
         let vm = self.ledger.pools.values().find(has_its_vm);
+        let its_vms =
+            vm.iter().flat_map(|pool| pool.vms.values()).filter(|vm| vm.name.as_deref() == Some(name));
+        let kept_until = its_vms.filter_map(|vm| vm.kept_until).max();
         let (state, next) = match node.power {
+            _ if kept_until.is_some() => {
+                let text = "its VM goes, unless `node release` or `node keep` changes that";
+                (
+                    "has a VM that is kept for debugging".into(),
+                    Vec::from_iter(kept_until.map(|it| at(it, text))),
+                )
+            }
             Power::PoweringUp => {
                 let (wait, next) = self.powering_up(name);
                 (format!("is waiting for {wait}"), next)
@@ -218,6 +228,15 @@ impl Present<'_> {
     fn up(&self, name: &str, node: &Node, pool: Option<&NodeSet>, events: &[Event]) -> Outlook {
         let on_it = |job: &&Job| job.state != JobState::Ended && job.nodes.iter().any(|other| other == name);
         let jobs: Vec<_> = self.jobs().iter().filter(on_it).map(|job| job.id.to_string()).collect();
+        let timeout = self.config.slurm.completing_timeout;
+        if let Some(since) = self.ledger.nodes.get(name).and_then(|it| it.stuck_since(timeout, self.now)) {
+            let state = format!("has been stuck COMPLETING for {}", span(self.now.since(since)));
+            let text = "it is drained, and its VM goes once no other job runs there (completing_timeout)";
+            return (
+                state,
+                vec![if since + timeout > self.now { at(since + timeout, text) } else { soon(text) }],
+            );
+        }
         if node.has_job() {
             return (format!("is busy with job {}", jobs.join(", ")), Vec::new());
         }
@@ -275,7 +294,10 @@ impl Present<'_> {
     }
 
     fn obstacles_of_all(&self, pool: &NodeSet) -> Vec<Step> {
-        pool.sources.iter().flat_map(|source| self.obstacles(source)).collect()
+        let paused = self.ledger.node_sets.get(&pool.name).and_then(|record| record.paused);
+        let paused = paused
+            .map(|_| soon(format!("{} is paused until someone runs `slurm-azbatch unpause`", pool.name)));
+        paused.into_iter().chain(pool.sources.iter().flat_map(|source| self.obstacles(source))).collect()
     }
 
     /// What keeps a source from giving VMs, and when that ends.

@@ -10,8 +10,9 @@ use serde::Serialize;
 
 use super::outlook::Step;
 use super::present::Present;
+use super::repeats;
 use crate::display::Stamp;
-use crate::narrate::{printable, sentence};
+use crate::narrate::{counted, printable, sentence};
 use crate::timeline::Timeline;
 use azbatch_core::hostlist;
 use azbatch_core::model::event::{Event, EventKind, JobRun};
@@ -72,6 +73,9 @@ pub(super) struct Entry {
     /// Its kind in the history.
     pub event: String,
     text: String,
+    /// It is about a VM that failed just as an earlier one did. The text only counts those.
+    #[serde(skip)]
+    is_a_repeat: bool,
 }
 
 impl Present<'_> {
@@ -110,12 +114,12 @@ impl Present<'_> {
                 false => ("job_submitted", format!("{user} submitted job {id} to {partition}")),
             };
             let submitted = first.unwrap_or(submitted);
-            timeline.insert(0, Entry { at: Stamp(submitted), event: event.into(), text });
+            timeline.insert(0, Entry::new(submitted, event, text));
             if let Some(started) =
                 job.filter(|job| job.state == JobState::Running).and_then(|job| job.started)
             {
-                let at = Stamp(after_registration(started, started, &registrations(&events)));
-                timeline.push(Entry { at, event: "job_started".into(), text: format!("job {id} started") });
+                let at = after_registration(started, started, &registrations(&events));
+                timeline.push(Entry::new(at, "job_started", format!("job {id} started")));
             }
             timeline.sort_by_key(|entry| entry.at.0);
         }
@@ -271,7 +275,7 @@ fn registrations(events: &[Event]) -> Vec<(Time, Time)> {
 /// A job that ended while it waited for a VM is recorded as a run if no reconciler saw it wait.
 pub(super) fn entries(events: &[Event]) -> Vec<Entry> {
     let mut waiting_since = HashMap::new();
-    let mut entries = Vec::new();
+    let (mut entries, repeats) = (Vec::new(), repeats::vms(events));
     for event in events {
         let mut entry = Entry::of(event);
         match &event.kind {
@@ -287,23 +291,26 @@ pub(super) fn entries(events: &[Event]) -> Vec<Entry> {
             }
             _ => {}
         }
+        entry.is_a_repeat = repeats::vm_in(event).is_some_and(|vm| repeats.contains(vm));
         entries.push(entry);
     }
     entries
 }
 
 impl Entry {
+    fn new(at: Time, event: &str, text: String) -> Entry {
+        Entry { at: Stamp(at), event: event.into(), text, is_a_repeat: false }
+    }
+
     fn of(event: &Event) -> Entry {
         let fields = serde_json::to_value(&event.kind).unwrap_or_default();
-        let kind = fields["event"].as_str().unwrap_or_default().to_owned();
-        Entry { at: Stamp(event.at), event: kind, text: sentence(event) }
+        Entry::new(event.at, fields["event"].as_str().unwrap_or_default(), sentence(event))
     }
 }
 
 impl Story {
     pub(super) fn without_history(job: &Job, now: Time, state: String, next: Vec<Step>) -> Story {
-        let (Job { id, user, partition, .. }, entry) =
-            (job, |at, event: &str, text| Entry { at: Stamp(at), event: event.into(), text });
+        let (Job { id, user, partition, .. }, entry) = (job, Entry::new);
         let mut timeline = vec![match job.restarts {
             0 => entry(job.submitted, "job_submitted", format!("{user} submitted job {id} to {partition}")),
             _ => entry(
@@ -320,7 +327,8 @@ impl Story {
     pub fn write_text(&self, out: &mut dyn Write, zone: &TimeZone) -> io::Result<()> {
         let start = self.timeline.first().map_or(self.at.0, |first| first.at.0);
         let mut day = String::new();
-        for run in self.timeline.chunk_by(|a, b| a.event == b.event) {
+        let (repeats, told): (Vec<_>, Vec<_>) = self.timeline.iter().partition(|entry| entry.is_a_repeat);
+        for run in told.chunk_by(|a, b| a.event == b.event) {
             for (index, entry) in run.iter().enumerate() {
                 if run.len() > LONGEST_RUN && (1..run.len() - 1).contains(&index) {
                     if index == 1 {
@@ -343,6 +351,12 @@ impl Story {
                 )?;
                 lines.try_for_each(|line| writeln!(out, "{:21}| {line}", ""))?;
             }
+        }
+        if let count @ 1.. = repeats.iter().filter(|entry| entry.event == "vm_failed").count() {
+            writeln!(out, "{:21}... and {} failed in the same way", "", counted(count, "more VM"))?;
+        }
+        if self.timeline.iter().any(|entry| entry.event == "start_task_output") {
+            writeln!(out, "{:21}`slurm-azbatch node logs VM` shows all that a start task wrote", "")?;
         }
         if !self.timeline.is_empty() {
             writeln!(out)?;

@@ -12,7 +12,7 @@ use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder};
 use super::format_1;
 
 use azbatch_core::model::ledger::{
-    HookCall, JobRecord, Ledger, NodeRecord, PoolRecord, Restraints, SourceRecord, VmRecord,
+    HookCall, JobRecord, Ledger, NodeRecord, NodeSetRecords, PoolRecord, Restraints, SourceRecord, VmRecord,
 };
 use azbatch_core::model::{JobId, PoolKey};
 
@@ -35,6 +35,8 @@ pub enum Unreadable {
 #[derive(Deserialize)]
 #[serde(bound = "Job: DeserializeOwned")]
 struct Chunk<Job> {
+    #[serde(default)]
+    node_sets: NodeSetRecords,
     #[serde(default, alias = "sets")]
     sources: BTreeMap<String, SourceRecord>,
     #[serde(default)]
@@ -113,6 +115,7 @@ fn merge<Job: DeserializeOwned + Into<JobRecord>>(
         let line = first_line + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         Unreadable::Damaged(format!("line {line}: {}", error.message()))
     })?;
+    ledger.node_sets.extend(chunk.node_sets);
     ledger.sources.extend(chunk.sources);
     ledger.pools.extend(chunk.pools);
     ledger.jobs.extend(chunk.jobs.into_iter().map(|(id, job)| (id, job.into())));
@@ -128,6 +131,7 @@ fn merge<Job: DeserializeOwned + Into<JobRecord>>(
 
 pub fn render(ledger: &Ledger) -> Result<String> {
     let mut text = format!("{PREAMBLE}format = {FORMAT}\n");
+    write_table(&mut text, "node_sets", &ledger.node_sets)?;
     write_table(&mut text, "sources", &ledger.sources)?;
     write_table(&mut text, "pools", &ledger.pools)?;
     write_table(&mut text, "jobs", &ledger.jobs)?;

@@ -13,6 +13,7 @@ mod identity;
 mod leaks;
 mod live_check;
 mod notes;
+mod outbreaks;
 mod ownership;
 mod slow_azure;
 mod sources;

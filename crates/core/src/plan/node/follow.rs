@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
+use super::completing;
 use super::state::{self, Grace, NodeFacts, NodeState, NodeUse, Rest};
 use crate::config::values::Limit;
-use crate::config::{NodeSet, Source};
+use crate::config::{NodeSet, NodeSetId, Source};
+use crate::model::event::EventKind;
 use crate::model::ledger::{Cause, NodeRecord, NodeRecords, PoolRecords, SourceRecords, VmRecord, VmStage};
 use crate::model::reasons::{Failure, Wait};
-use crate::model::{JobId, JobState, Node, NodeUpdate, Power, Priority, Vm, VmState};
+use crate::model::{JobId, JobState, Node, NodeUpdate, Power, Priority, Time, Vm, VmState};
 use crate::plan::action::{Because, Pace, UnderWay};
-use crate::plan::draft::Draft;
-use crate::plan::losses::{Losses, force_off};
+use crate::plan::draft::{Draft, for_slurm};
+use crate::plan::losses::{Losses, force_off, power_down_when_idle};
 use crate::plan::observed::Listing;
 use crate::plan::snapshot::{OurNode, Snapshot};
 use crate::plan::{cooldown, idle, live_check};
@@ -27,6 +29,9 @@ pub struct NodeReport<'a> {
     pub allocated: Vec<&'a NodeSet>,
     pub resting: Vec<(OurNode<'a>, Rest)>,
     pub in_service: Vec<InService<'a>>,
+    pub sick: Vec<Patient<'a>>,
+    /// The node set of each sick node that has just been put back in service.
+    pub recovered: Vec<NodeSetId>,
     /// For each job that waits for nodes, the sources of the VMs that it has, and whether those are borrowed.
     pub sources_of_jobs: HashMap<JobId, Vec<(&'a Source, bool)>>,
 }
@@ -50,6 +55,15 @@ pub struct InService<'a> {
     pub idle: bool,
 }
 
+/// A sick node that is up.
+pub struct Patient<'a> {
+    pub node: OurNode<'a>,
+    pub registered: Option<Time>,
+    pub idle: bool,
+    /// It has been idle for as long as a healthy node may be.
+    pub is_overdue: bool,
+}
+
 /// The VMs that have one node's name.
 #[derive(Clone, Copy, Default)]
 struct NamedVms<'a, 'r> {
@@ -59,6 +73,7 @@ struct NamedVms<'a, 'r> {
     has_old_start_task: bool,
     has_failed_vm: bool,
     has_retired_vm: bool,
+    kept_until: Option<Time>,
 }
 
 /// It changes `sources` only to cool down one whose only VM is too small.
@@ -86,6 +101,9 @@ pub fn all<'a>(
             record.was_for_a_job |= !record.jobs.is_empty() || called_for_jobs.contains(name);
         }
         let vm_is_unknown = awaits_first_listing(seen, node, vms, draft);
+        let is_stuck = completing::follow(seen, node, &mut record);
+        let mut owners = node.set.map(|set| set.id).into_iter().chain(vms.source.map(|source| source.owner));
+        let paused = owners.find(|&set| seen.paused_since(set).is_some());
         let state = state::classify(&NodeFacts {
             shown: &shown,
             record: &record,
@@ -94,7 +112,12 @@ pub fn all<'a>(
             runs_a_job: seen.runs_a_job(name),
             is_in_config: node.set.is_some(),
             vm_is_outdated: (vms.source.and_then(|source| seen.awaited_change(source)))
-                .or(vms.has_old_start_task.then_some(Failure::OldStartTask)),
+                .or(vms.has_old_start_task.then_some(Failure::OldStartTask))
+                .or(paused.filter(|_| node.shown.is_live()).and_then(|set| seen.pause(set))),
+            is_paused: paused.is_some(),
+            kept_until: vms.kept_until,
+            is_to_be_replaced: vms.serving.is_some_and(|vm| vm.to_be_replaced),
+            is_stuck,
             vm_is_unknown,
             old_vm_exists: vms.has_retired_vm,
             idle_for: record.idle_since.map_or(Duration::ZERO, |since| seen.now.since(since)),
@@ -163,7 +186,11 @@ pub fn all<'a>(
                 draft.update_node(name, NodeUpdate::PowerDownWhenIdle, Because::SmallerWillDo)
             }
             NodeState::InService { idle } => {
-                record.sickness = None;
+                if let Some(Failure::Drained { .. }) = record.sickness.take() {
+                    report.recovered.extend(node.set.map(|set| set.id));
+                    draft.record(EventKind::Recovered { node: name.to_owned() });
+                }
+                record.has_its_turn = false;
                 report.in_service.push(InService { node, source: vms.source, idle });
             }
             NodeState::Outdated(failure) => {
@@ -171,12 +198,33 @@ pub fn all<'a>(
             }
             NodeState::UpToDateAgain => draft.update_node(name, NodeUpdate::Undrain, Because::UpToDateAgain),
             NodeState::Sick { fault, idle } => {
-                record.sickness = Some(Failure::Drained { fault });
-                idle.then(|| force_off(node, Because::DrainedAndEmpty, draft));
+                if record.sickness.replace(Failure::Drained { fault: fault.clone() }).is_none() {
+                    draft.record(EventKind::FellSick { node: name.to_owned(), fault });
+                }
+                if node.shown.power == Power::On && node.set.is_some() {
+                    let (registered, is_overdue) =
+                        (vms.serving.map(|vm| vm.since), idle == Some(Grace::Over));
+                    report.sick.push(Patient { node, registered, idle: idle.is_some(), is_overdue });
+                } else if idle.is_some() {
+                    force_off(node, Because::Sick, draft);
+                }
             }
-            // Unlike a forced power-down, this spares a job if the administrator resumes the node meanwhile.
+            NodeState::Kept(until) => {
+                let reason = Failure::Kept { until };
+                let is_stale = node.shown.reason_is_ours() && node.shown.reason != Some(for_slurm(&reason));
+                (!node.shown.drained || is_stale).then(|| draft.drain(name, &reason, Because::Ordered));
+            }
+            NodeState::ToBeReplaced { .. } if !node.shown.drained => {
+                draft.drain(name, &Failure::ToBeReplaced, Because::Ordered)
+            }
+            NodeState::ToBeReplaced { idle: true } => power_down_when_idle(node, Because::Ordered, draft),
+            NodeState::Stuck { .. } if !node.shown.drained => {
+                draft.drain(name, &Failure::StuckCompleting, Because::StuckCompleting)
+            }
+            // Only DOWN takes such a job off the node.
+            NodeState::Stuck { may_go: true } => losses.fail(node, &[], &Failure::StuckCompleting, draft),
             NodeState::IdleUnderAdminsDrain(Grace::Over) => {
-                draft.update_node(name, NodeUpdate::PowerDownWhenIdle, Because::IdleUnderAdminsDrain)
+                power_down_when_idle(node, Because::IdleUnderAdminsDrain, draft)
             }
             NodeState::Drained => force_off(node, Because::DrainedAndEmpty, draft),
             NodeState::OnBrokenVm(failure) => draft.drain(name, &failure, Because::VmIsBroken),
@@ -217,6 +265,8 @@ pub fn all<'a>(
             NodeState::DrainedByAdmin
             | NodeState::AwaitingListing
             | NodeState::IdleUnderAdminsDrain(Grace::Running)
+            | NodeState::ToBeReplaced { idle: false }
+            | NodeState::Stuck { may_go: false }
             | NodeState::Draining
             | NodeState::Disputed => {}
         }
@@ -255,6 +305,7 @@ fn vms_by_node<'a, 'r>(seen: &Snapshot<'a>, pools: &'r PoolRecords) -> HashMap<&
             let Some(name) = &vm.name else { continue };
             let vms = by_node.entry(name).or_default();
             vms.has_failed_vm |= vm.stage == VmStage::Failed;
+            vms.kept_until = vms.kept_until.max(vm.kept_until);
             vms.has_retired_vm |= vm.stage.is_retired();
             if vm.stage.serves_a_node() {
                 (vms.serving, vms.source) = (Some(vm), pool.source(vm.priority));

@@ -1,5 +1,6 @@
 //! The life of a node: `state` gives it one named state, and `follow` says what that state leads to.
 
+mod completing;
 pub mod dynamic;
 pub mod follow;
 mod reason_text;

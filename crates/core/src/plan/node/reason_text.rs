@@ -5,7 +5,7 @@
 
 use crate::model::ledger::OldReason;
 use crate::model::reasons::Found;
-use crate::model::{Activity, NextState, Node};
+use crate::model::{Activity, HEALTH_PREFIX, NextState, Node};
 
 /// What stands between a reason and a verdict that Slurm has added to it.
 const JOINT: &str = " : ";
@@ -24,7 +24,7 @@ const FAULTS: [&str; 10] = [
     "Duplicate jobid",
     "SlurmdSpoolDir is full",
     "NHC",
-    "health:",
+    HEALTH_PREFIX,
 ];
 /// What Slurm notes while it powers a node down or reboots it. A new VM meets either request.
 const REQUESTS: [&str; 4] = ["POWER_DOWN_ASAP", "Reboot ASAP", "reboot requested", "reboot issued"];

@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::reason_text::{self, admins_reason, is_too_small, last_verdict, we_had_the_last_word};
 use crate::model::ledger::{NodeRecord, OldReason};
 use crate::model::reasons::{Failure, Found};
-use crate::model::{Activity, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Time, Vm, VmState};
+use crate::model::{
+    Activity, HEALTH_PREFIX, Node, NodeUpdate, OLD_SHAPE, Power, REASON_PREFIX, Time, Vm, VmState,
+};
 use crate::plan::draft::for_slurm;
 
 /// Before we take an unused node out of service, the scheduler has this long to place a waiting job on it. Doing so
@@ -28,13 +30,19 @@ pub struct NodeFacts<'a> {
     pub is_in_config: bool,
     /// Why its VM is no longer what the config calls for.
     pub vm_is_outdated: Option<Failure>,
+    pub is_paused: bool,
+    /// An administrator keeps a VM that has its name until then.
+    pub kept_until: Option<Time>,
+    pub is_to_be_replaced: bool,
+    /// Set if a job has been leaving it for too long. It is true if only such jobs are left there.
+    pub is_stuck: Option<bool>,
     /// It has an address, and a Batch pool that may hold the VM behind it has not been listed yet.
     pub vm_is_unknown: bool,
     /// A VM that had its name still exists, and that VM's slurmd could yet register under it.
     pub old_vm_exists: bool,
     /// How long it has been in a state that has a [`Grace`].
     pub idle_for: Duration,
-    /// How long it may stay up and idle under an administrator's drain.
+    /// How long it may stay up and idle while it is sick, or under an administrator's drain.
     pub suspend_time: &'a dyn Fn() -> Duration,
 }
 
@@ -63,7 +71,18 @@ pub enum NodeState {
     /// Slurm or a health check has drained it for a fault of its VM.
     Sick {
         fault: String,
+        /// Absent while it has a job.
+        idle: Option<Grace>,
+    },
+    /// An administrator keeps its VM for debugging until then.
+    Kept(Time),
+    /// An administrator wants it to have another VM.
+    ToBeReplaced {
         idle: bool,
+    },
+    /// A job has been COMPLETING there for too long. It `may_go` once it is drained, and has no other job.
+    Stuck {
+        may_go: bool,
     },
     IdleUnderAdminsDrain(Grace),
     /// We drained it as outdated, and it no longer is.
@@ -117,6 +136,10 @@ impl NodeFacts<'_> {
     fn grace(&self, length: Duration) -> Grace {
         if self.idle_for < length { Grace::Running } else { Grace::Over }
     }
+
+    fn idle_grace(&self) -> Grace {
+        if self.is_paused { Grace::Over } else { self.grace((self.suspend_time)()) }
+    }
 }
 
 impl NodeState {
@@ -124,6 +147,7 @@ impl NodeState {
         matches!(
             self,
             NodeState::Abandoned(_)
+                | NodeState::Sick { idle: Some(_), .. }
                 | NodeState::IdleUnderAdminsDrain(_)
                 | NodeState::Resting(Rest { stranded: true, .. })
         )
@@ -140,6 +164,8 @@ pub struct Rest {
     pub return_by: Vec<NodeUpdate>,
     /// The Reason that it shows, if it is drained.
     pub drained_for: Option<String>,
+    /// Its old VM is kept for debugging until then.
+    pub kept_until: Option<Time>,
 }
 
 pub fn classify(node: &NodeFacts) -> NodeState {
@@ -159,11 +185,12 @@ fn classify_powering_up(node: &NodeFacts) -> NodeState {
         Some(_) if is_too_small(node.shown) && !we_had_the_last_word(node.shown) => too_small(node.shown),
         _ if node.shown.activity == Activity::Down => NodeState::Down { loss: None },
         Some(_) if fault.is_some() => {
-            NodeState::Sick { fault: fault.unwrap_or_default().to_owned(), idle: true }
+            NodeState::Sick { fault: fault.unwrap_or_default().to_owned(), idle: Some(Grace::Over) }
         }
         Some(address) => NodeState::Registering(address),
         None if !node.is_in_config => NodeState::Dropped,
         None if node.vm_is_unknown => NodeState::AwaitingListing,
+        None if node.is_paused && is_unused => NodeState::Abandoned(Grace::Over),
         None if node.record.was_for_a_job && is_unused => NodeState::Abandoned(node.grace(SCHEDULERS_TURN)),
         None => NodeState::Requested,
     }
@@ -196,8 +223,16 @@ fn classify_up(node: &NodeFacts) -> NodeState {
         // Slurm has drained it, so a job that does run there is its last.
         return if node.runs_a_job { NodeState::Draining } else { too_small(shown) };
     }
-    if let Some(fault) = reason_text::fault(shown).filter(|_| admins.is_none() && !down) {
-        return NodeState::Sick { fault: fault.to_owned(), idle: !has_job };
+    let fault = reason_text::fault(shown).filter(|_| admins.is_none());
+    match (node.kept_until, node.is_stuck, fault) {
+        _ if down => {}
+        (Some(until), ..) if node.vm.is_some() => return NodeState::Kept(until),
+        (_, Some(is_alone), _) => return NodeState::Stuck { may_go: is_alone && shown.drained },
+        _ if node.is_to_be_replaced => return NodeState::ToBeReplaced { idle: !has_job },
+        (.., Some(fault)) => {
+            return NodeState::Sick { fault: fault.to_owned(), idle: (!has_job).then(|| node.idle_grace()) };
+        }
+        _ => {}
     }
     let outdated = outdated_declaration(shown, node.is_in_config).or(node.vm_is_outdated.clone());
     let was_outdated = node.record.outdated.as_ref().is_some_and(|it| shown.reason == Some(for_slurm(it)));
@@ -212,7 +247,7 @@ fn classify_up(node: &NodeFacts) -> NodeState {
         (false, Some(failure)) => NodeState::OnBrokenVm(failure),
         _ if shown.power_down_pending && !has_job => NodeState::PowerDownPending,
         (true, _) if has_job => NodeState::Draining,
-        (true, _) => NodeState::IdleUnderAdminsDrain(node.grace((node.suspend_time)())),
+        (true, _) => NodeState::IdleUnderAdminsDrain(node.idle_grace()),
         (false, None) => match outdated {
             Some(failure) => NodeState::Outdated(failure),
             None => NodeState::InService { idle: !has_job },
@@ -243,6 +278,7 @@ fn classify_off(node: &NodeFacts) -> NodeState {
             stranded: is_stranded(shown),
             return_by: way_back(node),
             drained_for: shown.reason.clone().filter(|_| shown.drained),
+            kept_until: node.kept_until,
         }),
     }
 }
@@ -295,6 +331,9 @@ pub fn split_comment(shown: &Node) -> Option<(&str, &str)> {
 pub fn agents_complaint(shown: &Node, address: IpAddr) -> Option<Failure> {
     let (_, verdict) =
         split_comment(shown)?.1.split_once(' ').filter(|(from, _)| from.parse() == Ok(address))?;
+    if let Some(finding) = verdict.strip_prefix(HEALTH_PREFIX) {
+        return Some(Failure::Unhealthy { finding: finding.trim().to_owned() });
+    }
     Some(Failure::TooSmall {
         verdict: verdict.to_owned(),
         found: reason_text::found_in(verdict, shown),

@@ -76,7 +76,13 @@ pub fn update(seen: &Snapshot, pools: &mut PoolRecords, nodes: &mut NodeRecords,
         for listed in listing.vms.values() {
             if !record.vms.contains_key(&listed.id) {
                 let (allocated, priority, size) = (listed.allocated, listed.priority, state.vm_size.clone());
-                let vm = VmRecord { allocated, priority, since: seen.now, ..VmRecord::default() };
+                let vm = VmRecord {
+                    allocated,
+                    priority,
+                    address: listed.address,
+                    since: seen.now,
+                    ..VmRecord::default()
+                };
                 let (name, batch_pool) =
                     (pool.vm_ref(&listed.id, &vm), Some(record.account.bill_name(&pool.id)));
                 draft.record(EventKind::VmAppeared { vm: name, size, priority, batch_pool });
@@ -99,6 +105,9 @@ fn still_exists(id: &str, vm: &mut VmRecord, listing: &Listing) -> bool {
     };
     (vm.missing, vm.being_removed) = (None, listed.state == VmState::Leaving);
     vm.allocated = vm.allocated.or(listed.allocated);
+    if vm.name.is_none() {
+        vm.address = listed.address;
+    }
     // Another allocation time means that Batch has given the id to a new VM.
     listed.allocated.is_none_or(|allocated| Some(allocated) == vm.allocated)
 }

@@ -45,7 +45,7 @@ fn resource(blueprint: &Blueprint, source: &Source, start_task: &Value) -> Resul
             },
             "upgradePolicy": no_upgrades(),
             "metadata": marks(blueprint.config),
-            "startTask": start_task,
+            "startTask": start_task::for_pool(start_task, is_coupled(blueprint.config, source, size)),
         },
     });
     let needs = [blueprint.batch_account(&source.account), identity, subnet, blueprint.vault()];

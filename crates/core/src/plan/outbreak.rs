@@ -1,0 +1,107 @@
+//! Decides which sick nodes lose their VMs now.
+//!
+//! When many nodes fall sick, as when the file server is down, new VMs would fare no better. So only a fifth are
+//! let go at first, and one more for each new VM that registers.
+
+use std::time::Duration;
+
+use super::action::Because;
+use super::draft::Draft;
+use super::losses::power_down_when_idle;
+use super::node::follow::{NodeReport, Patient};
+use super::snapshot::{OurNode, Snapshot};
+use crate::config::NodeSet;
+use crate::model::event::EventKind;
+use crate::model::ledger::{Cause, NodeRecords, NodeSetRecords, Outbreak, SourceRecords};
+use crate::model::reasons::Halt;
+
+/// Nodes notice one cause minutes apart, so an outbreak outlasts its last sick node by this much.
+const AFTERMATH: Duration = Duration::from_secs(10 * 60);
+
+pub fn contain(
+    seen: &Snapshot,
+    report: &NodeReport,
+    sets: &mut NodeSetRecords,
+    nodes: &mut NodeRecords,
+    sources: &mut SourceRecords,
+    draft: &mut Draft,
+) {
+    for set in &seen.config.node_sets {
+        let sick =
+            Vec::from_iter(report.sick.iter().filter(|it| it.node.set.is_some_and(|its| its.id == set.id)));
+        if sick.is_empty() && sets.get(&set.name).is_none_or(|record| record.outbreak.is_none()) {
+            continue;
+        }
+        let record = sets.entry(set.name.clone()).or_default();
+        let outbreak = record.outbreak.get_or_insert(Outbreak { since: seen.now, ..Outbreak::default() });
+        let is_its = |name: &String| seen.config.node_set_of(name).is_some_and(|its| its.id == set.id);
+        let registered = draft
+            .events()
+            .iter()
+            .filter(|event| matches!(event, EventKind::Registered { node, .. } if is_its(node)));
+        outbreak.replacing = outbreak.replacing.saturating_sub(registered.count() as u32);
+        if !sick.is_empty() {
+            outbreak.quiet_since = None;
+            replace_some(seen, set, &sick, outbreak, nodes, sources, draft);
+            continue;
+        }
+        let has_recovered = report.recovered.contains(&set.id);
+        if has_recovered {
+            forgive(seen, set, sources);
+        }
+        outbreak.halt = None;
+        let quiet_for = seen.now.since(*outbreak.quiet_since.get_or_insert(seen.now));
+        record.outbreak.take_if(|it| has_recovered || it.replacing == 0 || quiet_for > AFTERMATH);
+    }
+}
+
+fn replace_some(
+    seen: &Snapshot,
+    set: &NodeSet,
+    sick: &[&Patient],
+    outbreak: &mut Outbreak,
+    nodes: &mut NodeRecords,
+    sources: &SourceRecords,
+    draft: &mut Draft,
+) {
+    let is_up = |node: &&OurNode| node.shown.is_live() && node.set.is_some_and(|its| its.id == set.id);
+    outbreak.vms = outbreak.vms.max(seen.nodes.iter().filter(is_up).count() as u32);
+    let mut records = set.sources.iter().filter_map(|source| sources.get(&source.name));
+    let boots_fail = records
+        .any(|it| it.boot_failures > 0 || it.cooldown.as_ref().is_some_and(|it| it.cause == Cause::Boot));
+    let new_vms_fail =
+        sick.len() > 1 && (boots_fail || sick.iter().any(|it| it.registered > Some(outbreak.since)));
+    let (mut halt, mut left) = (None, Vec::new());
+    for patient in sick.iter().filter(|it| it.idle) {
+        let Some(record) = nodes.get_mut(patient.node.name) else { continue };
+        if !record.has_its_turn && !patient.is_overdue {
+            let is_at_the_cap = outbreak.replacing >= outbreak.vms.div_ceil(5);
+            if new_vms_fail || is_at_the_cap {
+                halt = Some(if new_vms_fail { Halt::ReplacementsFail } else { Halt::AtTheCap });
+                left.push(patient.node.name.to_owned());
+                continue;
+            }
+            outbreak.replacing += 1;
+        }
+        record.has_its_turn = true;
+        power_down_when_idle(patient.node, Because::Sick, draft);
+    }
+    // It is said once in an outbreak, and once more if new VMs then turn out to fail.
+    if let Some(reason) =
+        halt.filter(|_| halt != outbreak.halt && outbreak.halt != Some(Halt::ReplacementsFail))
+    {
+        outbreak.halt = halt;
+        draft.record(EventKind::ReplacingHalted { pool: set.name.clone(), nodes: left, reason });
+    }
+}
+
+/// The sick nodes have recovered by themselves, so the VMs that failed meanwhile say nothing against their sources.
+fn forgive(seen: &Snapshot, set: &NodeSet, sources: &mut SourceRecords) {
+    for source in &set.sources {
+        let Some(record) = sources.get_mut(&source.name) else { continue };
+        (record.boot_failures, record.sick_vms, record.boot_cooldowns) = (0, 0, 0);
+        if let Some(cooldown) = record.cooldown.as_mut().filter(|it| it.cause == Cause::Boot) {
+            cooldown.until = seen.now;
+        }
+    }
+}
