@@ -105,6 +105,7 @@ groups:
         expr: |
           sum without (by) (azbatch_pool_nodes_out_of_service{by="reconciler"}) >= (azbatch_pool_max_nodes > 0)
           unless azbatch_pool_capped == 1
+          unless azbatch_pool_paused == 1
           unless azbatch_pool_cooling_down == 1
           unless sum without (state) (azbatch_pool_vms) > 0
         for: 1h
@@ -113,6 +114,15 @@ groups:
         annotations:
           summary: The reconciler has kept every node of pool {{ $labels.pool }} drained for an hour.
           description: "`slurm-azbatch status` gives the reason, such as a VM size that is too small for the nodes."
+
+      - alert: AzbatchManyNodesSick
+        expr: azbatch_pool_replacing_halted == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: So many nodes of pool {{ $labels.pool }} are sick that the cause may lie outside their VMs.
+          description: "`sinfo -R` gives the findings. Look at what the nodes share, such as the file server."
 
       - alert: AzbatchApplyDue
         expr: azbatch_apply_due == 1

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use clap::Subcommand;
 
-use super::orders::{self, Keep, Nodes, give, record_of};
+use super::orders::{self, KeepFor, Nodes, give, record_of};
 use super::{Outcome, node_logs, print, print_json, print_with};
 use azbatch_controller::hooks::by_hand;
 use azbatch_core::config::Config;
@@ -35,7 +35,7 @@ pub(super) enum Verb {
         /// A node, or the address of a failed VM that is kept already
         node: String,
         #[command(flatten)]
-        keep: Keep,
+        keep: KeepFor,
     },
     /// Let a kept VM go, once its jobs have ended
     Release {
@@ -95,7 +95,7 @@ fn takes_no_job(nodes: &Nodes, vm: &Row) -> bool {
     node.is_none_or(|node| node.power != Power::On || is_out_of_use(node))
 }
 
-fn keep(config: &Config, rows: &[Row], name: &str, Keep { length }: &Keep) -> Result<()> {
+fn keep(config: &Config, rows: &[Row], name: &str, KeepFor { length }: &KeepFor) -> Result<()> {
     let Some(vm) =
         rows.iter().find(|vm| vm.is_called(name) && (vm.has_registered() || vm.kept_until.is_some()))
     else {

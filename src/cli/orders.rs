@@ -10,8 +10,8 @@ use super::{Outcome, print, records};
 use azbatch_controller::detach::ensure_reconciler;
 use azbatch_core::config::values::parse_time;
 use azbatch_core::config::{Config, NodeSet};
-use azbatch_core::model::ledger::{Ledger, NodeSetRecord};
-use azbatch_core::model::orders::{KeepFailed, Orders};
+use azbatch_core::model::ledger::{KeepFailed, Ledger, NodeSetRecord};
+use azbatch_core::model::orders::Orders;
 use azbatch_core::model::{BadInput, Clock, JobState, Node, Power, Slurm, span};
 use azbatch_core::plan::is_out_of_use;
 use azbatch_report::narrate::counted;
@@ -42,7 +42,7 @@ pub(super) struct Pools {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Keep {
+pub(super) struct KeepFor {
     /// How long, such as 2h; at most 7d
     #[arg(long = "for", value_name = "TIME", value_parser = parse_length)]
     pub length: Duration,
@@ -157,7 +157,7 @@ pub(super) fn unpause(config: Option<&Path>, which: &Pools) -> Result<Outcome> {
     print(&format!("In {}, jobs start and VMs are bought again.\n", which.in_words())).map(|()| Outcome::Done)
 }
 
-pub(super) fn keep_failed(config: &Config, pool: &str, Keep { length }: Keep) -> Result<()> {
+pub(super) fn keep_failed(config: &Config, pool: &str, KeepFor { length }: KeepFor) -> Result<()> {
     records::ensure_present(config)?;
     let set = node_set(config, pool)?;
     let order = KeepFailed { ordered: SystemClock.now(), seconds: length.as_secs() };

@@ -32,7 +32,7 @@ pub(super) enum Verb {
         /// The name of a [pools.*] table
         pool: String,
         #[command(flatten)]
-        keep: super::orders::Keep,
+        keep: super::orders::KeepFor,
     },
 }
 

@@ -38,7 +38,7 @@ fn a_pause_stops_all_spending_but_that_of_placed_jobs(slurm: Slurm) {
     let site = Site::start(slurm, &one_pool("warm = 1"));
     let (running, _) = site.occupy("a-0", &["--nodelist=a-0"]);
     let idle = site.power_up("a-1");
-    assert_eq!(site.sh("slurm-azbatch pause >/dev/null 2>&1; echo $?"), "2");
+    assert_eq!(site.sh("slurm-azbatch pause >/dev/null 2>&1 || echo $?"), "2");
     let placed = site.sbatch(&["--nodelist=a-2"], ENDLESS);
     wait_until("Slurm has placed it", || !site.job(placed).is("PENDING"));
 

@@ -158,3 +158,14 @@ tests:
           - { labels: '{alertname="AzbatchAccountBudgetNearlySpent", account="nearly"}', value: 1 }
           - { labels: '{alertname="AzbatchAccountBudgetSpent", account="spent"}', value: 1 }
           - { labels: '{alertname="AzbatchCostIncomplete", cluster="spent"}', value: 1 }
+
+  # Sick nodes that are soon replaced after all need nobody.
+  - interval: 1m
+    input_series:
+      - { series: 'azbatch_pool_replacing_halted{cluster="c", pool="outage"}', values: 1x10 }
+      - { series: 'azbatch_pool_replacing_halted{cluster="c", pool="brief"}', values: 0x7 1x2 }
+    promql_expr_test:
+      - expr: count by (pool) (ALERTS{alertstate="firing", alertname="AzbatchManyNodesSick"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{pool="outage"}', value: 1 }

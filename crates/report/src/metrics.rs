@@ -33,7 +33,13 @@ const CLUSTER: [Gauge<Status>; 6] = [
     ("slurm_up", "Whether slurmctld answered.", |status| flag(status.slurm_error.is_none())),
 ];
 
-const POOL: [Gauge<PoolStatus>; 2] = [
+const POOL: [Gauge<PoolStatus>; 4] = [
+    ("pool_paused", "1 if an administrator has paused the pool.", |pool| {
+        Some(pool.chores.paused_since.is_some().into())
+    }),
+    ("pool_replacing_halted", "1 if so many nodes are sick that their VMs are left in place.", |pool| {
+        Some(pool.chores.replacing_halted.is_some().into())
+    }),
     ("pool_max_nodes", "The pool's max_nodes.", |pool| Some(pool.max_nodes.into())),
     ("pool_wanted_nodes", "Nodes that Slurm has powered up or is powering up.", |pool| {
         Some(pool.wanted.into())

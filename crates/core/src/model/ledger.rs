@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::account::Account;
 use super::cloud::{Counts, PoolKey, Priority};
-use super::orders::KeepFailed;
 use super::reasons::{Cap, Failure, Halt, Wait};
 use super::slurm::JobId;
 use super::time::Time;
@@ -127,6 +126,13 @@ pub struct NodeSetRecord {
     /// When a VM was kept under that order.
     pub failed_vm_kept: Option<Time>,
     pub outbreak: Option<Outbreak>,
+}
+
+/// The next VM that fails to boot is to be kept for so long.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeepFailed {
+    pub ordered: Time,
+    pub seconds: u64,
 }
 
 /// A spell in which nodes of one node set are sick. `plan::outbreak` has the rules.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Ledger, VmRecord};
+use super::ledger::{KeepFailed, Ledger, VmRecord};
 use super::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,13 +20,6 @@ pub struct Orders {
     pub keep_failed: BTreeMap<String, KeepFailed>,
     /// By the VM's id.
     pub vms: BTreeMap<String, VmOrder>,
-}
-
-/// The next VM that fails to boot is to be kept for so long.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KeepFailed {
-    pub ordered: Time,
-    pub seconds: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -108,6 +108,7 @@ fn a_job_that_slurm_has_forgotten_has_its_own_story_and_nobody_elses() {
 00:07:00        +6m  a-0 registered with Slurm
 00:10:00        +9m  job 7 ran on a-0 for 2m
 00:25:00       +24m  VM a5 is gone
+                     `slurm-azbatch node logs VM` shows all that a start task wrote
 
 Now:  job 7 has ended
 ";
