@@ -2,6 +2,7 @@
 
 use std::env;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use log::{info, warn};
@@ -67,7 +68,12 @@ pub fn start(options: &Options) -> Result<()> {
 
 fn step(what: &str, action: impl FnOnce() -> Result<()>) -> Result<()> {
     info!("{what}");
-    action().with_context(|| format!("failed to {what}"))
+    let began = Instant::now();
+    action().with_context(|| format!("failed to {what}"))?;
+    if began.elapsed() >= Duration::from_secs(1) {
+        info!("  that took {:.1} s", began.elapsed().as_secs_f64());
+    }
+    Ok(())
 }
 
 fn settings(options: &Options) -> Settings {

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,9 @@ const LOCKED: [&str; 4] =
 
 /// Stands in for /etc/apt/preferences while a Slurm that the image bars is installed.
 const PREFERENCES: &str = "/run/azbatch-apt-preferences";
+
+/// A bare VM needs packages at several steps, and one update serves them all.
+static LISTS_ARE_FRESH: AtomicBool = AtomicBool::new(false);
 
 /// A program, and the packages that bring it.
 #[derive(Clone, Copy, Debug)]
@@ -70,10 +74,11 @@ impl Manager {
 
     /// One dead repository fails apt's update, though the others may have all that we need.
     fn update(self) {
-        if self == Self::Apt
-            && let Err(error) = when_unlocked(|| apt().arg("update").run())
-        {
-            log::warn!("{error:#}");
+        if self == Self::Apt {
+            // Translations of the packages' descriptions are about a third of the download.
+            let outcome = when_unlocked(|| apt().args(["-oAcquire::Languages=none", "update"]).run());
+            LISTS_ARE_FRESH
+                .store(outcome.inspect_err(|error| log::warn!("{error:#}")).is_ok(), Ordering::Relaxed);
         }
     }
 
@@ -118,7 +123,9 @@ fn provide(packages: &[Package], accepts: Accepts) -> Result<()> {
         let manager = Manager::detect()?;
         let names = missing.iter().map(|p| if manager == Manager::Apt { p.apt } else { p.dnf }.to_owned());
         let (mut slurm, others): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with("slurm"));
-        manager.update();
+        if !LISTS_ARE_FRESH.load(Ordering::Relaxed) {
+            manager.update();
+        }
         let options = match manager {
             _ if slurm.is_empty() => Vec::new(),
             Manager::Apt => choose_with_apt(&mut slurm, accepts)?,
