@@ -35,7 +35,9 @@ pub(crate) fn head(choices: &Choices) -> Writer {
         choices.controllers.clone(),
         "write \"name(address)\" unless nodes can resolve it",
     );
-    out.set_with_note("suspend_time", "15m", "how long a node idles before its VM goes");
+    out.comment(
+        "suspend_time = \"15m\" is how long a node idles before its VM goes, if you set nothing else.",
+    );
     if choices.site.setting("ClusterName").is_some() {
         let user = Some(choices.site.setting("SlurmUser").unwrap_or("root")).filter(|&user| user != "slurm");
         let port = choices.site.setting("SlurmctldPort").filter(|&port| port != "6817");

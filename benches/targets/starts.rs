@@ -33,6 +33,7 @@ pub fn trickle(report: &mut Report) {
         ..Timing::instant()
     };
     let cluster = rig::cluster(config).timing(timing).start();
+    cluster.set_uptime_of_new_vms(timing.starting);
     cluster.start_follower();
     let submit = |nth| {
         let submitted = rig::now();

@@ -73,7 +73,6 @@ fn tell_story(cluster: &Cluster) {
     };
     let small = submit(&mut timeline, "--cpus-per-task=4", UNTIL_REQUEUED);
     submit(&mut timeline, "--mem=40G", "echo hello from $(hostname)");
-    timeline.follow_until("the large VM has gone", || cluster.vms(BIG).is_empty());
 
     println!("\nAzure takes the spot VM back. The job is placed again at once.\n");
     let make_trouble = |timeline: &Timeline, words: [&str; 3]| {
@@ -81,7 +80,9 @@ fn tell_story(cluster: &Cluster) {
         cluster.run(&words);
     };
     make_trouble(&timeline, ["sim", "evict", cluster.job(small).get("NodeList")]);
-    follow_until_all_is_off(cluster, &mut timeline, || cluster.job(small).is("COMPLETED"));
+    timeline.follow_until("the job has run and every node is off", || {
+        cluster.job(small).is("COMPLETED") && cluster.run(&["sinfo", "-ho", "%T"]) == "idle~"
+    });
 
     println!("\nThe small size is sold out. Slurm cannot requeue an srun, so its node borrows a large VM.\n");
     make_trouble(&timeline, ["sim", "sell-out", SMALL]);
@@ -90,19 +91,11 @@ fn tell_story(cluster: &Cluster) {
     let srun = srun.args(["--cpus-per-task=4", "--output=/shared/srun.out", "hostname"]);
     let mut srun = srun.stderr(Stdio::null()).spawn().expect("srun starts");
     let has_run = || cluster.head().read("/shared/srun.out").is_some_and(|text| !text.is_empty());
-    follow_until_all_is_off(cluster, &mut timeline, has_run);
+    timeline.follow_until("srun has run and its VM has gone", || has_run() && cluster.vms(BIG).is_empty());
     assert!(srun.wait().expect("srun ends").success());
 
     show(cluster, "slurm-azbatch why 3");
     show(cluster, "slurm-azbatch cost --by job");
-}
-
-fn follow_until_all_is_off(cluster: &Cluster, timeline: &mut Timeline, has_run: impl Fn() -> bool) {
-    timeline.follow_until("the job has run", has_run);
-    timeline.follow_until("both pools are empty and every node is off", || {
-        POOLS.iter().all(|(id, _)| cluster.vms(id).is_empty())
-            && cluster.run(&["sinfo", "-ho", "%T"]).lines().all(|state| state.ends_with('~'))
-    });
 }
 
 fn show(cluster: &Cluster, command: &str) {

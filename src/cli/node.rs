@@ -190,7 +190,7 @@ fn replace(config: &Config, rows: &[Row], list: &str, force: bool) -> Result<()>
         // An administrator's reason is put back once the node is off.
         let up =
             by_hand::look_up(config, &slurm, &names)?.into_iter().filter(|(_, node)| node.power == Power::On);
-        let reason = format!("{REASON_PREFIX} {}", Failure::ToBeReplaced);
+        let reason = format!("{REASON_PREFIX} {}", Failure::ReplacedByForce);
         slurm.update_nodes(&Vec::from_iter(up.map(|(name, _)| name)), &NodeUpdate::Down(reason))?;
     }
     let when =

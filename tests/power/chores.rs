@@ -88,6 +88,7 @@ fn a_kept_vm_outlasts_its_node_and_a_replaced_one_its_job(slurm: Slurm) {
 
     let (job, _) = site.occupy("a-0", &["--nodelist=a-0"]);
     site.admin("node replace a-0 --force");
+    wait_until("the job is told", || site.job(job).get("AdminComment").contains("has replaced its VM"));
     wait_until("the job has started again", || {
         site.job(job).is("RUNNING") && site.job(job).get("Restarts") == "1"
     });

@@ -35,6 +35,7 @@ pub enum Failure {
     StuckCompleting,
     Kept { until: Time },
     ToBeReplaced,
+    ReplacedByForce,
     /// `node_set` is given where all of its VMs seem to be like this one, so that its table should change.
     TooSmall { verdict: String, found: Found, node_set: Option<String> },
 

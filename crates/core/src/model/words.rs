@@ -42,6 +42,7 @@ impl Display for Failure {
             StuckCompleting => "a job has been COMPLETING there for longer than completing_timeout".into(),
             Kept { until } => format!("its VM is kept for debugging until {until}"),
             ToBeReplaced => "its VM is to be replaced once its jobs have ended".into(),
+            ReplacedByForce => "an administrator has replaced its VM".into(),
             Paused { node_set } => format!("an administrator has paused pool {node_set}"),
             TooSmall { verdict, found, node_set } => {
                 let advice = match (found, node_set) {

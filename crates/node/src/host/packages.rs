@@ -75,7 +75,7 @@ impl Manager {
     /// One dead repository fails apt's update, though the others may have all that we need.
     fn update(self) {
         if self == Self::Apt {
-            // Translations of the packages' descriptions are about a third of the download.
+            // Nobody reads the packages' descriptions here, so their translations are not fetched.
             let outcome = when_unlocked(|| apt().args(["-oAcquire::Languages=none", "update"]).run());
             LISTS_ARE_FRESH
                 .store(outcome.inspect_err(|error| log::warn!("{error:#}")).is_ok(), Ordering::Relaxed);

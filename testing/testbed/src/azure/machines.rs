@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use batch_sim::{Boot, BootKind, Machines, StartTask, Subnet, TaskStatus, VmKey, VmSize};
@@ -44,6 +45,8 @@ pub(crate) struct Fleet {
     pub hosts: Mutex<BTreeMap<VmKey, Arc<Host>>>,
     /// By pool id, for pools whose VMs are not what their size promises.
     pub hardware: Mutex<BTreeMap<String, Hardware>>,
+    /// How long a VM has been up when its start task begins. Without this it shows this machine's uptime.
+    pub uptime: Mutex<Option<Duration>>,
 }
 
 pub(super) struct Namespaces {
@@ -96,7 +99,8 @@ impl Machines for Namespaces {
         }
         if let Some(task) = &boot.start_task {
             let host = self.host(boot.vm).context("the VM is off")?;
-            self.start_tasks.insert(boot.vm, launch(&host, task, &boot.environment)?);
+            self.start_tasks
+                .insert(boot.vm, launch(&host, task, &boot.environment, *lock(&self.fleet.uptime))?);
         }
         Ok(())
     }
@@ -119,7 +123,12 @@ impl Machines for Namespaces {
     }
 }
 
-fn launch(host: &Host, task: &StartTask, environment: &[(String, String)]) -> Result<Child> {
+fn launch(
+    host: &Host,
+    task: &StartTask,
+    environment: &[(String, String)],
+    uptime: Option<Duration>,
+) -> Result<Child> {
     let folders =
         environment.iter().filter(|(name, _)| name.starts_with("AZ_BATCH") && name.ends_with("_DIR"));
     let working =
@@ -140,7 +149,12 @@ fn launch(host: &Host, task: &StartTask, environment: &[(String, String)]) -> Re
     // Batch splits the line into words, and runs no shell.
     let words = shlex::split(&task.command_line).context("the start task's quotes are unbalanced")?;
     let mut command = if task.is_elevated() { host.command("env") } else { host.command_as("alice", "env") };
-    command.args(["--chdir", working]).args(words).envs(environment.iter().cloned());
+    command.args(["--chdir", working]);
+    if let Some(uptime) = uptime {
+        let offset = uptime.as_secs() as i64 - nix::sys::sysinfo::sysinfo()?.uptime().as_secs() as i64;
+        command.args(["unshare", "--time", "--fork", &format!("--boottime={offset}")]);
+    }
+    command.args(words).envs(environment.iter().cloned());
     command.stdout(File::create(host.log_dir().join(STDOUT))?);
     command.stderr(File::create(host.log_dir().join(STDERR))?);
     Ok(command.spawn()?)

@@ -76,6 +76,11 @@ impl Cluster {
         lock(&self.azure().fleet.hardware).insert(pool_id.to_owned(), hardware);
     }
 
+    /// Makes the VMs that boot from now on look as if they had been up for so long, and so not like warm ones.
+    pub fn set_uptime_of_new_vms(&self, uptime: std::time::Duration) {
+        *lock(&self.azure().fleet.uptime) = Some(uptime);
+    }
+
     /// Replaces azbatch.toml, completing it as [`Builder::config`](super::Builder::config) does.
     pub fn write_config(&self, toml: &str) {
         let config = self.azure().complete_config(toml, &self.controller_names());

@@ -211,6 +211,9 @@ fn classify_up(node: &NodeFacts) -> NodeState {
             false => NodeState::Rebooting { admins_reason: admins.map(str::to_owned) },
         };
     }
+    if down && ours && node.is_to_be_replaced {
+        return NodeState::Down { loss: Some(Failure::ReplacedByForce) };
+    }
     if down && (admins.is_some() || ours) {
         // We set no node down while its VM serves, so our reason is an old one, and the VM has rebooted.
         let rebooted = node.vm.is_some() && admins.is_none() && !shown.drained && !shown.power_down_pending;
