@@ -92,6 +92,7 @@ soak:
 test-tools:
 	scripts/install-packages
 	scripts/build-slurm-tree trixie
+	grep -q ^12 /etc/debian_version || scripts/build-slurm-tree bookworm
 	scripts/build-bare-tree
 
 lint:

@@ -100,7 +100,7 @@ fn a_failed_step_fails_the_start_task_with_its_cause() {
 
 #[test]
 fn a_release_newer_than_the_controllers_fails_the_start_task() {
-    let rig = Rig::mixed(Slurm::Installed, Slurm::Trixie);
+    let rig = Rig::mixed(Slurm::Bookworm, Slurm::Trixie);
     rig.assert_fails(&mut rig.start_task(&[]), &["turns this VM away", "24.11"]);
     let cause = "has Slurm 24.11, and a 22.05 controller accepts only";
     rig.assert_fails(&mut rig.start_task(&["--slurm-version", "22.05"]), &[cause]);

@@ -35,7 +35,7 @@ fn a_job_outlives_bad_files_interruptions_and_changes_by_hand(slurm: Slurm) {
     a_job_goes_on_when_its_node_moves_to_another_partition(cluster, job);
     gen_conf_spares_the_job_too(cluster, job);
     a_stopped_slurmctld_is_started_and_an_emptied_file_is_made_anew(cluster, job);
-    if slurm == Slurm::Installed {
+    if slurm.is_22_05() {
         a_restart_waits_for_an_srun_whose_node_is_booting(cluster);
         a_slurmctld_that_was_started_by_hand_is_restarted(cluster);
     }

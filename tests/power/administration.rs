@@ -21,7 +21,7 @@ fn a_reconfigure_disturbs_neither_a_job_nor_a_boot(slurm: Slurm) {
     site.wait_for_node("b-0", "POWERING_UP");
 
     site.run(&["scontrol", "reconfigure"]);
-    if slurm != Slurm::Installed {
+    if !slurm.is_22_05() {
         wait_until("slurmd has started afresh", || {
             !["None", &started].contains(&site.node("a-0").get("SlurmdStartTime"))
         });

@@ -69,7 +69,7 @@ fn a_node_that_slurm_would_never_schedule_fails_check_until_it_is_repaired(slurm
     // The newest Slurm no longer marks a node that is resumed while it is off.
     let is_stranded = site.node("a-0").is("NOT_RESPONDING");
     let found = check();
-    assert!(is_stranded || slurm != Slurm::Installed);
+    assert!(is_stranded || !slurm.is_22_05());
     assert_eq!(found[0].starts_with("problem: 1 node is out of service (a-0)"), is_stranded, "{found:?}");
     assert_eq!(found.last().unwrap(), drained);
 

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 /// A root file system, named for the Slurm that it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slurm {
-    /// This machine's own packages: 22.05 on Debian bookworm.
+    /// This machine's own packages: 22.05 on Debian 12, and 24.11 on Debian 13.
     Installed,
+    /// 22.05: this machine's on Debian 12, and otherwise from the tree that `scripts/build-slurm-tree bookworm` makes.
+    Bookworm,
     /// 24.11, from the tree that `scripts/build-slurm-tree trixie` makes.
     Trixie,
     /// The newest that Debian has, from the tree that `scripts/build-slurm-tree sid` makes.
@@ -25,9 +27,17 @@ impl Slurm {
         }
     }
 
+    pub fn is_22_05(self) -> bool {
+        let is_debian_12 =
+            || std::fs::read_to_string("/etc/debian_version").is_ok_and(|it| it.starts_with("12"));
+        self == Self::Bookworm || (self == Self::Installed && is_debian_12())
+    }
+
     pub(crate) fn root(self) -> &'static Path {
         let (root, proof) = match self {
             Self::Installed => ("/", "usr/sbin/slurmctld"),
+            Self::Bookworm if Self::Installed.is_22_05() => ("/", "usr/sbin/slurmctld"),
+            Self::Bookworm => ("/var/cache/slurm-azbatch-tests/bookworm", "usr/sbin/slurmctld"),
             Self::Trixie => ("/var/cache/slurm-azbatch-tests/trixie", "usr/sbin/slurmctld"),
             Self::Sid => ("/var/cache/slurm-azbatch-tests/sid", "usr/sbin/slurmctld"),
             Self::Bare => ("/var/cache/slurm-azbatch-tests/bare", "usr/sbin/sshd"),
