@@ -7,6 +7,7 @@ mod agents;
 mod burst;
 mod calls;
 mod gen_conf;
+mod health;
 mod history;
 mod hook;
 mod idle;
@@ -38,6 +39,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("scale", scale::run),
     ("idle", idle::run),
     ("agents", agents::run),
+    ("health", health::run),
     ("reports", reports::run),
     ("old-events", old_events::run),
     ("accounts", accounts::run),
