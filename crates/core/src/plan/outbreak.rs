@@ -34,7 +34,10 @@ pub fn contain(
         }
         let record = sets.entry(set.name.clone()).or_default();
         let outbreak = record.outbreak.get_or_insert(Outbreak { since: seen.now, ..Outbreak::default() });
-        let is_its = |name: &String| seen.config.node_set_of(name).is_some_and(|its| its.id == set.id);
+        let is_its = |name: &String| {
+            let place = seen.nodes.binary_search_by_key(&name.as_str(), |node| node.name);
+            place.is_ok_and(|at| seen.nodes[at].set.is_some_and(|its| its.id == set.id))
+        };
         let registered = draft
             .events()
             .iter()

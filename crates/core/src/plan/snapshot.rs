@@ -34,7 +34,7 @@ pub struct Snapshot<'a> {
     pub slurm: &'a SlurmView,
     pub now: Time,
     pub identity: Identity,
-    /// The nodes that we power.
+    /// The nodes that we power, in the order of their names.
     pub nodes: Vec<OurNode<'a>>,
     /// Those of them that have left the config, each with the node set that serves a job which waits for it.
     pub dropped: HashMap<&'a str, Option<NodeSetId>>,

@@ -201,7 +201,9 @@ pub fn all<'a>(
                 if record.sickness.replace(Failure::Drained { fault: fault.clone() }).is_none() {
                     draft.record(EventKind::FellSick { node: name.to_owned(), fault });
                 }
-                if node.shown.power == Power::On && node.set.is_some() {
+                if let Some(pause) = paused.and_then(|set| seen.pause(set)).filter(|_| idle.is_none()) {
+                    hold_out(node, &shown, &pause, draft);
+                } else if node.shown.power == Power::On && node.set.is_some() {
                     let (registered, is_overdue) =
                         (vms.serving.map(|vm| vm.since), idle == Some(Grace::Over));
                     report.sick.push(Patient { node, registered, idle: idle.is_some(), is_overdue });
@@ -209,15 +211,11 @@ pub fn all<'a>(
                     force_off(node, Because::Sick, draft);
                 }
             }
-            NodeState::Kept(until) => {
-                let reason = Failure::Kept { until };
-                let is_stale = node.shown.reason_is_ours() && node.shown.reason != Some(for_slurm(&reason));
-                (!node.shown.drained || is_stale).then(|| draft.drain(name, &reason, Because::Ordered));
+            NodeState::Kept(until) => hold_out(node, &shown, &Failure::Kept { until }, draft),
+            NodeState::ToBeReplaced { idle } => {
+                hold_out(node, &shown, &Failure::ToBeReplaced, draft);
+                (idle && node.shown.drained).then(|| power_down_when_idle(node, Because::Ordered, draft));
             }
-            NodeState::ToBeReplaced { .. } if !node.shown.drained => {
-                draft.drain(name, &Failure::ToBeReplaced, Because::Ordered)
-            }
-            NodeState::ToBeReplaced { idle: true } => power_down_when_idle(node, Because::Ordered, draft),
             NodeState::Stuck { .. } if !node.shown.drained => {
                 draft.drain(name, &Failure::StuckCompleting, Because::StuckCompleting)
             }
@@ -265,7 +263,6 @@ pub fn all<'a>(
             NodeState::DrainedByAdmin
             | NodeState::AwaitingListing
             | NodeState::IdleUnderAdminsDrain(Grace::Running)
-            | NodeState::ToBeReplaced { idle: false }
             | NodeState::Stuck { may_go: false }
             | NodeState::Draining
             | NodeState::Disputed => {}
@@ -276,6 +273,13 @@ pub fn all<'a>(
     }
     nodes.retain(|name, _| seen.slurm.nodes.contains_key(name) || !seen.jobs_on(name).is_empty());
     report
+}
+
+/// Drains the node on an order. That replaces a health check's reason, or the check could undo the drain.
+fn hold_out(node: OurNode, shown: &Node, reason: &Failure, draft: &mut Draft) {
+    if !state::is_drained_by_admin(shown) && (!shown.drained || shown.reason != Some(for_slurm(reason))) {
+        draft.drain(node.name, reason, Because::Ordered);
+    }
 }
 
 impl<'a> NodeReport<'a> {
