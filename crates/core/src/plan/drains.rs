@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::action::{Because, UnderWay};
 use super::cooldown;
 use super::draft::{Draft, for_slurm};
-use super::node::follow::InService;
+use super::node::report::InService;
 use super::node::state::{Rest, outdated_declaration};
 use super::snapshot::{OurNode, Snapshot};
 use super::supply::{Supply, count};

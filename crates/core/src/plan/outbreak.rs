@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::action::Because;
 use super::draft::Draft;
 use super::losses::power_down_when_idle;
-use super::node::follow::{NodeReport, Patient};
+use super::node::report::{NodeReport, Patient};
 use super::snapshot::{OurNode, Snapshot};
 use crate::config::NodeSet;
 use crate::model::event::EventKind;

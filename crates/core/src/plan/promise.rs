@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::choice::{self, Offer};
 use super::lenders::is_at_least;
 use super::live_check;
-use super::node::follow::Request;
+use super::node::report::Request;
 use super::snapshot::Snapshot;
 use super::supply::{Stock, Supply, count};
 use crate::config::{NodeSet, Source};

@@ -8,7 +8,7 @@ use super::budget;
 use super::choice::{self, Offer};
 use super::draft::Draft;
 use super::losses::{Losses, force_off};
-use super::node::follow::NodeReport;
+use super::node::report::NodeReport;
 use super::node::state::{Grace, is_out_of_use};
 use super::promise::{self, Denial, Member, Promise, Prospect};
 use super::snapshot::Snapshot;

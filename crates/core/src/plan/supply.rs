@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::budget::{self, Allowance};
-use super::node::follow::{NodeReport, Request};
+use super::node::report::{NodeReport, Request};
 use super::snapshot::Snapshot;
 use crate::config::{NodeSet, Source};
 use crate::model::Time;

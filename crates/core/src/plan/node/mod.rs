@@ -3,5 +3,8 @@
 mod completing;
 pub mod dynamic;
 pub mod follow;
+mod memory;
+mod named_vms;
 mod reason_text;
+pub mod report;
 pub mod state;
