@@ -27,10 +27,11 @@ pub fn run(report: &mut Report) {
     };
     let before = seconds();
     sleep(WATCHED);
+    // A thousandth of a core is 60 ms a minute.
     report.at_most(
-        "a check a minute, as a share of one core",
-        (seconds() - before) / 3600.0 * 100.0,
-        0.1,
-        "%",
+        "processor time of one round of checks",
+        (seconds() - before) * 1000.0 / WATCHED.as_secs_f64(),
+        60.0,
+        "ms",
     );
 }
