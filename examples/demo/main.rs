@@ -17,6 +17,20 @@ const SMALL: &str = "x8core16G";
 const POOLS: [(&str, &str); 2] = [(BIG, "Standard_D32lds_v5"), (SMALL, "Standard_D8lds_v5")];
 const UNTIL_REQUEUED: &str = r#"echo hello from $(hostname); [ "$SLURM_RESTART_COUNT" ] || sleep 600"#;
 
+const SUBNET: &str =
+    "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/n/subnets/nodes";
+
+/// In the config, these outlast an `apply`.
+const WITHOUT_CGROUPS: &str = "\
+# The demo's machines have no control groups.
+[slurm.settings]
+ProctrackType = 'proctrack/linuxproc'
+TaskPlugin = 'task/none'
+JobAcctGatherType = 'jobacct_gather/linux'
+
+[slurm.cgroup]
+";
+
 const WELCOME: &str = "
 You are root on the controller. Try:
 
@@ -49,11 +63,14 @@ fn start() -> Cluster {
     // Cargo puts examples in a folder beside the programs.
     let demo = std::env::current_exe().expect("the demo knows its own path");
     let binaries = Binaries::beside(demo.parent().expect("the demo is in a folder"));
+    let plugin = if Slurm::Installed.is_22_05() { "cgroup/v1" } else { "disabled" };
     let mut builder = Cluster::builder(Slurm::Installed, binaries)
-        .config(include_str!("azbatch.toml"))
+        .config(&format!("{}\n{WITHOUT_CGROUPS}CgroupPlugin = '{plugin}'\n", include_str!("azbatch.toml")))
         .timing(Timing::uniform(Duration::from_secs(1)));
     for (id, size) in POOLS {
-        builder = builder.pool(PoolSpec::new(id, size));
+        let mut pool = PoolSpec::new(id, size);
+        pool.other.insert("networkConfiguration".into(), serde_json::json!({ "subnetId": SUBNET }));
+        builder = builder.pool(pool);
     }
     builder.start()
 }
@@ -103,6 +120,7 @@ fn show(cluster: &Cluster, command: &str) {
 }
 
 fn open_shell(cluster: &Cluster) {
+    cluster.start_follower();
     println!("{WELCOME}\n{}\n", sim::USAGE);
     let mut shell = cluster.command("bash");
     shell.args(["--norc", "-i"]).stdin(Stdio::inherit()).env("PS1", "head# ").env("HOME", "/root");

@@ -96,6 +96,9 @@ fn takes_no_job(nodes: &Nodes, vm: &Row) -> bool {
 }
 
 fn keep(config: &Config, rows: &[Row], name: &str, KeepFor { length }: &KeepFor) -> Result<()> {
+    if hostlist::expand(name).is_ok_and(|names| names.len() > 1) {
+        bail!(BadInput(format!("{name} is several nodes; keep one at a time")));
+    }
     let Some(vm) =
         rows.iter().find(|vm| vm.is_called(name) && (vm.has_registered() || vm.kept_until.is_some()))
     else {
@@ -106,7 +109,10 @@ fn keep(config: &Config, rows: &[Row], name: &str, KeepFor { length }: &KeepFor)
     let until = SystemClock.now() + *length;
     give(
         config,
-        |orders| order_for(orders, vm).keep_until = Some(until),
+        |orders| {
+            *order_for(orders, vm) =
+                VmOrder { allocated: vm.allocated.map(|at| at.0), keep_until: Some(until), replace: true }
+        },
         |ledger, nodes| {
             let is_noted = in_ledger(ledger, vm).is_some_and(|it| it.kept_until == Some(until));
             (is_noted && takes_no_job(nodes, vm)) || SystemClock.now() > until
@@ -158,7 +164,7 @@ fn replace(config: &Config, rows: &[Row], list: &str, force: bool) -> Result<()>
     let strangers = Vec::from_iter(names.iter().filter(|name| !is_ours(name)));
     if names.is_empty() || !strangers.is_empty() {
         bail!(BadInput(format!(
-            "no pool has the nodes {:?}; nothing was changed",
+            "{:?} is no node of any pool; name nodes as in 'POOL-[0-3]'. Nothing was changed",
             compress_sorted(strangers)
         )));
     }

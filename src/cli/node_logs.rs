@@ -73,7 +73,7 @@ fn last_failed(config: &Config, name: &str) -> Result<(VmRef, Option<String>)> {
     )?;
     last.ok_or_else(|| {
         BadInput(format!(
-            "{name:?} has no VM, and none has failed for it; `slurm-azbatch node list` shows the VMs"
+            "the history has no failed VM for {name:?}; `slurm-azbatch node list` shows the VMs that exist"
         ))
         .into()
     })

@@ -89,6 +89,9 @@ pub(super) fn give(
 
 pub(super) fn node_set<'a>(config: &'a Config, name: &str) -> Result<&'a NodeSet, BadInput> {
     config.node_sets.iter().find(|set| set.name == name).ok_or_else(|| {
+        if let Some(source) = config.source_named(name) {
+            return BadInput(format!("{name} is one source; name its whole pool, {}", source.table));
+        }
         let known = Vec::from_iter(config.node_sets.iter().map(|set| set.name.as_str())).join(", ");
         BadInput(format!("{} has no [pools.{name}]; it has {known}", config.path.display()))
     })

@@ -107,7 +107,7 @@ pub(super) fn select<'a>(config: &'a Config, names: &[String]) -> Result<Vec<&'a
     if let Some(unknown) =
         names.iter().find(|name| config.sources().all(|it| it.table != **name && it.name != **name))
     {
-        let known: Vec<_> = config.node_sets.iter().map(|set| set.name.as_str()).collect();
+        let known: Vec<_> = config.sources().map(|source| source.name.as_str()).collect();
         bail!(BadInput(format!(
             "{} has no [pools.{unknown}]; it has {}",
             config.path.display(),

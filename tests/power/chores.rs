@@ -52,6 +52,8 @@ fn a_pause_stops_all_spending_but_that_of_placed_jobs(slurm: Slurm) {
     wait_until("the job is told", || site.job(pending).get("AdminComment").contains("paused pool a"));
     assert!(site.admin(&format!("why {pending}")).contains("slurm-azbatch unpause"));
     site.wait_for_status("a: paused");
+    site.update("a-3", &["State=RESUME"]);
+    site.wait_for_reason("a-3", "paused");
     site.run(&["scancel", &placed.to_string()]);
     site.wait_for_pool_size("a", 1);
     assert!(site.job(pending).is("PENDING") && site.sim().world().all_vms().len() == bought);

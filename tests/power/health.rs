@@ -78,3 +78,27 @@ fn a_lost_mount_and_a_full_disk_are_found_and_munged_is_started_again() {
     site.wait_for_reason("a-0", "health: the disk of /tmp is full");
     site.assert_undisturbed(job, "a", &vm);
 }
+
+#[test]
+fn a_node_that_falls_sick_during_a_pause_takes_no_job_after_it() {
+    let site = start(Slurm::main(), "");
+    let (_, vm) = site.occupy("a-0", &[]);
+    site.admin("pause --yes");
+    let host = site.host_of(vm.key);
+    host.write("/etc/sick", "");
+    wait_until("node list shows it", || site.admin("node list").contains("licence server"));
+    // Its agent must not be what drains it.
+    let agent = host.pids("^[^ ]*node-agent run")[0];
+    host.signal(agent, "STOP");
+    let job = site.sbatch(&["--nodelist=a-0"], "test ! -e /etc/sick");
+    site.admin("unpause");
+    site.wait_for_reason("a-0", "health: health_script failed");
+    assert!(site.job(job).is("PENDING"));
+
+    host.sh("rm /etc/sick");
+    host.signal(agent, "CONT");
+    site.wait_for_job(job, "COMPLETED");
+    assert!(
+        !site.is_going(&vm) && !site.run(&["scontrol", "show", "node", "a-0"]).contains("Comment=azbatch")
+    );
+}

@@ -36,7 +36,7 @@ fn a_job_goes_from_a_sold_out_source_to_the_next_and_after_two_evictions_to_a_de
     let why = site.run(&["slurm-azbatch", "why", &job.to_string()]);
     let told = [
         "is a/cheap, the cheapest",
-        "is a/amd, as pool a/cheap: Azure has no capacity",
+        "is a/amd, as pool a/cheap cools down (Azure has no capacity",
         "the job has been evicted twice",
     ];
     assert!(told.iter().all(|words| why.contains(words)), "{why}");
@@ -51,4 +51,16 @@ fn a_job_goes_from_a_sold_out_source_to_the_next_and_after_two_evictions_to_a_de
     );
     assert!(sure["name"] == "a/sure" && sure["cost_per_hour"] == 0.4, "{sure:#}");
     assert!(site.run(&["slurm-azbatch", "cost"]).contains("a/amd"));
+}
+
+#[test]
+fn the_vm_of_a_source_that_has_left_finishes_its_job_and_takes_no_other() {
+    let site = Site::start(Slurm::main(), CONFIG);
+    let (job, vm) = site.occupy("a-0", &[]);
+    site.write_config(&CONFIG.replace("{ pool_id = 'cheap'", "# "));
+    site.wait_for_reason("a-0", "a source that has left the config");
+    site.assert_undisturbed(job, "cheap", &vm);
+    site.run(&["scancel", &job.to_string()]);
+    site.wait_for_pool_size("cheap", 0);
+    site.wait_until_available("a-0");
 }

@@ -57,7 +57,8 @@ impl Chores {
             config.node_set_of(name).filter(|its| its.id == set.id)?;
             Some(StuckNode { node: name.clone(), since: Stamp(since), deadline: Stamp(since + timeout) })
         });
-        let ordered = vms().filter(|vm| vm.to_be_replaced && vm.stage.serves_a_node());
+        let ordered =
+            vms().filter(|vm| vm.to_be_replaced && vm.kept_until.is_none() && vm.stage.serves_a_node());
         Chores {
             paused_since: record.paused.map(Stamp),
             keep_failed_seconds: record

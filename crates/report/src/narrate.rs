@@ -5,6 +5,7 @@ use std::fmt::Write;
 use azbatch_core::hostlist::compress_sorted;
 use azbatch_core::model::event::{Event, EventKind, JobRun, VmRef};
 use azbatch_core::model::ledger::Hook;
+use azbatch_core::model::reasons::Failure;
 use azbatch_core::model::{JobId, Priority, boot_output, span};
 
 const LONGEST_OUTPUT: usize = 12;
@@ -23,7 +24,15 @@ pub fn sentence(event: &Event) -> String {
             format!("{} will borrow from {pool}: {reason}", compress_sorted(nodes))
         }
         EventKind::SourceChosen { pool, nodes, passed_over } => {
-            let reasons = Vec::from_iter(passed_over.iter().map(ToString::to_string)).join("; ");
+            // The cool-down's own event gives Azure's words.
+            let in_brief = |failure: &Failure| match failure {
+                Failure::SourceClosed { source, cause } => match &**cause {
+                    Failure::Shortfall { lack, .. } => format!("pool {source} cools down ({lack})"),
+                    _ => format!("pool {source} cools down"),
+                },
+                other => other.to_string(),
+            };
+            let reasons = Vec::from_iter(passed_over.iter().map(in_brief)).join("; ");
             let why =
                 if reasons.is_empty() { ", the cheapest".to_owned() } else { format!(", as {reasons}") };
             format!("the source for {} is {pool}{why}", compress_sorted(nodes))

@@ -62,6 +62,7 @@ pub fn rows(config: &Config, ledger: &Ledger, nodes: Option<&BTreeMap<String, No
             _ if vm.kept_until.is_some() => "kept",
             VmStage::Booting | VmStage::Bound => "booting",
             VmStage::Ready => "warm",
+            VmStage::Registered if shown.is_some_and(|it| is_out_of_use(it) && it.has_job()) => "draining",
             VmStage::Registered if shown.is_some_and(is_out_of_use) => "drained",
             VmStage::Registered if record.is_some_and(|it| !it.jobs.is_empty()) => "busy",
             VmStage::Registered => "ready",
@@ -85,7 +86,8 @@ pub fn rows(config: &Config, ledger: &Ledger, nodes: Option<&BTreeMap<String, No
             allocated: vm.allocated.map(Stamp),
             state,
             health: health.or((vm.stage == VmStage::Failed).then(|| "failed to boot".into())),
-            outdated: pool.has_old_start_task(vm)
+            outdated: source.is_none()
+                || pool.has_old_start_task(vm)
                 || pool.next_image.is_some()
                 || sizes.is_some_and(|(wants, has)| !wants.eq_ignore_ascii_case(has)),
             kept_until: vm.kept_until.map(Stamp),

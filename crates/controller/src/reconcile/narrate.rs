@@ -73,6 +73,7 @@ fn slurm_step(action: &SlurmAction) -> Step {
 fn reason(because: Because) -> &'static str {
     match because {
         Because::Outdated => "its pool is paused, or the config or its Batch pool has moved on",
+        Because::FoundSick => "its agent finds it sick",
         Because::Sick => "it is sick and its jobs have ended",
         Because::StuckCompleting => "a job does not leave it",
         Because::Ordered => "an administrator has ordered that",

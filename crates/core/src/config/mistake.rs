@@ -45,6 +45,8 @@ pub(super) fn describe_all(mistakes: &[Mistake], path: &Path, text: &str) -> Vec
     mistakes.iter().map(describe).collect()
 }
 
+const LIST_OF_SOURCES: &str = "write a list of tables, such as [{ pool_id = \"a\" }, { pool_id = \"b\" }]";
+
 /// Rewords an error of the TOML parser. The line itself is never quoted, as it may hold a pasted secret.
 pub(super) fn describe_toml(error: &toml::de::Error, path: &Path, text: &str) -> String {
     let offset = error.span().map(|span| span.start);
@@ -54,7 +56,9 @@ pub(super) fn describe_toml(error: &toml::de::Error, path: &Path, text: &str) ->
             let whole_file = error.span().is_none_or(|span| span.is_empty() || span.len() == text.len());
             let offset = offset.filter(|_| !whole_file);
             let key = offset.and_then(|offset| key_at(document.get_ref(), offset)).unwrap_or_default();
-            format!("{}: {}", place(path, text, offset, &key), reword(&cause))
+            let is_of_sources = key.len() == 3 && key[2] == "sources" && cause.starts_with("invalid type");
+            let advice = if is_of_sources { LIST_OF_SOURCES.into() } else { reword(&cause) };
+            format!("{}: {advice}", place(path, text, offset, &key))
         }
         Err(_) if cause.contains("duplicate") => {
             format!("{}: this key or table is given twice; remove one", place(path, text, offset, &[]))

@@ -25,7 +25,10 @@ pub(super) fn resolve(
         return Ok(vec![source(owner, name, table, None, accounts)?]);
     };
     if !(1..=MOST_IN_A_TABLE).contains(&entries.len()) {
-        return Err(at("sources", format!("list 1 to {MOST_IN_A_TABLE}, as in [{{ pool_id = \"a\" }}]")));
+        return Err(at(
+            "sources",
+            format!("list 1 to {MOST_IN_A_TABLE} sources, as in [{{ pool_id = \"a\" }}]"),
+        ));
     }
     let mut sources = Vec::new();
     for (index, entry) in entries.iter().enumerate() {

@@ -297,6 +297,7 @@ fn a_mistake_in_a_source_is_shown_at_its_line() {
     let line = HEAD.lines().count() + 5;
     assert_refused(&[
         (&with(""), "pools.a.sources: list 1 to 20"),
+        (&with("'x', 'y'"), "pools.a.sources: write a list of tables"),
         (
             &with("{ pool_id = 'x' },\n{ pool_id = 'X' }"),
             &format!(":{line}: pools.a.sources.1.pool_id: pool a/x also uses"),

@@ -126,12 +126,14 @@ fn shared_shape(
     hardware: &[Hardware],
     warnings: &mut Vec<Mistake>,
 ) -> Result<(Shape, f64), Mistake> {
-    let first = node_set.first_source();
+    let mut givers = node_set.sources.iter().filter(|source| source.max_vms > 0);
+    let first = givers.next().unwrap_or(node_set.first_source());
+    let has_rdma = |source: &Source| hardware[source.id.0].listed.as_ref().is_some_and(|size| size.rdma);
     let is_arm =
         |source: &Source| hardware[source.id.0].vm_size.as_ref().is_some_and(|it| Series::of(it).is_arm);
     let mut shared = shape(node_set, first, &hardware[first.id.0], warnings)?;
     let mut least = shared.rough_price(first.priority);
-    for source in &node_set.sources[1..] {
+    for source in givers {
         let differ = |what| {
             source.mistake(
                 "vm_size",
@@ -146,10 +148,17 @@ fn shared_shape(
             return Err(differ("processors"));
         }
         let shape = shape(node_set, source, &hardware[source.id.0], warnings)?;
-        if shape.gpus.is_some() != shared.gpus.is_some() {
-            let message = format!("only one of this and {} has GPUs, so the nodes have none", first.name);
-            warnings.push(source.mistake("vm_size", message));
-        }
+        let model = |shape: &Shape| shape.gpus.as_ref().map(|gpus| gpus.model.clone());
+        let difference = match (model(&shape), model(&shared)) {
+            (Some(_), None) | (None, Some(_)) => Some("only one has GPUs, so the nodes have none"),
+            (one, other) if one != other => Some("their GPUs are other models, so a job may get either"),
+            _ => (has_rdma(source) != has_rdma(first))
+                .then_some("only one has InfiniBand, so a job may not get it"),
+        };
+        warnings.extend(
+            difference
+                .map(|it| source.mistake("vm_size", format!("of this source and {}, {it}", first.name))),
+        );
         least = least.min(shape.rough_price(source.priority));
         shared = shared.shared_with(&shape).ok_or_else(|| differ("GPUs"))?;
     }

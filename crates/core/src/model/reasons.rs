@@ -27,6 +27,7 @@ pub enum Failure {
     RebootRequested,
     /// It booted with a start task that its Batch pool no longer has.
     OldStartTask,
+    SourceHasLeft,
     /// Slurm or a health check has drained the node, in these words.
     Drained { fault: String },
     /// Its agent found this before it had registered.

@@ -39,7 +39,7 @@ impl Display for Failure {
             RebootRequested => "a reboot was asked for, so its VM is released".into(),
             Drained { fault } => format!("its node was drained ({fault})"),
             Unhealthy { finding } => format!("a VM failed its health check ({finding})"),
-            StuckCompleting => "a job has been COMPLETING there for longer than completing_timeout".into(),
+            StuckCompleting => "a job stayed COMPLETING there past completing_timeout, so its VM goes once it is free".into(),
             Kept { until } => format!("its VM is kept for debugging until {until}"),
             ToBeReplaced => "its VM is to be replaced once its jobs have ended".into(),
             ReplacedByForce => "an administrator has replaced its VM".into(),
@@ -64,6 +64,7 @@ impl Display for Failure {
             LeftTheConfig => "the node is no longer in the config; `slurm-azbatch apply` removes it".into(),
             OldShape => "the config gives the node another shape; `slurm-azbatch apply` changes it once it is off".into(),
             OldStartTask => "its VM has an old start task, and is replaced once it is free".into(),
+            SourceHasLeft => "its VM is from a source that has left the config, and goes once it is free".into(),
             OtherSize { source, has, wants } => format!(
                 "pool {source} has the size {has}, not {wants}; `slurm-azbatch apply` changes it once it is empty"
             ),
@@ -126,14 +127,12 @@ impl Display for Failure {
 impl Display for Halt {
     fn fmt(&self, out: &mut Formatter) -> Result {
         let cause = match self {
-            Halt::AtTheCap => {
-                "a fifth of its VMs have been let go as sick, and no new one has proved well yet"
-            }
+            Halt::AtTheCap => "over a fifth of its VMs have fallen sick",
             Halt::ReplacementsFail => "new VMs fail too",
         };
         write!(
             out,
-            "{cause}, so the cause may lie outside the VMs; other sick ones stay until they recover or suspend_time is over"
+            "{cause}, so the cause may lie outside the VMs; the rest stay until they recover, a new VM proves well, or they have idled for suspend_time"
         )
     }
 }

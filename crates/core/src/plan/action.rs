@@ -112,6 +112,7 @@ pub enum Because {
     SmallerWillDo,
     Outdated,
     Sick,
+    FoundSick,
     StuckCompleting,
     Ordered,
 }

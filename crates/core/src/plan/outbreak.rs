@@ -74,21 +74,30 @@ fn replace_some(
         .any(|it| it.boot_failures > 0 || it.cooldown.as_ref().is_some_and(|it| it.cause == Cause::Boot));
     let new_vms_fail =
         sick.len() > 1 && (boots_fail || sick.iter().any(|it| it.registered > Some(outbreak.since)));
-    let (mut halt, mut left) = (None, Vec::new());
-    for patient in sick.iter().filter(|it| it.idle) {
+    let cap = outbreak.vms.div_ceil(5);
+    let mut left = Vec::new();
+    for patient in sick {
         let Some(record) = nodes.get_mut(patient.node.name) else { continue };
-        if !record.has_its_turn && !patient.is_overdue {
-            let is_at_the_cap = outbreak.replacing >= outbreak.vms.div_ceil(5);
-            if new_vms_fail || is_at_the_cap {
-                halt = Some(if new_vms_fail { Halt::ReplacementsFail } else { Halt::AtTheCap });
-                left.push(patient.node.name.to_owned());
-                continue;
-            }
-            outbreak.replacing += 1;
+        if patient.idle
+            && !record.has_its_turn
+            && !patient.is_overdue
+            && !new_vms_fail
+            && outbreak.replacing < cap
+        {
+            (outbreak.replacing, record.has_its_turn) = (outbreak.replacing + 1, true);
         }
-        record.has_its_turn = true;
-        power_down_when_idle(patient.node, Because::Sick, draft);
+        record.has_its_turn |= patient.is_overdue;
+        match record.has_its_turn {
+            true if patient.idle => power_down_when_idle(patient.node, Because::Sick, draft),
+            true => {}
+            false => left.push(patient.node.name.to_owned()),
+        }
     }
+    // Nodes that still have jobs count too, or an outage under long jobs would go untold.
+    let halt = match left.len() as u32 {
+        1.. if new_vms_fail => Some(Halt::ReplacementsFail),
+        count => (count > cap.saturating_sub(outbreak.replacing)).then_some(Halt::AtTheCap),
+    };
     // It is said once in an outbreak, and once more if new VMs then turn out to fail.
     if let Some(reason) =
         halt.filter(|_| halt != outbreak.halt && outbreak.halt != Some(Halt::ReplacementsFail))

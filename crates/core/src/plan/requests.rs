@@ -2,6 +2,7 @@
 
 use core::net::IpAddr;
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use super::action::{Because, Pace, UnderWay};
 use super::budget;
@@ -20,6 +21,9 @@ use crate::model::event::EventKind;
 use crate::model::ledger::{Cause, NodeRecords, PoolRecords, Restraint};
 use crate::model::reasons::{Failure, Wait};
 use crate::model::{Job, JobId, NodeUpdate, Time};
+
+/// A pause has drained its nodes within this time.
+const PAUSE_TAKES: Duration = Duration::from_secs(3);
 
 /// The nodes that one job waits for, or a single node without a job.
 struct Group<'r, 'a> {
@@ -67,7 +71,10 @@ pub fn serve<'a>(
         }
         let placed =
             group.job.and_then(|job| report.sources_of_jobs.get(&job.id)).map_or(&[][..], Vec::as_slice);
-        let given_up = group.lost_its_only_try().or_else(|| group.overdue(seen));
+        let given_up = group
+            .lost_its_only_try()
+            .or_else(|| group.overdue(seen))
+            .or_else(|| group.refusal_for_a_pause(seen));
         let outcome = match given_up.or_else(|| group.refusal_for_its_account(seen, losses)) {
             Some(failure) => Err(Some(failure)),
             None => promise::all(seen, group.job, &group.members, placed, supply)
@@ -140,6 +147,14 @@ impl<'r, 'a> Group<'r, 'a> {
         let limit = seen.deadline.binding;
         let (_, record) = self.members.iter().find(|(_, record)| seen.now.since(record.asked) > limit)?;
         Some(Failure::GaveUp { seconds: limit.as_secs(), last_wait: record.waiting.clone().map(Box::new) })
+    }
+
+    /// Someone has resumed a paused node, and Slurm has placed a job there. Only one that can wait is turned away.
+    fn refusal_for_a_pause(&self, seen: &Snapshot) -> Option<Failure> {
+        let placed = self.job.filter(|job| job.requeueable)?.started?;
+        let is_late =
+            |set: &&NodeSet| seen.paused_since(set.id).is_some_and(|since| placed > since + PAUSE_TAKES);
+        seen.pause(self.members.iter().map(|(request, _)| request.set).find(is_late)?.id)
     }
 
     /// A job that was promised its VMs before the budget ran out still gets them.

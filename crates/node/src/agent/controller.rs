@@ -136,14 +136,18 @@ impl<'a> Controller<'a> {
         Ok(shown.lines().next().unwrap_or_default().trim().to_owned())
     }
 
-    /// Tells the reconciler what is wrong with the VM at `address`, after whatever the site has in the Comment.
-    pub fn complain(&self, name: &str, address: IpAddr, fault: &str) -> Result<()> {
+    /// Tells the reconciler what is wrong with the VM at an address, after whatever the site has in the Comment.
+    pub fn set_complaint(&self, name: &str, complaint: Option<(IpAddr, &str)>) -> Result<()> {
         let shown = self.run("sinfo", &["--all", "--noheader", "--nodes", name, "--Format=Comment:1000"])?;
-        let theirs = shown.lines().next().and_then(|line| line.split(REASON_PREFIX).next()).map(str::trim);
-        let theirs = theirs.filter(|text| *text != "(null)").unwrap_or_default();
-        let comment = format!("{theirs} {REASON_PREFIX} {address} {fault}");
-        self.run("scontrol", &["update", &format!("NodeName={name}"), &format!("Comment={}", comment.trim())])
-            .map(drop)
+        let shown = shown.lines().next().map(str::trim).filter(|text| *text != "(null)").unwrap_or_default();
+        let theirs = shown.split(REASON_PREFIX).next().unwrap_or_default().trim();
+        let ours = complaint.map(|(address, fault)| format!(" {REASON_PREFIX} {address} {fault}"));
+        match format!("{theirs}{}", ours.unwrap_or_default()).trim() {
+            comment if comment == shown => Ok(()),
+            comment => self
+                .run("scontrol", &["update", &format!("NodeName={name}"), &format!("Comment={comment}")])
+                .map(drop),
+        }
     }
 
     /// Signals every process of every job that has this node, on the job's other nodes too.

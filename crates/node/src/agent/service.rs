@@ -135,7 +135,7 @@ impl<'a> Service<'a> {
             Some((_, Claim::Restart)) | None => Ok(()),
             // Draining a node that is powering up would cost its job a requeue, which another VM can spare it.
             Some((node, _)) => {
-                node.address.map_or(Ok(()), |address| self.controller.complain(name, address, &reason))
+                self.controller.set_complaint(name, node.address.map(|address| (address, &*reason)))
             }
         }
     }
@@ -157,7 +157,7 @@ impl<'a> Service<'a> {
         if let Some((address, sickness)) =
             node.address.zip(health::sickness()).filter(|_| claim == Claim::FirstStart)
         {
-            return self.controller.complain(&node.name, address, &sickness);
+            return self.controller.set_complaint(&node.name, Some((address, &sickness)));
         }
         if let Some((old, _)) = self.slurmd.take() {
             info!("Slurm has given this VM the name {}, so {} ends", node.name, old.name);

@@ -59,7 +59,13 @@ impl Present<'_> {
             JobState::Pending => self.pending(job),
             JobState::Configuring => self.configuring(job),
             JobState::Running => (format!("runs on {}", compress_sorted(&job.nodes)), Vec::new()),
-            JobState::Completing => ("is leaving its nodes".into(), Vec::new()),
+            JobState::Completing => {
+                let since = job.nodes.iter().filter_map(|name| self.stuck_since(name)).min();
+                (
+                    "is leaving its nodes".into(),
+                    Vec::from_iter(since.map(|since| self.end_of_completing(since))),
+                )
+            }
             JobState::Ended => (with_old_note("has ended".into(), job), Vec::new()),
         }
     }
@@ -205,6 +211,9 @@ impl Present<'_> {
                 next.extend(self.stalled());
                 ("is powering down".into(), next)
             }
+            Power::PoweringDown if plan::is_drained_by_admin(node) => {
+                ("has no VM".into(), vec![soon("it takes no job until someone resumes it")])
+            }
             Power::PoweringDown => (
                 "is powering down".into(),
                 self.stalled().into_iter().chain([soon("the name is freed")]).collect(),
@@ -228,14 +237,9 @@ impl Present<'_> {
     fn up(&self, name: &str, node: &Node, pool: Option<&NodeSet>, events: &[Event]) -> Outlook {
         let on_it = |job: &&Job| job.state != JobState::Ended && job.nodes.iter().any(|other| other == name);
         let jobs: Vec<_> = self.jobs().iter().filter(on_it).map(|job| job.id.to_string()).collect();
-        let timeout = self.config.slurm.completing_timeout;
-        if let Some(since) = self.ledger.nodes.get(name).and_then(|it| it.stuck_since(timeout, self.now)) {
+        if let Some(since) = self.stuck_since(name) {
             let state = format!("has been stuck COMPLETING for {}", span(self.now.since(since)));
-            let text = "it is drained, and its VM goes once no other job runs there (completing_timeout)";
-            return (
-                state,
-                vec![if since + timeout > self.now { at(since + timeout, text) } else { soon(text) }],
-            );
+            return (state, vec![self.end_of_completing(since)]);
         }
         if node.has_job() {
             return (format!("is busy with job {}", jobs.join(", ")), Vec::new());
@@ -251,7 +255,7 @@ impl Present<'_> {
         };
         let idle_since = events.iter().rfind(was_in_use).map(|event| event.at);
         let kept = if pool.is_some_and(|pool| pool.keep_up > 0) { " or keep_up holds it" } else { "" };
-        let text = format!("Slurm powers it down, unless a job comes{kept}");
+        let text = format!("it is powered down, unless a job comes{kept}");
         let limit =
             plan::idle_limit(self.config, self.nodes.as_ref().unwrap_or(&BTreeMap::new()), pool, node);
         let step = match (limit, idle_since) {
@@ -260,6 +264,17 @@ impl Present<'_> {
             (Limit::After(_), _) => soon(text),
         };
         ("is up and idle".into(), vec![step])
+    }
+
+    fn stuck_since(&self, node: &str) -> Option<Time> {
+        self.ledger.nodes.get(node)?.stuck_since(self.config.slurm.completing_timeout, self.now)
+    }
+
+    fn end_of_completing(&self, since: Time) -> Step {
+        let deadline = since + self.config.slurm.completing_timeout;
+        let text =
+            "the stuck node is drained, and its VM goes once no other job runs there (completing_timeout)";
+        if deadline > self.now { at(deadline, text) } else { soon(text) }
     }
 
     /// What the node waits for, and the timers that end the wait.

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use super::completing;
-use super::memory::{remember_live, remember_off};
+use super::memory::{remember_health, remember_live, remember_off};
 use super::named_vms::{awaits_first_listing, correct_address, has_a_vm_that_may_fit, vms_by_node};
 use super::report::{InService, NodeReport, Patient, Request};
 use super::state::{self, Grace, NodeFacts, NodeState};
 use crate::config::NodeSet;
 use crate::config::values::Limit;
-use crate::model::event::EventKind;
 use crate::model::ledger::{Cause, NodeRecord, NodeRecords, PoolRecords, SourceRecords};
 use crate::model::reasons::{Failure, Wait};
 use crate::model::{Node, NodeUpdate, Power, Priority};
@@ -51,7 +50,9 @@ pub fn all<'a>(
         let is_stuck = completing::follow(seen, node, &mut record);
         let mut owners = node.set.map(|set| set.id).into_iter().chain(vms.source.map(|source| source.owner));
         let paused = owners.find(|&set| seen.paused_since(set).is_some());
+        let finding = vms.serving.and_then(|vm| state::agents_finding(node.shown, vm.address?));
         let state = state::classify(&NodeFacts {
+            finding,
             shown: &shown,
             record: &record,
             vm: vms.serving.and_then(|vm| vm.address),
@@ -60,6 +61,7 @@ pub fn all<'a>(
             is_in_config: node.set.is_some(),
             vm_is_outdated: (vms.source.and_then(|source| seen.awaited_change(source)))
                 .or(vms.has_old_start_task.then_some(Failure::OldStartTask))
+                .or(vms.source_has_left.then_some(Failure::SourceHasLeft))
                 .or(paused.filter(|_| node.shown.is_live()).and_then(|set| seen.pause(set))),
             is_paused: paused.is_some(),
             kept_until: vms.kept_until,
@@ -86,8 +88,11 @@ pub fn all<'a>(
         {
             draft.watch(&source.key, Pace::Changing);
         }
-        if let Some((theirs, _)) = state::split_comment(node.shown) {
+        if let Some((theirs, _)) = state::split_comment(node.shown).filter(|_| finding.is_none()) {
             draft.update_node(name, NodeUpdate::Comment(theirs.to_owned()), Because::ComplaintWasRead);
+        }
+        if remember_health(name, &state, finding, &mut record, draft) {
+            report.recovered.extend(node.set.map(|set| set.id));
         }
         correct_address(node, &state, vms, vm_is_unknown, draft);
 
@@ -133,21 +138,16 @@ pub fn all<'a>(
                 draft.update_node(name, NodeUpdate::PowerDownWhenIdle, Because::SmallerWillDo)
             }
             NodeState::InService { idle } => {
-                if let Some(Failure::Drained { .. }) = record.sickness.take() {
-                    report.recovered.extend(node.set.map(|set| set.id));
-                    draft.record(EventKind::Recovered { node: name.to_owned() });
-                }
-                record.has_its_turn = false;
                 report.in_service.push(InService { node, source: vms.source, idle });
             }
             NodeState::Outdated(failure) => {
                 draft.drain(name, record.outdated.insert(failure), Because::Outdated)
             }
             NodeState::UpToDateAgain => draft.update_node(name, NodeUpdate::Undrain, Because::UpToDateAgain),
-            NodeState::Sick { fault, idle } => {
-                if record.sickness.replace(Failure::Drained { fault: fault.clone() }).is_none() {
-                    draft.record(EventKind::FellSick { node: name.to_owned(), fault });
-                }
+            NodeState::SickAndUndrained(finding) => {
+                draft.update_node(name, NodeUpdate::Drain(finding), Because::FoundSick)
+            }
+            NodeState::Sick { idle, .. } => {
                 if let Some(pause) = paused.and_then(|set| seen.pause(set)).filter(|_| idle.is_none()) {
                     hold_out(node, &shown, &pause, draft);
                 } else if node.shown.power == Power::On && node.set.is_some() {

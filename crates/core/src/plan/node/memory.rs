@@ -1,9 +1,11 @@
-//! Keeps a node's record as Slurm powers it up and down.
+//! Keeps a node's record as Slurm powers it up and down, and as it falls sick and recovers.
 
 use super::state::{self, NodeState, NodeUse};
+use crate::model::event::EventKind;
 use crate::model::ledger::NodeRecord;
 use crate::model::reasons::Failure;
-use crate::model::{Node, Power};
+use crate::model::{HEALTH_PREFIX, Node, Power};
+use crate::plan::draft::Draft;
 use crate::plan::live_check;
 use crate::plan::losses::Losses;
 use crate::plan::snapshot::{OurNode, Snapshot};
@@ -53,4 +55,32 @@ pub(super) fn remember_off(
     let ours_to_resume =
         node.shown.power == Power::PoweringDown && node.set.is_some() && *state != NodeState::DrainedByAdmin;
     fenced || ours_to_resume || record.admins_drain.is_some()
+}
+
+/// Notes that the node has fallen sick or has recovered, and says whether it is the latter.
+pub(super) fn remember_health(
+    name: &str,
+    state: &NodeState,
+    finding: Option<&str>,
+    record: &mut NodeRecord,
+    draft: &mut Draft,
+) -> bool {
+    let fault = if let NodeState::Sick { fault, .. } = state { Some(fault.as_str()) } else { finding };
+    if let Some(fault) = fault.map(str::to_owned) {
+        if record.sickness.replace(Failure::Drained { fault: fault.clone() }).is_none() {
+            draft.record(EventKind::FellSick { node: name.to_owned(), fault });
+        }
+        return false;
+    }
+    // Under another drain, only the agent's silence shows a recovery.
+    let is_agents =
+        matches!(&record.sickness, Some(Failure::Drained { fault }) if fault.starts_with(HEALTH_PREFIX));
+    let is_well = match state {
+        NodeState::InService { .. } => true,
+        NodeState::Kept(_) | NodeState::Draining | NodeState::IdleUnderAdminsDrain(_) => is_agents,
+        _ => false,
+    };
+    record.has_its_turn &= !is_well;
+    let has_recovered = matches!(record.sickness.take_if(|_| is_well), Some(Failure::Drained { .. }));
+    has_recovered.then(|| draft.record(EventKind::Recovered { node: name.to_owned() })).is_some()
 }

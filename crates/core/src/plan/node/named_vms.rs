@@ -18,6 +18,8 @@ pub(super) struct NamedVms<'a, 'r> {
     pub listed: Option<&'a Vm>,
     pub source: Option<&'a Source>,
     pub has_old_start_task: bool,
+    /// The source of the one that serves it has left the config.
+    pub source_has_left: bool,
     pub has_failed_vm: bool,
     pub has_retired_vm: bool,
     pub kept_until: Option<Time>,
@@ -48,6 +50,10 @@ pub(super) fn vms_by_node<'a, 'r>(
             vms.has_retired_vm |= vm.stage.is_retired();
             if vm.stage.serves_a_node() {
                 (vms.serving, vms.source) = (Some(vm), pool.source(vm.priority));
+                // A source of the same id may be this one under another spelling of its account's endpoint.
+                let is_alike =
+                    |it: &Source| it.priority == vm.priority && it.pool_id.eq_ignore_ascii_case(&pool.id);
+                vms.source_has_left = vms.source.is_none() && !seen.config.sources().any(is_alike);
                 vms.has_old_start_task = record.has_old_start_task(vm);
                 vms.listed = pool.listing.and_then(|listing| listing.vms.get(id));
             }

@@ -30,6 +30,8 @@ pub struct NodeFacts<'a> {
     pub is_in_config: bool,
     /// Why its VM is no longer what the config calls for.
     pub vm_is_outdated: Option<Failure>,
+    /// What its agent says is wrong, in the words of a Reason.
+    pub finding: Option<&'a str>,
     pub is_paused: bool,
     /// An administrator keeps a VM that has its name until then.
     pub kept_until: Option<Time>,
@@ -74,6 +76,8 @@ pub enum NodeState {
         /// Absent while it has a job.
         idle: Option<Grace>,
     },
+    /// It fell sick with this finding under another drain, which is over.
+    SickAndUndrained(String),
     /// An administrator keeps its VM for debugging until then.
     Kept(Time),
     /// An administrator wants it to have another VM.
@@ -211,7 +215,7 @@ fn classify_up(node: &NodeFacts) -> NodeState {
             false => NodeState::Rebooting { admins_reason: admins.map(str::to_owned) },
         };
     }
-    if down && ours && node.is_to_be_replaced {
+    if down && shown.reason == Some(for_slurm(&Failure::ReplacedByForce)) && node.is_to_be_replaced {
         return NodeState::Down { loss: Some(Failure::ReplacedByForce) };
     }
     if down && (admins.is_some() || ours) {
@@ -244,16 +248,17 @@ fn classify_up(node: &NodeFacts) -> NodeState {
         (true, None)
             if was_outdated && outdated.is_none() && has_job && node.record.admins_drain.is_none() =>
         {
-            NodeState::UpToDateAgain
+            node.finding.map_or(NodeState::UpToDateAgain, |it| NodeState::SickAndUndrained(it.to_owned()))
         }
         (true, broken) if !has_job && (ours || broken.is_some()) => NodeState::Drained,
         (false, Some(failure)) => NodeState::OnBrokenVm(failure),
         _ if shown.power_down_pending && !has_job => NodeState::PowerDownPending,
         (true, _) if has_job => NodeState::Draining,
         (true, _) => NodeState::IdleUnderAdminsDrain(node.idle_grace()),
-        (false, None) => match outdated {
-            Some(failure) => NodeState::Outdated(failure),
-            None => NodeState::InService { idle: !has_job },
+        (false, None) => match (outdated, node.finding) {
+            (Some(failure), _) => NodeState::Outdated(failure),
+            (None, Some(finding)) => NodeState::SickAndUndrained(finding.to_owned()),
+            (None, None) => NodeState::InService { idle: !has_job },
         },
     }
 }
@@ -329,11 +334,20 @@ pub fn split_comment(shown: &Node) -> Option<(&str, &str)> {
     shown.comment.as_ref()?.split_once(REASON_PREFIX).map(|(theirs, ours)| (theirs.trim_end(), ours.trim()))
 }
 
+fn agents_words(shown: &Node, address: IpAddr) -> Option<&str> {
+    let (from, words) = split_comment(shown)?.1.split_once(' ')?;
+    (from.parse() == Ok(address)).then_some(words)
+}
+
+/// The agent of a node that is up keeps this in the Comment for as long as its VM is sick.
+pub fn agents_finding(shown: &Node, address: IpAddr) -> Option<&str> {
+    agents_words(shown, address).filter(|words| shown.power == Power::On && words.starts_with(HEALTH_PREFIX))
+}
+
 /// What the agent at `address` has found wrong with its VM. It says so in the node's Comment, as a drain would
 /// cost the waiting job its place.
 pub fn agents_complaint(shown: &Node, address: IpAddr) -> Option<Failure> {
-    let (_, verdict) =
-        split_comment(shown)?.1.split_once(' ').filter(|(from, _)| from.parse() == Ok(address))?;
+    let verdict = agents_words(shown, address)?;
     if let Some(finding) = verdict.strip_prefix(HEALTH_PREFIX) {
         return Some(Failure::Unhealthy { finding: finding.trim().to_owned() });
     }

@@ -18,8 +18,8 @@ use super::this_vm::registered_node;
 use azbatch_core::model::HEALTH_PREFIX;
 use runner::Runner;
 
-/// Holds the reason for which we have drained the node, so that only that drain is undone, after a restart too.
-const DRAINED_FOR: &str = "drained-for";
+/// Holds the findings that Slurm has been told, so that only a drain for those is undone, after a restart too.
+const TOLD: &str = "findings";
 /// InfiniBand can take a minute or so to come up after a boot.
 const AT_BOOT: Duration = Duration::from_secs(120);
 
@@ -82,29 +82,29 @@ impl Verdict {
     }
 }
 
-/// A VM that is well, and has not drained its node, asks nothing of slurmctld.
+/// A VM that is well, and has told of no sickness, asks nothing of slurmctld.
 fn tell_slurm(controller: &Controller) -> Result<()> {
-    let note = handover::runtime_file(DRAINED_FOR);
-    let (sickness, drained_for) = (sickness(), fs::read_to_string(&note).ok());
-    if sickness.is_none() && drained_for.is_none() {
+    let note = handover::runtime_file(TOLD);
+    let (sickness, told) = (sickness(), fs::read_to_string(&note).unwrap_or_default());
+    if sickness.is_none() && told.is_empty() {
         return Ok(());
     }
     let Some(node) = registered_node(controller)? else { return Ok(()) };
-    match sickness {
-        // Someone else's drain keeps its reason.
-        Some(_) if node.drained => Ok(()),
-        Some(reason) => {
-            fs::write(&note, &reason)?;
-            controller.drain(&node.name, &reason)
+    let Some(reason) = sickness else {
+        controller.set_complaint(&node.name, None)?;
+        let shown = controller.reason(&node.name)?;
+        if node.drained && !node.going_down && told.lines().any(|ours| ours == shown) {
+            info!("{} is well again", node.name);
+            controller.undrain(&node.name)?;
         }
-        None => {
-            if node.drained && !node.going_down && Some(controller.reason(&node.name)?) == drained_for {
-                info!("{} is well again", node.name);
-                controller.undrain(&node.name)?;
-            }
-            Ok(fs::remove_file(&note)?)
-        }
+        return Ok(fs::remove_file(&note)?);
+    };
+    if told.lines().all(|ours| ours != reason) {
+        fs::write(&note, format!("{told}{reason}\n"))?;
     }
+    // Someone else's drain keeps its reason. The Comment lets the reconciler drain the node again as that one ends.
+    let drained = if node.drained { Ok(()) } else { controller.drain(&node.name, &reason) };
+    drained.and(controller.set_complaint(&node.name, node.address.map(|address| (address, &*reason))))
 }
 
 #[cfg(test)]

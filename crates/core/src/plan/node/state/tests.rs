@@ -49,6 +49,7 @@ fn state_of(words: &str, reason: &str) -> String {
         runs_a_job: has("job"),
         is_in_config: !has("dropped"),
         vm_is_outdated: has("outdated").then_some(Failure::OldStartTask),
+        finding: has("found").then_some("health: no share"),
         is_paused: has("paused"),
         kept_until: has("kept").then_some(Time(1)),
         is_to_be_replaced: has("replace"),
@@ -129,6 +130,8 @@ fn each_combination_of_flags_and_reason_has_its_state() {
     let old_shape = for_slurm(&Failure::OldShape);
     let after_a_change = [
         ("DRAIN ALLOCATED vm job was-outdated", old_shape.as_str(), "UpToDateAgain"),
+        ("DRAIN ALLOCATED vm job was-outdated found", &old_shape, "SickAndUndrained("),
+        ("vm found", "", "SickAndUndrained("),
         ("DRAIN ALLOCATED vm job was-outdated old-shape", &old_shape, "Draining"),
         ("DRAIN ALLOCATED vm job was-outdated", "azbatch: eviction notice", "Draining"),
     ];
