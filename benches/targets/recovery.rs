@@ -18,28 +18,26 @@ pub fn stock_out(report: &mut Report) {
         max_nodes = 40
         cooldown = '3s'
         sources = [{ pool_id = 'sold-out', price = 1 }, { pool_id = 'other', price = 2 }]";
-    let timing = Timing { allocation: ALLOCATION, allocation_spread: ALLOCATION, ..Timing::instant() };
+    let timing = Timing { allocation: ALLOCATION, ..Timing::instant() };
     let cluster = rig::cluster(config).timing(timing).hollow_vms().start();
     cluster.start_follower();
     let sold_out = cluster.pool("sold-out");
     cluster.sim().world().set_capacity(sold_out, Some(0));
     let sample = |_| {
+        // The failure must not fall in step with the polling.
+        let allocation = ALLOCATION.mul_f64(1.0 + fastrand::f64());
+        cluster.sim().world().set_timing(sold_out, Timing { allocation, ..Timing::instant() });
         let submitted = rig::now();
         cluster.sbatch(&["--exclusive"], "true");
-        let failed = wait_for("the resize fails", || {
-            let world = cluster.sim().world();
-            let pool = world.pool(sold_out);
-            (pool.allocation_since > submitted && !pool.resize_errors.is_empty())
-                .then_some(pool.allocation_since)
-        });
-        let asked = wait_for("the other source is asked", || {
-            let resizes =
-                cluster.sim().requests().into_iter().filter(|it| it.operation == Some(Operation::Resize));
-            resizes
-                .filter(|it| it.pool_id.as_deref() == Some("other"))
-                .map(|it| it.at)
-                .find(|&at| at > failed)
-        });
+        let resize_of = |pool_id: &str| {
+            wait_for("the source is asked for a VM", || {
+                let mut requests = cluster.sim().requests().into_iter().filter(|it| it.at > submitted);
+                requests.find(|it| {
+                    it.operation == Some(Operation::Resize) && it.pool_id.as_deref() == Some(pool_id)
+                })
+            })
+        };
+        let (failed, asked) = (resize_of("sold-out").at + allocation, resize_of("other").at);
         // The cool-down ends meanwhile, and the VM arrives.
         std::thread::sleep(ALLOCATION * 2);
         (asked - failed).as_secs_f64()
