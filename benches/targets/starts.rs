@@ -89,12 +89,13 @@ pub fn warm(report: &mut Report) {
 
 /// What our prolog adds to a job on one of the site's own nodes.
 pub fn own_nodes(report: &mut Report) {
-    let srun = |setting: &str| {
+    let srun = |setting: &str, script: &str| {
         let config = format!(
             "[slurm]\nsettings = {{ {setting} }}\nlines = ['NodeName=own NodeAddr=10.0.0.20 CPUs=1 RealMemory=100']\n\
              [pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 1\n[partitions.p]\npools = ['a']\n[partitions.own]\nnodes = ['own']"
         );
         let cluster = rig::cluster(&config).start();
+        cluster.sh(script);
         let _node = cluster.start_node("own", [10, 0, 0, 20]);
         median((0..SAMPLES).map(|_| {
             cluster.wait_for_node("own", "IDLE");
@@ -104,8 +105,10 @@ pub fn own_nodes(report: &mut Report) {
     };
     report.note(
         "srun on the site's own node, without our prolog",
-        srun("PrologSlurmctld = ''") * 1000.0,
+        srun("PrologSlurmctld = ''", "") * 1000.0,
         "ms",
     );
-    report.note("with it", srun("") * 1000.0, "ms");
+    let empty_prolog = "mount --bind /bin/true /usr/libexec/slurm-azbatch/prolog";
+    report.note("with a prolog that does nothing", srun("", empty_prolog) * 1000.0, "ms");
+    report.note("with ours", srun("", "") * 1000.0, "ms");
 }
