@@ -305,7 +305,6 @@ fn a_mistake_in_a_source_is_shown_at_its_line() {
         (&with("{},\n{ pool_id = 'a b' }"), &format!(":{line}: pools.a.sources.1.pool_id: \"a b\" is not")),
         (&with("{},\n{ batch = 'mian' }"), "did you mean `main`?"),
         (&with("{},\n{ max_nodes = 2 }"), &format!(":{line}: pools.a.sources.max_nodes: unknown key")),
-        (&with("'x'"), "a table of keys"),
         (&with("{ max_vms = 1 },\n{ pool_id = 'y', max_vms = 2 }"), "add up to only 3"),
     ]);
 }

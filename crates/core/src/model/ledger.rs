@@ -170,6 +170,8 @@ pub struct SourceRecord {
     /// VMs in a row that registered, and were then drained for a fault of their own.
     #[serde(skip_serializing_if = "is_default")]
     pub sick_vms: u32,
+    /// When the last of those was let go.
+    pub last_sick_at: Option<Time>,
     /// Cool-downs for failed boots since a node last registered. Each doubles the next.
     #[serde(skip_serializing_if = "is_default")]
     pub boot_cooldowns: u32,

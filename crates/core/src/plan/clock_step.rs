@@ -17,6 +17,7 @@ pub fn follow_clock_step(ledger: &mut Ledger, observed: &mut Observed, millis: i
     for source in ledger.sources.values_mut() {
         times.extend(source.cooldown.iter_mut().flat_map(|it| [&mut it.since, &mut it.until]));
         times.extend(source.wanting_since.iter_mut().chain(&mut source.last_error_at));
+        times.extend(&mut source.last_sick_at);
         times.extend(source.evictions.as_mut().map(|evictions| &mut evictions.until));
     }
     for pool in ledger.pools.values_mut() {

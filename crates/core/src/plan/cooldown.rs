@@ -57,8 +57,8 @@ pub fn start(
 pub enum VmOutcome {
     Registered,
     FailedToBoot(Failure),
-    /// It registered, and was then drained for a fault of its own.
-    Sick(Failure),
+    /// It registered at that time, and was then drained for a fault of its own.
+    Sick(Failure, Time),
     /// It served until it was no longer needed.
     ServedWell,
 }
@@ -76,8 +76,12 @@ pub fn count_outcomes(
         let is_closed = record.cooldown.as_ref().is_some_and(|cooldown| cooldown.cause != Cause::Slow);
         let (in_a_row, mut last) = match outcome {
             VmOutcome::FailedToBoot(last) if !is_closed => (&mut record.boot_failures, last),
-            VmOutcome::Sick(last) if !is_closed => (&mut record.sick_vms, last),
-            VmOutcome::FailedToBoot(_) | VmOutcome::Sick(_) => continue,
+            // VMs that fall sick together count once, since none of them was a new try.
+            VmOutcome::Sick(last, registered) if !is_closed && record.last_sick_at < Some(registered) => {
+                record.last_sick_at = Some(seen.now);
+                (&mut record.sick_vms, last)
+            }
+            VmOutcome::FailedToBoot(_) | VmOutcome::Sick(..) => continue,
             // Every sick VM has registered first, so registering says nothing against the count of those.
             VmOutcome::Registered => {
                 record.boot_failures = 0;
@@ -85,7 +89,7 @@ pub fn count_outcomes(
                 continue;
             }
             VmOutcome::ServedWell => {
-                record.sick_vms = 0;
+                (record.sick_vms, record.last_sick_at) = (0, None);
                 continue;
             }
         };

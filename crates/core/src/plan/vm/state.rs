@@ -123,7 +123,8 @@ pub fn judge_all<'a>(
     }
     // A source is not to blame for a sick VM if one that it gave later is well.
     sick.retain(|(source, since, _)| healthy_since(seen, source, pools) <= Some(*since));
-    outcomes.extend(sick.into_iter().map(|(source, _, failure)| (source, VmOutcome::Sick(failure))));
+    outcomes
+        .extend(sick.into_iter().map(|(source, since, failure)| (source, VmOutcome::Sick(failure, since))));
     outcomes
 }
 
