@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use testbed::{Host, Network, Slurm};
 
-const PROGRAMS: [&str; 6] = [
+const PROGRAMS: [&str; 7] = [
     "/usr/bin/slurm-azbatch",
     "/usr/libexec/slurm-azbatch/gen-conf",
     "/usr/libexec/slurm-azbatch/node-agent",
