@@ -15,7 +15,8 @@ use timeline::Timeline;
 const BIG: &str = "x32core64G";
 const SMALL: &str = "x8core16G";
 const POOLS: [(&str, &str); 2] = [(BIG, "Standard_D32lds_v5"), (SMALL, "Standard_D8lds_v5")];
-const UNTIL_REQUEUED: &str = r#"echo hello from $(hostname); [ "$SLURM_RESTART_COUNT" ] || sleep 600; sleep 2"#;
+const UNTIL_REQUEUED: &str =
+    r#"echo hello from $(hostname); [ "$SLURM_RESTART_COUNT" ] || sleep 600; sleep 2"#;
 
 const SUBNET: &str =
     "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/n/subnets/nodes";

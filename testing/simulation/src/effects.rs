@@ -1,5 +1,7 @@
 //! What each happening does to the world.
 
+use azbatch_core::model::ledger::KeepFailed;
+use azbatch_core::model::orders::{Orders, VmOrder};
 use batch_sim::{BootFault, Timing, VmKey, VmState};
 
 use crate::happening::{Happening, PoolEdit, VmFault};
@@ -131,8 +133,40 @@ impl Outside {
             Happening::NodesDeleted(pool) => self.slurm.delete_nodes(&pool),
 
             Happening::Ambush(happening) => self.ambushes.push(*happening),
-            Happening::Calm => self.calm(),
+            Happening::Paused(pool, is_paused) => {
+                let (table, now) = (self.set(&pool).table.clone(), self.on_controllers_clock(now));
+                let paused = &mut self.new_orders().paused;
+                _ = if is_paused { paused.insert(table, now) } else { paused.remove(&table) };
+            }
+            Happening::VmOrdered(node, kept_for) => {
+                let Some(vm) = self.slurm.node(&node).and_then(|node| node.vm).map(|vm| self.azure.vm(vm))
+                else {
+                    return;
+                };
+                let (id, allocated) = (vm.id.clone(), Some(crate::units::time_of(vm.allocated)));
+                let keep_until = kept_for.map(|time| self.on_controllers_clock(now) + time);
+                self.witness.vms_kept_aside += usize::from(kept_for.is_some());
+                self.new_orders().vms.insert(id, VmOrder { allocated, keep_until, replace: true });
+            }
+            Happening::KeepsFailed(pool, time) => {
+                let order = KeepFailed { ordered: self.on_controllers_clock(now), seconds: time.as_secs() };
+                let table = self.set(&pool).table.clone();
+                self.witness.vms_kept_aside += 1;
+                self.new_orders().keep_failed.insert(table, order);
+            }
+            Happening::Calm => {
+                if !self.controller.orders.paused.is_empty() {
+                    self.new_orders().paused.clear();
+                }
+                self.calm()
+            }
         }
+    }
+
+    /// Whoever gives an order wakes a reconciler, or starts one.
+    fn new_orders(&mut self) -> &mut Orders {
+        (self.controller.has_work, self.controller.started_by_hand) = (true, true);
+        &mut self.controller.orders
     }
 
     fn edit_pool(&mut self, pool: batch_sim::PoolKey, edit: PoolEdit) {

@@ -22,6 +22,11 @@ pub enum Happening {
     FaultDrains(String, &'static str),
     /// An administrator's `scontrol update`.
     Admin(String, NodeUpdate),
+    /// `pause` or `unpause`, of the source's whole table.
+    Paused(String, bool),
+    /// `node keep` for so long, or else `node replace`.
+    VmOrdered(String, Option<Duration>),
+    KeepsFailed(String, Duration),
 
     /// The most VMs that Azure has for the pool.
     Capacity(String, Option<u32>),

@@ -327,7 +327,8 @@ impl Outside {
         );
     }
 
-    /// Lent, warm and extra VMs all count toward `max_nodes` and the budget. Those of dropped nodes do not.
+    /// Lent, warm and extra VMs all count toward `max_nodes` and the budget. Those of dropped nodes do not, nor
+    /// kept ones that have no name, as after a failed boot or a lost ledger.
     fn over_a_limit(&self, pool: PoolKey) -> Option<String> {
         self.config.sources().find_map(|source| {
             let set = Some(self.set(&source.name)).filter(|set| set.pool == pool)?;
@@ -336,8 +337,8 @@ impl Outside {
             let dropped = self.slurm.nodes.iter().filter(|node| {
                 node.shown.cloud && node.view().is_live() && self.config.node_set_of(&node.name).is_none()
             });
-            (buys
-                && target > most_vms(&self.config[source.owner]).min(source.max_vms) + dropped.count() as u32)
+            let beyond = (dropped.count() + self.witness.vms_kept_aside) as u32;
+            (buys && target > most_vms(&self.config[source.owner]).min(source.max_vms) + beyond)
                 .then(|| format!("3: pool {} is grown to {target}, past its limit", source.name))
         })
     }

@@ -182,7 +182,7 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
     let (vm, time, reason) = (rng.usize(..100), up_to(rng, seconds(100)), ADMINS_REASON.to_owned());
     let long = if chance(rng, 3) { up_to(rng, seconds(870)) } else { time };
     let down_for = if chance(rng, 8) { up_to(rng, minutes(20)) } else { seconds(2) };
-    match rng.u32(..38) {
+    match rng.u32(..43) {
         0..=2 => vec![Capacity(pool.clone(), Some(rng.u32(..3))), Capacity(pool, None)],
         3 => vec![Quota(pool, pick(rng, &[0, 4, 8, 16]))],
         4 => vec![AllocationTakes(pool, long + seconds(30))],
@@ -228,6 +228,9 @@ fn random_fault(rng: &mut Rng, run: &Run) -> Vec<Happening> {
             ];
             vec![PoolEdited(pool, pick(rng, &edits))]
         }
+        38 | 39 => vec![Paused(pool.clone(), true), Paused(pool, false)],
+        40 | 41 => vec![VmOrdered(node, chance(rng, 2).then_some(long)); 2],
+        42 => vec![KeepsFailed(pool.clone(), long), BadBoots(pool, StartTaskFails, 2)],
         25 => vec![CredentialsRefused(time)],
         22 => vec![Admin(node, pick(rng, &[NodeUpdate::Drain(reason.clone()), NodeUpdate::Down(reason)]))],
         _ => {

@@ -13,6 +13,8 @@ pub struct Witness {
     pub violation: Option<String>,
     pub listed: BTreeMap<PoolKey, Listing>,
     pub late_vms: u32,
+    /// At most so many VMs are kept for debugging.
+    pub vms_kept_aside: usize,
     /// The VMs of pools that were emptied in one operation, which leaves Batch nothing to choose.
     pub removed_together: BTreeSet<VmKey>,
     /// How many faults the script has brought about.

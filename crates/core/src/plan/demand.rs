@@ -111,7 +111,10 @@ fn warm_vms(seen: &Snapshot, set: &NodeSet, supply: &Supply) -> Vec<u32> {
     let mut sources = Vec::from_iter(set.sources.iter().filter(is_usable));
     sources.sort_by(|one, other| choice::by_price(supply, one, other));
     if seen.lenders.is_coupled(set) {
-        sources.sort_by_key(|it| (unclaimed(&supply[*it]) == 0, supply[*it].cooldown.is_some()));
+        sources.sort_by_key(|it| {
+            let has_none = unclaimed(&supply[*it]) == 0;
+            (has_none && supply[*it].cooldown.is_some(), it.max_vms < set.warm, has_none)
+        });
         sources.truncate(1);
     }
     let existing = sources.iter().map(|&it| (it, unclaimed(&supply[it])));

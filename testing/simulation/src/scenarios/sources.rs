@@ -65,6 +65,16 @@ fn srun_survives_stock_outs_in_the_next_cheapest_source_and_no_node_is_held_back
 }
 
 #[test]
+fn a_coupled_sets_warm_vms_move_to_a_source_that_can_hold_them_all() {
+    let sources = ["price = 1", "price = 2, max_vms = 1", "price = 3, max_vms = 1"];
+    let mut run = Scenario::new(three_sources("inter_node = true\nwarm = 2", sources));
+    run.happen(Capacity("a/x".into(), Some(0)));
+    run.pass(minutes(5));
+    assert_eq!(run.vm_counts(), [0, 1, 0]);
+    run.finish();
+}
+
+#[test]
 fn a_source_gives_no_more_than_its_max_vms_and_the_tables_budget_covers_them_all() {
     let mut run = Scenario::new(three_sources(
         "budget.per_hour = 4.5",
