@@ -32,7 +32,7 @@ fn the_database_is_saved_before_it_or_its_way_to_the_disks_goes() {
         ("", true, ""),
         (" --only file-server", true, "hang until the file server"),
         (" --only controllers --delete-data-disks", true, ""),
-        (" --only logins,pools", false, ""),
+        (" --only logins,pools", false, "SSH has no way in"),
         (" --no-save", false, "goes unsaved"),
         (" --delete-data-disks", false, "the accounting database goes too"),
     ] {

@@ -50,7 +50,8 @@ fn pools_beyond_the_quota_wait_for_a_later_create() {
         assert!(site.pool("big").is_some() && site.pool("small").is_none());
     }
     site.refuse("pool create small", 1, "allows no pool");
-    site.refuse("pool create", 1, "no room for small");
+    let both = site.run("pool create");
+    assert!(both.status == 1 && both.stderr.contains("no room for small"), "{}", both.stderr);
     set_quota(&site, |quota| quota.pools = 2);
     site.create();
     assert!(site.pool("small").is_some());

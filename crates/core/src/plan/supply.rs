@@ -6,8 +6,8 @@ use super::budget::{self, Allowance};
 use super::node::report::{NodeReport, Request};
 use super::snapshot::Snapshot;
 use crate::config::{NodeSet, Source};
-use crate::model::Time;
 use crate::model::ledger::{Cause, Cooldown, PoolRecord, PoolRecords, SourceRecord, SourceRecords, VmStage};
+use crate::model::{Power, Time};
 
 pub struct Supply {
     /// One for each source.
@@ -168,8 +168,20 @@ impl Supply {
     /// nodes, so all that are up must be in one Batch pool.
     pub fn used_instead<'a>(&self, seen: &Snapshot<'a>, source: &Source) -> Option<&'a Source> {
         let set = &seen.config[source.owner];
-        let mut others = set.sources.iter().filter(|other| other.key != source.key);
-        others.find(|other| self[*other].committed() > 0).filter(|_| seen.lenders.is_coupled(set))
+        if set.sources.len() == 1 || !seen.lenders.is_coupled(set) {
+            return None;
+        }
+        let others = || set.sources.iter().filter(|other| other.key != source.key);
+        // After a ledger is lost or restored, a node may be up on a VM of a Batch pool that has not been listed yet.
+        let has_unknown_vm = || {
+            let up = set
+                .node_names()
+                .filter(|name| seen.slurm.nodes.get(name).is_some_and(|it| it.power == Power::On));
+            count(up) > self.total(set, |stock| stock.serving)
+        };
+        let unlisted =
+            || others().find(|other| seen.pool_of(other).listing.is_none()).filter(|_| has_unknown_vm());
+        others().find(|other| self[*other].committed() > 0).or_else(unlisted)
     }
 }
 
