@@ -75,7 +75,7 @@ fn a_stock_out_that_azure_does_not_report_ends_at_allocation_timeout() {
 
 #[test]
 fn a_missing_mount_user_or_gpu_is_named() {
-    let agent = "[agent]\nmounts = ['/shared /data none bind']\nscript = '/shared/unmount'\n";
+    let agent = "[agent]\nmounts = ['/shared /data none bind']\nscript = '/shared/unmount'\nhealth_interval = 'never'\n";
     let config =
         [agent, &pool("a", "max_nodes = 1"), &pool("g", "vm_size = 'Standard_NC6s_v3'\nmemory = '40G'")];
     let cluster = cluster(Slurm::main(), &config.concat()).start();
