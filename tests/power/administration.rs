@@ -18,7 +18,8 @@ fn a_reconfigure_disturbs_neither_a_job_nor_a_boot(slurm: Slurm) {
     wait_until("the node has been up a while", || site.job(job).get("RunTime") > "00:00:07");
     let started = site.node("a-0").get("SlurmdStartTime").to_owned();
     site.update("b-0", &["State=POWER_UP"]);
-    site.wait_for_node("b-0", "POWERING_UP");
+    // In the moment before it has any address, slurmctld would stall on its name. The README lists what that can cost.
+    wait_until("b-0 has an address", || site.node("b-0").get("NodeAddr") != "b-0");
 
     site.run(&["scontrol", "reconfigure"]);
     if !slurm.is_22_05() {
