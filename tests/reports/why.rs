@@ -14,7 +14,7 @@ fn a_jobs_story_runs_from_the_request_through_a_failed_boot_and_outlives_slurm()
     wait_until("the job is in the history", || text(&cluster, &["why", "small-0"]).contains("ran on"));
     assert_in_order(
         &text(&cluster, &["why", "small-0"]),
-        &["Now:  small-0 is up and idle", "Next: at ", "powers it down"],
+        &["Now:  small-0 is up and idle", "Next: at ", "it is powered down"],
     );
     power(&cluster, SUSPEND, "small-0");
     wait_until("the reconciler has ended", || cluster.reconciler_pids().is_empty());
