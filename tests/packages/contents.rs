@@ -39,7 +39,7 @@ fn every_program_and_the_config_have_a_manual_page() {
     let manual = |page: &str| machine.host.sh(&format!("MANWIDTH=200 man -M /tmp/root/usr/share/man {page}"));
     for program in PROGRAMS {
         let name = program.rsplit('/').next().unwrap();
-        let is_hook = name.starts_with("resume") || name == "suspend";
+        let is_hook = name.starts_with("resume") || name == "suspend" || name == "prolog";
         let page = if is_hook { format!("slurm-azbatch-{name}") } else { name.to_owned() };
         assert!(manual(&page).contains("SYNOPSIS"), "{page}");
     }
