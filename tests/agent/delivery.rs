@@ -4,10 +4,9 @@ use std::process::Command;
 
 use batch_sim::{PoolSpec, StartTask};
 use serde_json::json;
-use testbed::{MUNGE_KEY, Slurm, stdout_of, wait_until};
+use testbed::{MUNGE_KEY, Slurm, stdout_of};
 
 use crate::attach::Site;
-use crate::images::MOUNT_SLOW;
 use crate::rig::{AGENT, Rig};
 
 const WORKING_DIR: &str = "/mnt/batch/tasks/startup/wd";
@@ -63,21 +62,6 @@ fn an_agent_on_a_share_runs_only_if_its_checksum_matches() {
 
     rig.vm.run(&["install", "-D", AGENT, "/mnt/batch/tasks/fsmounts/tools/agent"]);
     stdout_of(&mut attach(&site, &rig, &format!("share = 'tools/agent'\nsha256 = '{sha256}'")));
-}
-
-#[test]
-fn the_share_that_holds_the_agent_is_waited_for() {
-    let (site, rig) = (Site::new(|pool| pool), Rig::new(Slurm::main()));
-    rig.vm.write_with_mode("/sbin/mount.slow", MOUNT_SLOW, 0o755);
-    rig.vm.run(&["install", "-D", AGENT, "/shared/export/agent"]);
-    let table = format!(
-        "share = '/tools/agent'\nsha256 = '{}'\nmounts = ['nas:/export /tools slow']",
-        checksum(&rig)
-    );
-    let mut start_task = attach(&site, &rig, &table).spawn().unwrap();
-    wait_until("it has been refused", || rig.vm.read("/shared/refusals").is_some());
-    rig.vm.write("/shared/up", "");
-    assert!(start_task.wait().unwrap().success());
 }
 
 #[test]

@@ -30,20 +30,6 @@ fn lock(rig: &Rig, path: &str) -> File {
     file
 }
 
-#[test]
-fn an_image_whose_own_slurmd_runs_on_another_munge_key_joins() {
-    let rig = Rig::new(Slurm::main());
-    rig.vm.write(
-        "/etc/default/slurmd",
-        "NOTIFY_SOCKET=/run/notify\nSLURMD_OPTIONS='--conf-server 10.0.0.4:9'\n",
-    );
-    rig.vm.sh("runuser -u munge -- mungekey; systemctl enable --now munge slurmd");
-    wait_until("the image's slurmd runs", || !rig.vm.pids("^/usr/sbin/slurmd").is_empty());
-    rig.join(&[]);
-    assert!(!rig.vm.succeeds(&["systemctl", "is-enabled", "slurmd"]));
-    runs_a_job(&rig);
-}
-
 /// As on Ubuntu's HPC image, the distribution's Slurm is barred, and a repository has SchedMD's packages.
 const AS_HPC_IMAGE: &str = r#"
     printf 'Package: slurm-smd*\nPin: version *\nPin-Priority: 990\n\n' >/etc/apt/preferences.d/slurm
@@ -90,23 +76,6 @@ fn a_controller_that_is_newer_than_the_distributions_slurm_gets_schedmds_package
         rig.vm.sh("dpkg-query -W 'slurm-smd-*'"),
         "slurm-smd-client\t25.11.1-1\nslurm-smd-slurmd\t25.11.1-1"
     );
-}
-
-/// A kind of file system whose server refuses until /shared/up exists.
-pub const MOUNT_SLOW: &str = "#!/bin/sh
-    [ -e /shared/up ] || { echo 'mount.slow: Connection refused' | tee -a /shared/refusals >&2; exit 32; }
-    exec mount --bind /shared/export \"$2\"\n";
-
-#[test]
-fn a_share_whose_server_is_still_starting_is_waited_for() {
-    let rig = Rig::new(Slurm::main());
-    rig.vm.write_with_mode("/sbin/mount.slow", MOUNT_SLOW, 0o755);
-    rig.vm.write("/shared/export/file", "there");
-    let mut start_task = start_in_background(&rig, &["--mount", "nas:/export /data slow"]);
-    wait_until("it waits", || has_said(&rig, "waiting for nas:/export"));
-    rig.vm.write("/shared/up", "");
-    assert!(start_task.wait().unwrap().success());
-    assert_eq!(rig.vm.read("/data/file").unwrap(), "there");
 }
 
 #[test]

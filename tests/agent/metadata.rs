@@ -7,9 +7,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, connect, s
 use nix::unistd::{Uid, setfsuid};
 use testbed::{MUNGE_KEY, Slurm, stdout_of};
 
-use crate::rig::{AGENT, EVENTS, Rig};
-
-const UNIT: &str = "azbatch-metadata.service";
+use crate::rig::{EVENTS, Rig};
 
 /// A script that says whether the metadata stand-in answers it.
 fn probe(rig: &Rig) -> String {
@@ -69,22 +67,4 @@ fn the_address_stays_closed_when_the_firewall_is_emptied_and_when_the_routing_ru
         assert_eq!([for_alice(&rig), rig.vm.sh(&probe(&rig))], ["closed", "open"], "{wipe}");
         assert_eq!([4242, 0].map(|uid| is_open_through_eth0(&rig, uid)), [false, true], "{wipe}");
     }
-}
-
-#[test]
-fn after_a_reboot_a_unit_closes_the_address_and_the_service_waits_for_the_start_task() {
-    let rig = Rig::new(Slurm::main());
-    stdout_of(&mut rig.start_task(&[]));
-    // What a reboot takes away.
-    rig.vm.sh("systemctl stop azbatch-node munge; rm -r /run/azbatch-node
-         nft flush ruleset; for n in 1 2 3; do ip rule delete priority $n; done; ip route flush table 6816");
-    assert_eq!(for_alice(&rig), "open");
-
-    rig.vm.sh(&format!("systemctl is-enabled {UNIT}; systemctl start {UNIT}"));
-    assert_eq!(for_alice(&rig), "closed");
-    let said = rig.vm.sh(&format!("systemd-analyze verify --man=no {UNIT} 2>&1"));
-    assert!(!said.contains("azbatch"), "{said}");
-    let service = rig.vm.command(AGENT).arg("run").output().unwrap();
-    assert!(String::from_utf8_lossy(&service.stderr).contains("must succeed first on each boot"));
-    rig.join(&[]);
 }

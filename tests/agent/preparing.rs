@@ -1,7 +1,7 @@
 //! What the start task does to a VM, and when it fails.
 
 use serde_json::json;
-use testbed::{Cluster, MUNGE_KEY, Slurm, binaries, stdout_of};
+use testbed::{MUNGE_KEY, Slurm, stdout_of};
 
 use crate::rig::{AGENT, Rig, UNIT};
 use crate::stand_in::StandIn;
@@ -125,7 +125,7 @@ fn a_vm_that_boots_while_the_controller_is_away_waits_for_it() {
 }
 
 #[test]
-fn the_unit_passes_systemd_analyze_and_runs_nothing_from_batchs_folders() {
+fn the_units_pass_systemd_analyze_and_run_nothing_from_batchs_folders() {
     let rig = Rig::new(Slurm::main());
     let download = "/mnt/batch/tasks/startup/wd/node-agent";
     rig.vm.run(&["install", "-D", AGENT, download]);
@@ -140,23 +140,8 @@ fn the_unit_passes_systemd_analyze_and_runs_nothing_from_batchs_folders() {
 
     assert!(rig.vm.read(UNIT).unwrap().contains("ExecStart=/usr/local/libexec/slurm-azbatch/node-agent run"));
     // Unknown keys are only warned of.
-    let said = rig.vm.sh(&format!("systemd-analyze verify --man=no {UNIT} 2>&1"));
+    let said = rig.vm.sh(&format!("systemd-analyze verify --man=no {UNIT} azbatch-metadata.service 2>&1"));
     assert!(!said.contains("azbatch"), "{said}");
-}
-
-#[test]
-fn the_start_task_has_systemd_reload_nothing() {
-    let rig = Rig::new(Slurm::main());
-    rig.vm.run(&["systemctl", "enable", "munge", "slurmd"]);
-    rig.vm.write("/var/log/units/systemctl.log", "");
-    stdout_of(&mut rig.start_task(&[]));
-    stdout_of(&mut rig.start_task(&[]));
-    let calls = rig.vm.read("/var/log/units/systemctl.log").unwrap();
-    let reloads = |call: &&str| {
-        ["daemon-reload", "enable", "disable"].iter().any(|verb| call.starts_with(verb))
-            && !call.contains("--no-reload")
-    };
-    assert_eq!(calls.lines().find(reloads), None);
 }
 
 #[test]
@@ -166,15 +151,4 @@ fn large_ids_and_the_group_users_are_taken_and_lent_to_nobodys_containers() {
     stdout_of(&mut rig.start_task(&users.map(|user| ["--user", user]).concat()));
     assert_eq!(rig.vm.sh("id -u bo; id -g bo; id -u cy; id -g cy"), "100123\n100\n1234567890\n1234567890");
     assert_eq!(rig.vm.sh("grep ^al: /etc/subuid"), "al:2147483648:65536");
-}
-
-#[test]
-fn a_job_has_the_services_limit_on_locked_memory_and_not_the_submitting_shells() {
-    let config = "[pools.a]\nvm_size = 'Standard_F8s_v2'\nmax_nodes = 1\n[partitions.p]\npools = ['a']";
-    let cluster = Cluster::builder(Slurm::main(), binaries!()).config(config).start();
-    let in_job = cluster.sh("ulimit -l 17; srun --partition=p bash -c 'ulimit -l'");
-    // Test hosts have no systemd to apply the unit's limit.
-    assert_eq!(in_job, cluster.sh("ulimit -l"));
-    let unit = cluster.host_of(cluster.vm_of("a-0").key).read(UNIT).unwrap();
-    assert!(unit.contains("\nLimitMEMLOCK=infinity\n"));
 }

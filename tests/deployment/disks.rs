@@ -50,7 +50,7 @@ fn unmount(server: &Host) {
 #[test]
 fn no_disk_is_touched_when_one_holds_someone_elses_data() {
     let network = Network::new(Some(binaries!()));
-    let server = vm::boot(&network, "fs", [10, 0, 1, 4], None);
+    let server = vm::boot(&network, "fs", [10, 0, 1, 4]);
     let (blank, used) = (Disk::blank(), Disk::blank());
     vm::attach(&server, &[&used]);
     server.sh(&format!("echo 'a raw backup' | dd of={LUN}0 bs=1M seek=1023 conv=fsync status=none"));
@@ -62,7 +62,7 @@ fn no_disk_is_touched_when_one_holds_someone_elses_data() {
 #[test]
 fn data_survives_a_new_run_another_file_system_in_the_config_and_a_new_disk() {
     let network = Network::new(Some(binaries!()));
-    let server = vm::boot(&network, "fs", [10, 0, 1, 4], None);
+    let server = vm::boot(&network, "fs", [10, 0, 1, 4]);
     let kind = || server.run(&["findmnt", "--noheadings", "--output=FSTYPE", "/srv/azbatch"]);
     for filesystem in ["ext4", "xfs"] {
         let disk = Disk::blank();

@@ -1,8 +1,5 @@
-//! The real set-up steps, on Debian trees that have nothing of Slurm's or ours installed.
+//! Set-up steps that need no cluster, on Debian trees that have nothing of Slurm's installed.
 
-mod cluster;
 mod disks;
 mod metadata;
-mod nodes;
-mod site;
 mod vm;

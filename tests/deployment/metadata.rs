@@ -6,7 +6,7 @@ use testbed::{Host, METADATA, Network, Slurm, binaries};
 
 use crate::vm;
 
-pub fn is_open_to(host: &Host, uid: u32) -> bool {
+fn is_open_to(host: &Host, uid: u32) -> bool {
     let connect = format!("exec 3<>/dev/tcp/{METADATA}/80");
     host.succeeds(&["setpriv", "--reuid", &uid.to_string(), "bash", "-c", &connect])
 }
@@ -19,7 +19,7 @@ fn only_root_and_the_excepted_user_get_through_with_nft_or_iptables() {
     let _service = azure.on_network(|| TcpListener::bind((METADATA, 80))).unwrap();
 
     for (address, has_iptables, list_rules) in [(4, false, "nft list ruleset"), (5, true, "iptables-save")] {
-        let host = vm::boot(&network, "vm", [10, 0, 2, address], None);
+        let host = vm::boot(&network, "vm", [10, 0, 2, address]);
         if has_iptables {
             host.sh("apt-get -qq install --no-install-recommends iptables 2>&1");
         }

@@ -6,12 +6,14 @@ use std::process::Command;
 
 use testbed::{Host, METADATA, Network, Slurm, stdout_of};
 
-/// Boots a machine without Slurm. With `admin_key` it is a server, which has an administrator.
-pub fn boot(network: &Network, name: &str, address: impl Into<Ipv4Addr>, admin_key: Option<&str>) -> Host {
+/// Boots a machine without Slurm, on which nothing is shared yet.
+pub fn boot(network: &Network, name: &str, address: impl Into<Ipv4Addr>) -> Host {
     let host = network.boot(Slurm::Bare, name, address);
-    host.write_with_mode("/usr/local/bin/mount", include_str!("guest/mount"), 0o755);
-    let first_boot = ["bash", "-c", include_str!("guest/first-boot"), "first-boot"];
-    host.run(&[&first_boot[..], &[&METADATA.to_string(), admin_key.unwrap_or_default()]].concat());
+    host.sh(&format!("cd /; umount --lazy /shared; chmod 755 /shared; ip route add {METADATA} dev eth0"));
+    host.write("/etc/dpkg/dpkg.cfg", "log=/dev/null\n");
+    // This machine's kernel may have no NFS server.
+    let no_kernel = "[Service]\nExecStart=\nExecStart=/bin/true\n";
+    host.write("/etc/systemd/system/nfs-server.service.d/no-kernel.conf", no_kernel);
     host
 }
 
@@ -36,20 +38,12 @@ impl Disk {
 
 /// Shows the disks to a file server as Azure does.
 pub fn attach(host: &Host, disks: &[&Disk]) {
-    link(host, disks, "/dev/disk/azure/scsi1", "lun");
-}
-
-/// Lets the stand-in for NFS reach the file server's disks.
-pub fn connect_to_share(host: &Host, disks: &[&Disk]) {
-    link(host, disks, "/dev/file-server", "");
-}
-
-fn link(host: &Host, disks: &[&Disk], folder: &str, prefix: &str) {
+    let folder = "/dev/disk/azure/scsi1";
     host.sh(&format!("rm -rf {folder}; mkdir -p {folder}"));
     for (lun, Disk { device, .. }) in disks.iter().enumerate() {
         let numbers = stdout_of(Command::new("stat").args(["--format=0x%t 0x%T", device]));
         host.sh(&format!(
-            "[ -e {device} ] || mknod -m 600 {device} b {numbers}; ln -s {device} {folder}/{prefix}{lun}"
+            "[ -e {device} ] || mknod -m 600 {device} b {numbers}; ln -s {device} {folder}/lun{lun}"
         ));
     }
 }

@@ -1,4 +1,4 @@
-//! What both clusters use: the packages, and questions to a guest.
+//! What the clusters share: the packages, and questions to a guest.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
