@@ -55,7 +55,8 @@ pub(super) fn note_explains_wait(job: &Job, ledger: &Ledger) -> bool {
     match job.reason.as_str() {
         _ if is_restrained(job) => true,
         "None" | "PartitionNodeLimit" => true,
-        "BeginTime" => {
+        // A requeued job shows `Cleaning` until its prolog has ended, and only then its delay.
+        "BeginTime" | "Cleaning" => {
             job.restarts > 0 && job.eligible.is_none_or(|at| at.since(job.submitted) < LONGEST_REQUEUE_DELAY)
         }
         _ if job.is_held() => ledger

@@ -237,6 +237,7 @@ fn a_note_is_the_cause_only_of_a_wait_that_we_can_have_caused() {
     for job in [pending("Resources"), pending("ReqNodeNotAvail, UnavailableNodes:a-0"), delayed(1, 2)] {
         assert!(is_cause(job, "no money"));
     }
+    assert!(is_cause(Job { reason: "Cleaning".into(), ..delayed(1, 2) }, "no money"));
     for job in [pending("Dependency"), pending("JobHeldUser"), delayed(0, 2), delayed(1, 600)] {
         assert!(!is_cause(job, "no money"));
     }
