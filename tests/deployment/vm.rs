@@ -6,11 +6,12 @@ use std::process::Command;
 
 use testbed::{Host, METADATA, Network, Slurm, stdout_of};
 
-/// Boots a machine without Slurm, on which nothing is shared yet.
+/// Boots a server that runs sshd and has no Slurm, and on which nothing is shared yet.
 pub fn boot(network: &Network, name: &str, address: impl Into<Ipv4Addr>) -> Host {
     let host = network.boot(Slurm::Bare, name, address);
     host.sh(&format!("cd /; umount --lazy /shared; chmod 755 /shared; ip route add {METADATA} dev eth0"));
     host.write("/etc/dpkg/dpkg.cfg", "log=/dev/null\n");
+    host.run(&["systemctl", "start", "ssh.service"]);
     // This machine's kernel may have no NFS server.
     let no_kernel = "[Service]\nExecStart=\nExecStart=/bin/true\n";
     host.write("/etc/systemd/system/nfs-server.service.d/no-kernel.conf", no_kernel);
