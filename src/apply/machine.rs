@@ -31,7 +31,8 @@ impl NewMachine {
         let old_image = present.as_ref().map(Image::in_full).unwrap_or_default();
         let kept = present.map(|image| PoolImage { image, node_agent: None, is_named: true });
         let mut review = Review::default();
-        next.iter().chain(&kept).take(1).for_each(|image| review.add_image(config, source, image));
+        let key = images::key_of_pool(config, source);
+        next.iter().chain(&kept).take(1).for_each(|image| review.add_image(config, source, image, &key));
         if let Some(refusal) = review.refusals.into_iter().next() {
             return Err(config.reject(refusal).into());
         }

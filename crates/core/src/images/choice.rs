@@ -77,15 +77,26 @@ pub fn of_pool(config: &Config, source: &Source) -> Option<PoolImage> {
     let in_table = config.sources_of_pool(source).find(|it| it.image.is_some());
     let (named, agent) = match (in_table, &config.deploy) {
         (Some(source), _) => (source.image.as_ref(), source.node_agent.as_deref()),
-        (None, Some(deploy)) => {
-            let has_settings = config.sets_of_pool(source).find(|set| deploy.pools.contains_key(&set.name));
-            deploy.named_image(&has_settings.unwrap_or(&config[source.owner]).name)
-        }
+        (None, Some(deploy)) => deploy.named_image(table_in_deploy(config, deploy, source)),
         (None, None) => (None, None),
     };
     let image = named.cloned().or_else(|| Some(for_series(&series_of_pool(config, source)?)))?;
     let node_agent = agent.or(image.node_agent()).map(str::to_owned);
     Some(PoolImage { image, node_agent, is_named: named.is_some() })
+}
+
+/// The key that names the pool's image, or would. A table's own `image` outranks `[deploy]`.
+pub fn key_of_pool(config: &Config, source: &Source) -> String {
+    match (config.sources_of_pool(source).find(|it| it.image.is_some()), &config.deploy) {
+        (None, Some(deploy)) => format!("deploy.pools.{}.image", table_in_deploy(config, deploy, source)),
+        (in_table, _) => format!("pools.{}.image", in_table.unwrap_or(source).table),
+    }
+}
+
+/// Of the tables that share a Batch pool, the one whose settings in `[deploy.pools]` count.
+fn table_in_deploy<'a>(config: &'a Config, deploy: &Deploy, source: &'a Source) -> &'a str {
+    let has_settings = config.sets_of_pool(source).find(|set| deploy.pools.contains_key(&set.name));
+    &has_settings.unwrap_or(&config[source.owner]).name
 }
 
 /// GPUs that no table declares need no driver.

@@ -12,6 +12,7 @@ pub enum Concern {
     OtherArchitecture { size_is_arm: bool },
     OtherGeneration { needed: u8 },
     NotConfidential,
+    NotLinux,
     NoDriver { of_gpus: bool },
 }
 
@@ -30,7 +31,7 @@ impl Concern {
         match self {
             Concern::Retired => format!("Azure has retired {size}"),
             Concern::Closed => {
-                format!("{size} is closed to new subscriptions, and no other gets more quota for it")
+                format!("{size} is closed to new subscriptions, and existing ones get no more quota for it")
             }
             Concern::RetiresOn(day) => format!("Azure retires {size} on {day}"),
             Concern::OtherArchitecture { size_is_arm } => {
@@ -43,6 +44,7 @@ impl Concern {
             Concern::NotConfidential => {
                 format!("{image} cannot boot on {size}, which needs an image for confidential VMs")
             }
+            Concern::NotLinux => format!("{image} is a Windows image, and Slurm needs Linux"),
             Concern::NoDriver { of_gpus } => {
                 format!(
                     "{image} has no driver for the {} of {size}",
@@ -73,6 +75,9 @@ pub fn suits(series: &Series, image: &Image) -> bool {
 fn misfit(series: &Series, image: &Image) -> Option<Concern> {
     let name = matches!(image, Image::Marketplace { .. }).then(|| image.to_string().to_ascii_lowercase())?;
     let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    if has(&["windows"]) {
+        return Some(Concern::NotLinux);
+    }
     let is_hpc = has(&["microsoft-dsvm:ubuntu-hpc:", "almalinux:almalinux-hpc:"]);
     let is_known = is_hpc || name.starts_with("canonical:") || name.starts_with("almalinux:");
 

@@ -11,6 +11,6 @@ mod review;
 mod tests;
 
 pub use change::next;
-pub use choice::{HPC_IMAGE, PoolImage, for_size, of_pool, of_servers};
+pub use choice::{HPC_IMAGE, PoolImage, for_size, key_of_pool, of_pool, of_servers};
 pub use fit::{Concern, concerns, suits};
 pub use review::Review;

@@ -2,7 +2,7 @@
 
 use super::choice::{self, PoolImage};
 use super::fit::{Concern, concerns, suits};
-use crate::config::deploy::{Deploy, Role};
+use crate::config::deploy::{Deploy, Image, Role};
 use crate::config::{Config, Delivery, Mistake, Source};
 use crate::genconf::Hardware;
 use crate::shapes::{Series, Shape, ShapeError, VmSize};
@@ -24,8 +24,9 @@ impl Review {
     ) -> Review {
         let mut review = Review::default();
         for source in sources {
+            let Some(image) = choice::of_pool(config, source) else { continue };
             // A created controller may not read Azure's list of sizes, so that list is no help.
-            choice::of_pool(config, source).inspect(|image| review.add_pool(config, source, image, &[]));
+            review.add_pool(config, source, &image, &choice::key_of_pool(config, source), &[]);
         }
         if let Some(deploy) = &config.deploy {
             let roles = roles.into_iter().filter(|&role| deploy.servers(role).count > 0);
@@ -34,7 +35,15 @@ impl Review {
         review
     }
 
-    pub fn add_pool(&mut self, config: &Config, source: &Source, image: &PoolImage, from_azure: &[VmSize]) {
+    /// Reviews a new pool. `key` is where the user would name another image.
+    pub fn add_pool(
+        &mut self,
+        config: &Config,
+        source: &Source,
+        image: &PoolImage,
+        key: &str,
+        from_azure: &[VmSize],
+    ) {
         let Some(sized) = config.sources_of_pool(source).find(|it| it.vm_size.is_some()) else { return };
         let size = config.size_of_pool(source).unwrap_or_default();
         let at = |message| sized.mistake("vm_size", message);
@@ -53,22 +62,34 @@ impl Review {
                 Ok(_) => self.warnings.push(at(format!("{unknown}; see that {} suits it", image.image))),
             }
         }
-        self.add_image(config, source, image);
+        self.add_image(config, source, image, key);
+        match (&config.deploy, &image.node_agent) {
+            // A template is written before there is a Batch account to ask.
+            (Some(_), None) => self.refusals.push(source.mistake(
+                "image",
+                format!("name Batch's agent for {}, like node_agent = \"batch.node.el 9\"", image.image),
+            )),
+            (_, Some(agent)) if agent.to_ascii_lowercase().contains("windows") => self.refusals.push(at(
+                format!("{agent} is for Windows, and Slurm needs Linux; name a Linux image as {key}"),
+            )),
+            (None, _) if matches!(image.image, Image::Marketplace { .. }) => {
+                let lacks = |(what, keys)| {
+                    at(format!("{} has no {what}, so no VM can join; set {keys} in [agent]", image.image))
+                };
+                self.warnings.extend(expected_in_image(config).map(lacks));
+            }
+            _ => {}
+        }
     }
 
     /// Reviews the pool's size and this image on it, whether or not the size is a known one.
-    pub fn add_image(&mut self, config: &Config, source: &Source, image: &PoolImage) {
+    pub fn add_image(&mut self, config: &Config, source: &Source, image: &PoolImage, key: &str) {
         let sized = config.sources_of_pool(source).find(|it| it.vm_size.is_some());
         let Some((sized, series)) = sized.zip(choice::series_of_pool(config, source)) else { return };
         let size = config.size_of_pool(source).unwrap_or_default();
         let at = |message| sized.mistake("vm_size", message);
         let script = config.deploy.as_ref().and_then(|deploy| deploy.scripts.node.as_ref());
         let has_script = script.is_some() || config.agent.options.script.is_some();
-        let key = if config.deploy.is_some() {
-            format!("deploy.pools.{}.image", sized.table)
-        } else {
-            format!("pools.{}.image", sized.table)
-        };
         for concern in concerns(&series, &image.image) {
             let lacks_driver = matches!(concern, Concern::NoDriver { .. });
             let fix = match choice::for_size(size) {
@@ -134,6 +155,15 @@ impl Review {
     fn add(&mut self, is_fatal: bool, mistake: Mistake) {
         if is_fatal { &mut self.refusals } else { &mut self.warnings }.push(mistake);
     }
+}
+
+/// What `[agent]` leaves to the image, and the keys that would bring it from elsewhere.
+fn expected_in_image(config: &Config) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let options = &config.agent.options;
+    let agent = matches!(config.agent.delivery, Delivery::Image(_));
+    let key = options.munge_key_file.is_none() && options.munge_key_secret.is_none();
+    let agent = agent.then_some(("node-agent", "`share` or `url`"));
+    agent.into_iter().chain(key.then_some(("munge key of yours", "`munge_key_file` or `munge_key_secret`")))
 }
 
 /// Goes by the files' names, as `make deb` and `make rpm` give them.

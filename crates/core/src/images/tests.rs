@@ -118,6 +118,44 @@ fn a_named_image_is_kept_unless_it_cannot_boot() {
 }
 
 #[test]
+fn the_fix_names_the_key_that_decides_the_image() {
+    let image = format!("image = '{PLAIN}-gen1'");
+    assert_refused(&config("NC24ads_A100_v4", &image, ""), "that fits, as pools.a.image");
+    assert_refused(&config("NC24ads_A100_v4", "", &image), "that fits, as deploy.pools.a.image");
+}
+
+#[test]
+fn a_windows_image_or_agent_is_refused() {
+    let windows = "image = 'MicrosoftWindowsServer:WindowsServer:2022-datacenter'";
+    assert_refused(&config("D8s_v5", windows, ""), "is a Windows image");
+    assert_refused(&config("D8s_v5", "", &format!("logins.{windows}")), "is a Windows image");
+    let own = "pools.a = { image = '/subscriptions/s/i', node_agent = 'batch.node.windows amd64' }";
+    assert_refused(&config("D8s_v5", "", own), "is for Windows");
+}
+
+#[test]
+fn a_created_pool_needs_batchs_agent_for_an_image_that_we_do_not_know() {
+    let image = "image = 'debian:debian-12:12-gen2'";
+    assert_refused(&config("D8s_v5", image, ""), ":5: pools.a.image: name Batch's agent");
+    assert_passes(&config("D8s_v5", &format!("{image}\nnode_agent = 'batch.node.debian 12'"), ""));
+}
+
+#[test]
+fn a_marketplace_image_is_known_to_lack_our_agent_and_the_sites_key() {
+    let site = |more: &str| {
+        let text = format!(
+            "cluster = 'c'\nbatch.m.endpoint = 'x.example'\nslurm.controllers = ['h']\n\
+             [pools.a]\nmax_nodes = 1\nvm_size = 'Standard_D8s_v5'\n{more}"
+        );
+        Config::parse(&text, Path::new("/azbatch.toml")).unwrap()
+    };
+    assert_warned(&site(""), "has no node-agent");
+    assert_warned(&site("[agent]\nshare = '/shared/agent'"), "has no munge key");
+    assert_passes(&site("[agent]\nshare = '/shared/agent'\nmunge_key_file = '/shared/key'"));
+    assert_passes(&site("image = '/subscriptions/s/i'\nnode_agent = 'x'"));
+}
+
+#[test]
 fn an_arm_size_needs_an_arm_build_of_our_programs() {
     assert_refused(&config("D4ps_v6", "", ""), "cannot run the agent of the servers");
     assert_refused(&config("ND128isr_NDR_GB200_v6", "", ""), "cannot run the agent of the servers");

@@ -77,12 +77,13 @@ impl Creation {
         }
         let named =
             placement.image.clone().map(|image| PoolImage { image, node_agent: None, is_named: true });
+        let key = if named.is_some() { "--image".to_owned() } else { images::key_of_pool(config, source) };
         let chosen = named.or(images::of_pool(config, source)).context("a pool with a size has an image")?;
         let mut review = Review::default();
         let unknown = Vec::from_iter(VmSize::built_in(size).is_none().then(|| size.to_owned()));
         let listed =
             size_list(&config.state_dir, &source.account, &unknown, Lookup::AskAzure, &mut review.warnings);
-        review.add_pool(config, source, &chosen, &listed);
+        review.add_pool(config, source, &chosen, &key, &listed);
         accept(config, &review)?;
 
         let node_agent =
