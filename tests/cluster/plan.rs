@@ -29,9 +29,14 @@ fn resources(site: &Site) -> Vec<Value> {
 fn the_plan_needs_no_credential_or_key_and_is_the_same_each_time() {
     let site = offline();
     let listing = site.succeed("cluster plan").stdout;
-    for line in
-        ["Batch pool", "Standard_F8s_v2, empty", "lab-fs", "512 GB, Premium_LRS", "ssh from 192.0.2.0/24"]
-    {
+    for line in [
+        "Batch pool",
+        "Standard_F8s_v2, empty",
+        "lab-fs",
+        "512 GB, Premium_LRS",
+        "ssh from 192.0.2.0/24 to port 22",
+        "site-portal from * to port 443",
+    ] {
         assert_eq!(listing.matches(line).next(), Some(line), "{listing}");
     }
     assert_eq!(listing.matches("Batch pool").count(), 1, "two tables share one pool");

@@ -61,6 +61,15 @@ fn a_public_address_needs_a_list_of_who_may_connect() {
 }
 
 #[test]
+fn the_plan_warns_where_a_new_cluster_would_have_no_way_in() {
+    let site = Site::new();
+    let warns = |plan: &str| site.succeed(plan).stderr.contains("SSH would have no way");
+    assert!(!warns("cluster plan") && warns("cluster plan --only file-server"));
+    site.configure_ssh("ssh.allow_from = []");
+    assert!(warns("cluster plan"));
+}
+
+#[test]
 fn a_create_that_would_leave_no_way_in_buys_nothing() {
     let site = Site::new();
     for only in ["file-server", "file-server,controllers"] {

@@ -10,7 +10,7 @@ use super::changes::changes;
 use super::inventory::{EVERYTHING, Found, Inventory};
 use super::resource::{Kind, Part, Resource, Scope, group_path};
 use super::template::{self, SSH_KEY_PARAMETER, Template};
-use super::{addresses, pools, power, quota};
+use super::{addresses, pools, power, quota, route};
 use crate::servers::{self, Progress};
 use azbatch_azure::{Arm, Error, api_versions};
 use azbatch_core::config::deploy::public_key_problem;
@@ -23,6 +23,9 @@ const LARGEST_KEY_FILE: u64 = 64 << 10;
 pub fn plan(blueprint: &Blueprint, scope: &Scope) -> Result<Vec<Template>> {
     let wanted = template::resources(blueprint, scope)?;
     check_sizes(blueprint, scope, &wanted)?;
+    if let Err(cause) = route::check(blueprint, scope, &Inventory { found: Vec::new() }) {
+        log::warn!("unless what exists in Azure gives a way in, `create` refuses this: {cause}");
+    }
     Ok(Template::sequence(wanted))
 }
 

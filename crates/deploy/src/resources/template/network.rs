@@ -105,8 +105,10 @@ impl Rule {
 
 fn security_group(blueprint: &Blueprint, role: Option<Role>) -> Resource {
     let openings = role.map(|role| openings(blueprint, role)).unwrap_or_default();
-    let summary: Vec<_> =
-        openings.iter().map(|rule| format!("{} from {}", rule.name, rule.from.join(" "))).collect();
+    let summary: Vec<_> = openings
+        .iter()
+        .map(|rule| format!("{} from {} to port {}", rule.name, rule.from.join(" "), rule.ports))
+        .collect();
 
     // srun and MPI listen on ports of their own choosing, so all are open within the cluster.
     let inside = Rule::new("cluster", "*", "*", &blueprint.deploy.subnets());
