@@ -141,10 +141,11 @@ fn cooldown(config: &Config, source: &Source) -> Result<Option<Outcome>> {
     Ok(cooldown.map(|cooldown| {
         let problem = stages::failed(Stage::Allocation, &cooldown.reason, source);
         let message = format!(
-            "the pool is cooling down until {}, or until its config is saved again, because of this: {}",
+            "the pool is cooling down until {}, because of this: {}",
             cooldown.until, problem.message
         );
-        Outcome { message, ..problem }
+        let fix = problem.fix.map(|fix| format!("{fix}; saving the config again ends the wait"));
+        Outcome { message, fix, ..problem }
     }))
 }
 

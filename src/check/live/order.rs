@@ -55,7 +55,10 @@ impl<'a> Order<'a> {
                 None if all.is_empty() => problem(
                     Cause::NoFreeNode,
                     format!("Slurm has no node of pool {}", set.name),
-                    "give it a `max_nodes` and a partition, and run slurm-azbatch apply",
+                    match set.max_nodes {
+                        0 => "give it a `max_nodes` and a partition, and run slurm-azbatch apply",
+                        _ => "run slurm-azbatch apply",
+                    },
                 ),
                 None => problem(Cause::NoFreeNode, text, "try again once a node has been powered down"),
             });
