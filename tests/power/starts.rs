@@ -34,7 +34,8 @@ fn a_job_that_waits_through_a_reconfigure_is_started_by_the_prologs_end(slurm: S
     wait_until("its VM is booting", || site.vms("a").len() == 2);
     site.run(&["scontrol", "reconfigure"]);
     assert_eq!(site.wait_for_job(second, "COMPLETED").get("Restarts"), "0");
-    assert!(was_started_by_the_prolog(&site, second));
+    // On Slurm 26.05 a reconfigure leaves the job to the timer.
+    assert_eq!(was_started_by_the_prolog(&site, second), !matches!(slurm, Slurm::Sid));
 }
 
 fn a_prolog_ends_before_slurms_time_out(slurm: Slurm) {

@@ -59,6 +59,6 @@ fn what_only_slurmdbd_hides_is_hidden_too() {
     let cluster = &cluster(Slurm::main(), TWO_POOLS).hollow_vms().accounting().start();
     recorded_job(cluster);
     cluster.sh("echo PrivateData=usage >>/etc/slurm/slurmdbd.conf; systemctl restart slurmdbd");
-    wait_until("slurmdbd is back", || cluster.sh("sacctmgr show configuration || true").contains("= usage"));
+    wait_until("slurmdbd is back", || cluster.head().succeeds(&["sacctmgr", "list", "cluster"]));
     assert_closed_by_the_next_reconciler(cluster);
 }

@@ -14,7 +14,7 @@ impl Release {
     pub const OLDEST: Release = Release(22, 5);
 
     /// Reads `24.11` or `24.11.5`.
-    pub(crate) fn from_number(word: &str) -> Option<Release> {
+    pub fn from_number(word: &str) -> Option<Release> {
         let mut numbers = word.split('.').map(|number| number.parse().ok());
         Some(Release(numbers.next()??, numbers.next()?.filter(|month| (1..=12).contains(month))?))
     }

@@ -42,20 +42,23 @@ impl Folder {
     /// The lines of the site's own slurm.conf and of the files that it includes, apart from our fragment.
     pub fn sites_lines(&self) -> Result<Vec<Line>> {
         match self.read(FileKind::Slurm)?.filter(|bytes| File::is_the_sites(bytes)) {
-            Some(bytes) => self.with_includes(&String::from_utf8_lossy(&bytes), FileKind::Slurm),
+            Some(bytes) => self.with_includes(&String::from_utf8_lossy(&bytes), &self.path(FileKind::Slurm)),
             None => Ok(Vec::new()),
         }
     }
 
     /// The same of any slurm.conf, whoever wrote it.
     pub fn all_lines(&self) -> Result<Vec<Line>> {
-        let bytes = fs::read_bytes(&self.path(FileKind::Slurm), LARGEST_FILE)?;
-        self.with_includes(&String::from_utf8_lossy(&bytes), FileKind::Slurm)
+        lines_of(&self.path(FileKind::Slurm))
     }
 
     pub fn site_files(&self, fragment: bool) -> Result<SiteFiles> {
-        let own =
-            |kind| self.with_includes(&genconf::split_shared(&self.read(kind)?.unwrap_or_default()).0, kind);
+        let own = |kind| {
+            self.with_includes(
+                &genconf::split_shared(&self.read(kind)?.unwrap_or_default()).0,
+                &self.path(kind),
+            )
+        };
         Ok(SiteFiles {
             slurm_conf: if fragment { self.sites_lines()? } else { Vec::new() },
             gres: own(FileKind::Gres)?,
@@ -86,11 +89,11 @@ impl Folder {
     /// All the lines that Slurm would read from slurm.conf once `main` is installed.
     pub fn lines_with(&self, site: &SiteFiles, main: &File) -> Result<Vec<Line>> {
         let (before, after) = site.around_fragment();
-        Ok([before, &self.with_includes(&main.text(), main.kind)?, after].concat())
+        Ok([before, &self.with_includes(&main.text(), &self.path(main.kind))?, after].concat())
     }
 
-    fn with_includes(&self, text: &str, kind: FileKind) -> Result<Vec<Line>> {
-        let mut unread = genconf::read_lines(text, &self.path(kind).display().to_string());
+    fn with_includes(&self, text: &str, file: &Path) -> Result<Vec<Line>> {
+        let mut unread = genconf::read_lines(text, &file.display().to_string());
         unread.reverse();
         let (mut lines, mut cluster, mut includes) = (Vec::new(), String::new(), 0);
         while let Some(line) = unread.pop() {
@@ -132,6 +135,12 @@ impl Folder {
         }
         Ok(changes)
     }
+}
+
+/// The lines of any of Slurm's files, and of the files that it includes, apart from our fragment.
+pub(crate) fn lines_of(file: &Path) -> Result<Vec<Line>> {
+    let bytes = fs::read_bytes(file, LARGEST_FILE)?;
+    Folder(file.parent().unwrap_or(file).to_owned()).with_includes(&String::from_utf8_lossy(&bytes), file)
 }
 
 impl FileChange {
